@@ -1,0 +1,64 @@
+"""Factorise tensors that are too big for memory.
+
+Only the names in ``__all__`` are public. Each is imported when it is first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from slabwise.errors import ConvergenceWarning, InputError, SlabwiseError, StoreError
+from slabwise.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from slabwise.engine.plan import Plan
+    from slabwise.engine.settings import Engine
+    from slabwise.loading import load_model
+    from slabwise.methods.cp.fit import cp, plan_cp
+    from slabwise.methods.cp.model import CPModel
+    from slabwise.methods.cp.product import mttkrp
+    from slabwise.readers.ingesting import ingest
+    from slabwise.readers.saving import save_tensor
+    from slabwise.store.tensor import Tensor, open_tensor
+
+__all__ = [
+    "CPModel",
+    "ConvergenceWarning",
+    "Engine",
+    "InputError",
+    "Plan",
+    "SlabwiseError",
+    "StoreError",
+    "Tensor",
+    "cp",
+    "ingest",
+    "load_model",
+    "mttkrp",
+    "open_tensor",
+    "plan_cp",
+    "save_tensor",
+]
+
+_HOMES = {
+    "CPModel": "methods.cp.model",
+    "Engine": "engine.settings",
+    "Plan": "engine.plan",
+    "Tensor": "store.tensor",
+    "cp": "methods.cp.fit",
+    "ingest": "readers.ingesting",
+    "load_model": "loading",
+    "mttkrp": "methods.cp.product",
+    "open_tensor": "store.tensor",
+    "plan_cp": "methods.cp.fit",
+    "save_tensor": "readers.saving",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'slabwise' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"slabwise.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

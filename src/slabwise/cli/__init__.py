@@ -1,0 +1,1 @@
+"""The command: arguments in, text out, and no arithmetic."""

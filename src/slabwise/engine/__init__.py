@@ -1,0 +1,1 @@
+"""The only builder of Dask graphs: plans, passes, trees, threads or a cluster, and progress."""

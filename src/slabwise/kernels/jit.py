@@ -1,0 +1,61 @@
+"""Numba's options, in one place.
+
+Each kernel is compiled for one signature on first use, and cached on disk under a name of its own.
+"""
+
+import functools
+import hashlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import event
+
+from slabwise.errors import note
+
+_lock = threading.Lock()
+
+
+def array(dtype: Any, ndim: int, layout: str = "C", *, writable: bool = False) -> types.Array:
+    """An array type. Read-only by default, so that memory maps need no second compilation."""
+    return types.Array(numba.from_dtype(dtype), ndim, layout, readonly=not writable)
+
+
+def compile_kernel(function: Callable[..., Any], arguments: tuple, *variant: object) -> Any:
+    """Compile ``function`` for the Numba types ``arguments``, or load it from the cache.
+
+    ``variant`` must tell apart the closures made from one definition. It goes into the cache
+    file's name, because processes that add to one Numba index at once can swap its entries.
+    """
+    function.__qualname__ = "_".join(map(str, (function.__name__, *variant, _source_digest())))
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    with _lock, event.install_listener("numba:compile", _Announcer()):
+        try:
+            kernel = numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # no cache folder is writable
+            kernel = numba.njit(**options)(function)
+        kernel.compile(arguments)
+    kernel.disable_compile()
+    return kernel
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Numba does not notice a change in a callee from another file, so the name carries it."""
+    return hashlib.sha256(Path(__file__).with_name("simd.py").read_bytes()).hexdigest()[:8]
+
+
+@functools.cache
+def _announce() -> None:
+    note("Compiling kernels for this CPU. This takes a few seconds, and is kept for later runs.")
+
+
+class _Announcer(event.Listener):
+    def on_start(self, _: event.Event) -> None:
+        _announce()
+
+    def on_end(self, _: event.Event) -> None:
+        pass

@@ -1,0 +1,32 @@
+"""The largest tensors that Slabwise takes, and the check that holds them."""
+
+from collections.abc import Sequence
+
+from slabwise.errors import InputError
+
+MAX_ORDER = 32
+MAX_MODE_LENGTH = 2**32 - 1  # so that every coordinate is a uint32
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    """Refuse a shape that is no tensor, or is beyond the limits."""
+    shape = tuple(int(length) for length in shape)
+    if len(shape) < 2:
+        raise InputError(
+            f"The data has shape {shape}, but a tensor needs at least 2 modes. "
+            "Pass a matrix or an array of higher order."
+        )
+    if len(shape) > MAX_ORDER:
+        raise InputError(
+            f"The data has {len(shape)} modes, and the limit is {MAX_ORDER}. Merge or drop some."
+        )
+    for mode, length in enumerate(shape):
+        if length < 1:
+            raise InputError(
+                f"Mode {mode} is empty: the shape is {shape}. Check the step that made the data."
+            )
+        if length > MAX_MODE_LENGTH:
+            raise InputError(
+                f"Mode {mode} has length {length:,}, and the limit is {MAX_MODE_LENGTH:,}. "
+                "If its indices are ids, ingest them as a table, which numbers them from 0."
+            )

@@ -1,0 +1,1 @@
+"""The methods: checks, algorithm and result type, a folder each."""

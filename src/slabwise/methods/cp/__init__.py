@@ -1,0 +1,1 @@
+"""CP decomposition by alternating least squares."""

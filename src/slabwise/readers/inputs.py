@@ -1,0 +1,42 @@
+"""What every reader hands on: a dense array to slice, or a stream of sparse entries."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Batch = tuple[np.ndarray, np.ndarray]
+"""Coordinates ``(n, ndim)``, integers from 0 and inside the shape, and ``n`` real values."""
+
+
+@dataclass(frozen=True)
+class DenseInput:
+    """A dense tensor where it lies.
+
+    ``array`` has ``shape``, ``dtype`` and slicing by a tuple of slices, and perhaps ``chunks``.
+    Missing cells are NaN or masked. ``labels`` holds an array or None for each mode.
+    """
+
+    array: Any
+    mode_names: tuple[str, ...] | None = None
+    labels: tuple[np.ndarray | None, ...] | None = None
+
+
+@dataclass(frozen=True)
+class SparseInput:
+    """A sparse tensor as batches of entries, in any order and perhaps with duplicates.
+
+    ``batches`` is read once, and each batch is small beside the memory budget. While it is
+    read, the reader holds at most a quarter of the budget: the sort takes the rest.
+    ``dtype`` is what the values are to be stored as. ``transform`` is applied to the sums of
+    duplicates. With ``counting``, duplicates are the point, and get no note.
+    """
+
+    shape: tuple[int, ...]
+    batches: Iterable[Batch]
+    dtype: np.dtype
+    mode_names: tuple[str, ...] | None = None
+    labels: tuple[np.ndarray | None, ...] | None = None
+    transform: str | None = None
+    counting: bool = False

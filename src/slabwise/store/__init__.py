@@ -1,0 +1,1 @@
+"""The only importer of Zarr: layouts, atomic writes, checksums and slab sources."""
