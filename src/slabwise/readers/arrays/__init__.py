@@ -1,0 +1,1 @@
+"""Array files, each read by its own library: NumPy, MATLAB, HDF5, NetCDF and Zarr."""

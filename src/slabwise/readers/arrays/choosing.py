@@ -1,0 +1,54 @@
+"""What the array formats share: choosing one variable, and reporting a library's failure."""
+
+import importlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from slabwise.errors import InputError, SlabwiseError
+from slabwise.readers.text import quoted
+from slabwise.sizes import shape_text
+
+
+def choose(where: object, shapes: Mapping[str, tuple[int, ...]], variable: str | None) -> str:
+    """The name ``variable``, or else that of the only array that is more than a vector."""
+    if variable is not None and str(variable).strip("/") in shapes:
+        return str(variable).strip("/")
+    tensors = [name for name, shape in shapes.items() if sum(n > 1 for n in shape) >= 2]
+    tensors = tensors or [name for name, shape in shapes.items() if len(shape) >= 2]
+    if variable is None and len(tensors) == 1:
+        return tensors[0]
+    if not tensors:
+        raise InputError(
+            f"{where} holds no array of numbers with 2 or more modes. Save the tensor as one."
+        )
+    tensors.sort(key=lambda name: -len(shapes[name]))
+    listed = ", ".join(f"{quoted(name)} ({shape_text(shapes[name])})" for name in tensors[:50])
+    cause = "several arrays" if variable is None else f"no array of numbers {quoted(variable)}"
+    raise InputError(
+        f"{where} holds {cause}. Choose with ingest(..., variable=) or slabwise ingest "
+        f"--variable, from: {listed}{' and more' if len(tensors) > 50 else ''}."
+    )
+
+
+def import_extra(module: str, extra: str, where: object) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f'Reading {where} needs {module}. Install it with: pip install "slabwise[{extra}]"'
+        ) from error
+
+
+@contextmanager
+def reading(where: object, form: str) -> Iterator[None]:
+    """Blame the file for a library's failure. On a damaged file they raise all kinds of errors."""
+    try:
+        yield
+    except (SlabwiseError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Cannot read {where} as {form}: {str(error).rstrip('.') or type(error).__name__}. "
+            "Check that it is whole and is what its name says."
+        ) from error

@@ -1,0 +1,1 @@
+"""Tensors written as text: FROSTT, Tensor Toolbox, GenTen, ParTI and Matrix Market."""

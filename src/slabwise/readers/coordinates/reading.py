@@ -1,0 +1,176 @@
+"""A tensor in text, as a sparse stream or a dense array."""
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from slabwise.engine.workspace import Workspace
+from slabwise.errors import InputError, note
+from slabwise.limits import check_shape
+from slabwise.readers.coordinates.entries import Layout, read_entries
+from slabwise.readers.coordinates.header import Header, read_header
+from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.options import Options
+from slabwise.readers.spool import Spool, writing_scratch
+from slabwise.sizes import shape_text
+
+
+def read_coordinates(
+    path: Path, options: Options, workspace: Workspace
+) -> DenseInput | SparseInput:
+    takes = ("value", "transform", "index_base", "shape", "encoding")
+    options.only(takes, f"{path}, which is read as coordinate text")
+    if options.value is not None and options.value is not False:
+        raise InputError(
+            f"{path} is read as coordinate text, whose value is its last column. Leave value out, "
+            "or if there is no such column, pass value=False or --no-value."
+        )
+    header = read_header(path, options.encoding, has_value=options.value is None)
+    if header.dense_order:
+        options.only(("encoding",), f"{path}, which holds a dense tensor")
+        return _read_dense(path, options.encoding, header, workspace)
+    if options.value is False and header.has_value:
+        options.only(takes[1:], f"{path}, whose header says that it has values")
+    layout = Layout(
+        _bases(path, header, options.index_base),
+        _lengths(path, header, options.shape),
+        header.has_value,
+    )
+    return _read_sparse(path, options.encoding, header, layout, workspace)
+
+
+def _whole_numbers(given: Any, name: str, path: Path, order: int) -> tuple[int, ...]:
+    try:
+        numbers = tuple(operator.index(each) for each in given)
+    except TypeError:
+        raise InputError(f"{name} must be whole numbers, not {given!r}.") from None
+    if len(numbers) != order:
+        raise InputError(
+            f"{name} has {len(numbers)} numbers, but {path} has {order} modes. Give one for each. "
+            "If the file has no value column, pass value=False or --no-value."
+        )
+    return numbers
+
+
+def _bases(path: Path, header: Header, given: Any) -> tuple[int | None, ...]:
+    if given is None:
+        return (header.base,) * header.order
+    each = given if isinstance(given, Iterable) else [given] * header.order
+    bases = _whole_numbers(each, "index_base", path, header.order)
+    if not set(bases) <= {0, 1}:
+        raise InputError(f"index_base must be 0 or 1, or one of those for each mode, not {given}.")
+    return bases
+
+
+def _lengths(path: Path, header: Header, given: Any) -> tuple[int | None, ...]:
+    if given is None:
+        return header.shape or (None,) * header.order
+    shape = _whole_numbers(given, "shape", path, header.order)
+    check_shape(shape)
+    if header.shape not in (None, shape):
+        raise InputError(
+            f"{path} declares the shape {header.shape}, not {shape}. Leave shape out, "
+            "or correct the file's header."
+        )
+    return shape
+
+
+def _read_sparse(
+    path: Path, encoding: str | None, header: Header, layout: Layout, workspace: Workspace
+) -> SparseInput:
+    spool, count, extents = Spool(workspace, workspace.memory // 5), 0, []
+    for coords, values in read_entries(path, encoding, header.n_lines, layout, workspace):
+        extents.append([(column.min(), column.max()) for column in coords.T])
+        spool.add((coords, values))
+        count += len(values)
+    _check_count(path, header.count, count)
+    extent = np.array(extents, np.int64).reshape(-1, header.order, 2)
+    smallest, largest = extent[..., 0].min(0, initial=1), extent[..., 1].max(0, initial=0)
+    bases = np.array([smallest.min() if base is None else base for base in layout.bases])
+    needed = (largest + 1 - bases).tolist()
+    shape = tuple(length or need for length, need in zip(layout.lengths, needed, strict=True))
+    if any(map(operator.gt, needed, shape)):  # only now is that known: go back for the line
+        settled = Layout(tuple(bases.tolist()), layout.lengths, layout.has_value)
+        try:
+            for _ in read_entries(path, encoding, header.n_lines, settled, workspace):
+                pass
+        except InputError as error:
+            raise InputError(f"{error} {_why_from_zero(smallest)}") from None
+    if None in layout.bases and not bases.any():
+        note(f"{path}: {_why_from_zero(smallest)}")
+    if header.last_could_be_index and None in layout.lengths:
+        note(
+            f"{path}: read as order {header.order} ({shape_text(shape)}), with the last column as "
+            "the values. If that column is an index, pass value=False or --no-value."
+        )
+    batches = _from_zero(spool.drain(), bases.astype(np.uint32))
+    if header.mirror:
+        batches = _mirrored(path, batches, header.mirror)
+    return SparseInput(shape, batches, np.dtype(np.float64))
+
+
+def _why_from_zero(smallest: Sequence[int] | np.ndarray) -> str:
+    text = "Indices are counted from 0 in every mode, because the file holds an index 0."
+    if not any(smallest):
+        return text
+    each = ",".join(map(str, smallest))
+    return (
+        f"{text} If only the modes with a 0 do so, pass index_base=[{each}] or --index-base {each}."
+    )
+
+
+def _from_zero(batches: Iterator[Batch], bases: np.ndarray) -> Iterator[Batch]:
+    step = bases if bases.min() != bases.max() else bases[0]  # a scalar is five times as fast
+    for coords, values in batches:
+        coords -= step
+        yield coords, values
+
+
+def _mirrored(path: Path, batches: Iterator[Batch], sign: int) -> Iterator[Batch]:
+    sides: set[bool] = set()
+    for coords, values in batches:
+        off = coords[:, 0] != coords[:, 1]
+        sides.update(np.unique(coords[off, 0] > coords[off, 1]).tolist())
+        if len(sides) == 2:
+            raise InputError(
+                f"{path} has entries on both sides of the diagonal, but its first line says that "
+                'one side mirrors the other. List one side, or end that line in "general".'
+            )
+        yield coords, values
+        if off.any():
+            yield coords[off, ::-1], sign * values[off]
+
+
+def _read_dense(
+    path: Path, encoding: str | None, header: Header, workspace: Workspace
+) -> DenseInput:
+    assert header.shape is not None
+    scratch, count = workspace.folder() / "values", 0
+    with writing_scratch(), scratch.open("wb") as file:
+        layout = Layout((), (), has_value=True)
+        for _, values in read_entries(path, encoding, header.n_lines, layout, workspace):
+            file.write(values.data)
+            count += len(values)
+    if not header.mirror:
+        _check_count(path, math.prod(header.shape), count)
+        order: Any = header.dense_order
+        return DenseInput(np.memmap(scratch, np.float64, "r", shape=header.shape, order=order))
+    n = header.shape[0]
+    _check_count(path, n * (n + header.mirror) // 2, count)
+    workspace.require(32 * n * n, f"Mirroring the matrix in {path}")
+    columns, rows = np.triu_indices(n, header.mirror < 0)
+    matrix, values = np.zeros((n, n)), np.fromfile(scratch)
+    matrix[columns, rows], matrix[rows, columns] = header.mirror * values, values
+    return DenseInput(matrix)
+
+
+def _check_count(path: Path, declared: int | None, found: int) -> None:
+    if declared not in (None, found):
+        raise InputError(
+            f"{path} has {found:,} entries, but its header calls for {declared:,}. "
+            "Check that the file is whole, or correct the header."
+        )

@@ -1,0 +1,193 @@
+"""Tensors as ``.tns`` text, and tables as a folder of CSV files.
+
+Each file appears whole or not at all, and only an earlier export is ever replaced.
+"""
+
+import csv
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from slabwise.engine.workspace import Workspace
+from slabwise.errors import InputError, StoreError
+from slabwise.readers.coordinates.header import SHAPE_COMMENT
+from slabwise.readers.inputs import Batch
+from slabwise.readers.text import COMPRESSIONS, open_text
+from slabwise.store.boxes import grown, tiles, whole
+from slabwise.store.sources import DenseSource, SparseSource
+from slabwise.store.tensor import Tensor
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MANIFEST = ".slabwise-export"
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_BYTES_A_NUMBER = 160  # as an array element, a Python object and text
+
+
+def write_tns(
+    tensor: Tensor, path: str | os.PathLike[str], workspace: Workspace, overwrite: bool = False
+) -> None:
+    """Write FROSTT text, counted from 1, with the shape in a comment. Dense zeros are left out."""
+    target = _local(path)
+    if os.path.lexists(target):
+        _check_replace(target, _is_our_tns(target), overwrite)
+    step = max(1, min(2**16, workspace.memory // (2 * _BYTES_A_NUMBER * (tensor.ndim + 1))))
+    opener: Any = COMPRESSIONS.get(target.suffix.lower(), open)
+    line = "%d " * tensor.ndim + "%r\n"
+    with _drafts(target.parent) as drafts, workspace.progress("Exporting", tensor.nnz) as progress:
+        with opener(drafts / target.name, "wt", encoding="ascii", newline="\n") as file:
+            file.write(f"{SHAPE_COMMENT} {' '.join(map(str, tensor.shape))}\n")
+            for (coords, values), n_cells in _entries(tensor._source, step):
+                numbers = values.astype(np.uint8) if values.dtype == bool else values
+                rows = zip(*(coords + 1).T.tolist(), numbers.tolist(), strict=True)
+                file.write("".join([line % row for row in rows]))
+                progress.advance(n_cells)
+        _publish(drafts / target.name, target)
+
+
+def _entries(source: DenseSource | SparseSource, step: int) -> Iterator[tuple[Batch, int]]:
+    """Batches to list, each with the count of stored cells that it came from."""
+    if isinstance(source, SparseSource):
+        starts = range(0, source.n_cells, step)
+        for slab in source.read(
+            source.span_of(at, min(at + step, source.n_cells)) for at in starts
+        ):
+            yield (source.coordinates(slab), slab.values), len(slab.values)
+        return
+    chunks = source.chunks or source.extents
+    steps = grown((1,) * len(chunks), chunks, step)
+    boxes = (box for chunk in tiles(whole(source.extents), chunks) for box in tiles(chunk, steps))
+    for box, cells in source.read(boxes):
+        coords = np.argwhere(cells) + np.array([side.start for side in box])
+        yield (coords[:, np.argsort(source.modes)], cells[cells != 0]), cells.size
+
+
+def _is_our_tns(path: Path) -> bool:
+    try:
+        with open_text(path, "latin-1") as file:
+            return file.read(len(SHAPE_COMMENT)) == SHAPE_COMMENT
+    except InputError:
+        return False
+
+
+def write_tables(
+    tables: Mapping[str, "pd.DataFrame"], path: str | os.PathLike[str], overwrite: bool = False
+) -> list[Path]:
+    """Write each table as ``<name>.csv`` in a folder, and return the paths.
+
+    The index is written too, unless it is an unnamed count of the rows.
+    """
+    folder, names = _local(path), _file_names(list(tables))
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InputError(f"{folder} exists and is not a folder. Choose another path.")
+    earlier = _earlier_export(folder)
+    for name in (*names, *earlier):
+        if os.path.lexists(folder / name):
+            _check_replace(folder / name, name in earlier, overwrite)
+    existed = folder.is_dir()
+    with _drafts(folder if existed else folder.parent) as drafts:
+        (draft := drafts / "export").mkdir()
+        for name, table in zip(names, tables.values(), strict=True):
+            _write_csv(table, draft / name)
+        (draft / _MANIFEST).write_text(json.dumps(names))
+        if not existed:
+            _publish(draft, folder)
+        else:
+            for name in set(earlier) - set(names):
+                (folder / name).unlink()
+            for name in (_MANIFEST, *names):
+                _publish(draft / name, folder / name)
+    return [folder / name for name in names]
+
+
+def _file_names(names: list[str]) -> list[str]:
+    """Names that stay inside the folder, and differ even where letter case does not count."""
+    taken: dict[str, str] = {}
+    for name in names:
+        stem = re.sub(r"[^\w -]", "_", name).strip()[:60] or "_"
+        while stem.casefold() in taken:
+            stem += "_"
+        taken[stem.casefold()] = f"{stem}.csv"
+    return list(taken.values())
+
+
+def _earlier_export(folder: Path) -> list[str]:
+    """The files in ``folder`` that the last export wrote."""
+    try:
+        listed = json.loads((folder / _MANIFEST).read_bytes())
+        return [name for name in os.listdir(folder) if name in listed]
+    except (OSError, ValueError, TypeError):
+        return []
+
+
+def _write_csv(table: "pd.DataFrame", path: Path) -> None:
+    import pandas as pd
+
+    if not isinstance(table.index, pd.RangeIndex) or table.index.name is not None:
+        table = table.reset_index(allow_duplicates=True)
+    header = [_as_text(str(name)) for name in table.columns]
+    table = table.set_axis(range(len(header)), axis=1)
+    texts = {at: table[at].map(_as_text) for at in table if table[at].dtype.kind == "O"}
+    for at, column in texts.items():
+        table[at] = column
+    # Without a byte-order mark, Excel takes UTF-8 for the local code page.
+    plain = all(str(text).isascii() for column in (header, *texts.values()) for text in column)
+    encoding = "utf-8" if plain else "utf-8-sig"
+    table.to_csv(path, index=False, header=header, encoding=encoding, quoting=csv.QUOTE_NONNUMERIC)
+
+
+def _as_text(cell: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NEGATIVE.fullmatch(cell)
+    return f"'{cell}" if runs else cell
+
+
+def _local(path: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(path):
+        raise InputError(f"Exports go to this machine, and {path} is a URL. Name a local path.")
+    return Path(os.path.expanduser(path))
+
+
+def _check_replace(path: Path, is_ours: bool, overwrite: bool) -> None:
+    if not is_ours:
+        raise InputError(
+            f"{path} exists and is not an export of Slabwise's, so it is never overwritten. "
+            "Choose another path."
+        )
+    if not overwrite:
+        raise InputError(
+            f"{path} already exists. Choose another path, or replace it with --overwrite."
+        )
+
+
+@contextmanager
+def _drafts(folder: Path) -> Iterator[Path]:
+    """A hidden folder inside ``folder``, from which a rename publishes a file."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        drafts = tempfile.TemporaryDirectory(prefix=".slabwise-draft-", dir=folder)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error}. Choose another path.") from error
+    try:
+        with drafts as name:
+            yield Path(name)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write to {folder}: {error}. Free some space, or choose another path."
+        ) from error
+
+
+def _publish(draft: Path, target: Path) -> None:
+    for path in draft.iterdir() if draft.is_dir() else [draft]:
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+    os.replace(draft, target)

@@ -1,0 +1,111 @@
+"""``ingest``: a user's file or table, written as a store."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from slabwise.engine.settings import Engine
+from slabwise.readers.files import read_file
+from slabwise.readers.saving import write_input
+from slabwise.store.tensor import Tensor
+from slabwise.store.writing import check_destination
+
+
+def ingest(
+    file: Any,
+    path: str | os.PathLike[str],
+    *,
+    modes: Sequence[str] | None = None,
+    value: str | Literal[False] | None = None,
+    transform: str | None = None,
+    index_base: int | Sequence[int] | None = None,
+    shape: Sequence[int] | None = None,
+    variable: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    drop_missing: bool = False,
+    slab_mode: int | str | None = None,
+    dtype: Any = None,
+    overwrite: bool = False,
+    engine: Engine | None = None,
+) -> Tensor:
+    """Read a file or a table, of any size, and write it as a store.
+
+    Entries with the same coordinates are summed. An option that does not apply to the kind of
+    file is refused.
+
+    Parameters
+    ----------
+    file : path, glob, URL or DataFrame
+        Coordinate text (``.tns``, ``.mtx``), a table (CSV, TSV, Parquet, a pandas or Dask
+        DataFrame), or an array file (``.npy``, ``.npz``, ``.mat``, HDF5, NetCDF, Zarr).
+    path : path or URL
+        Where to write the store.
+    modes : list of str, optional
+        A table's columns of ids, one for each mode. The ids become the labels.
+    value : str or False, optional
+        A table's column of values. Without it, rows are counted. For coordinate text, False
+        says that every column is an index, and that the values are 1.
+    transform : {"log1p", "sqrt", "binary"}, optional
+        Applied to the values of sparse data, after duplicates are summed.
+    index_base : int or list of int, optional
+        The first index in coordinate text: 0 or 1, for all modes or for each. By default it is
+        1, unless the file holds an index 0.
+    shape : list of int, optional
+        The shape of coordinate text. By default, the header's or the smallest that fits.
+    variable : str, optional
+        The array to read from a file that holds several.
+    encoding : str, optional
+        The encoding of a text file that is not UTF-8, such as ``"cp1252"``.
+    decimal : {".", ","}, optional
+        The decimal mark of a text table. With it, numbers may have thousands separators.
+    drop_missing : bool
+        Drop and count a table's rows that lack an id or the value, instead of stopping.
+    slab_mode : int or str, optional
+        The mode along which the store is cut. By default the last, unless that is a poor cut.
+    dtype : data-type, optional
+        The type to store values in. By default the file's, and float64 for text.
+    overwrite : bool
+        Replace a store that is already at ``path``.
+    engine : Engine, optional
+        The memory budget, threads and scratch folder to use.
+
+    Returns
+    -------
+    Tensor
+        The new store.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read as asked. The message names the line and the cause.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import slabwise as sw
+    >>> sales = pd.DataFrame({"shop": ["b", "a", "b"], "week": [10, 2, 10], "sold": [1, 2, 4]})
+    >>> tensor = sw.ingest(sales, "sales.zarr", modes=["shop", "week"], value="sold")
+    >>> tensor.labels[1].tolist()
+    [2, 10]
+    >>> tensor.to_numpy().tolist()
+    [[2, 0], [0, 5]]
+    """
+    with (engine or Engine()).workspace() as workspace:
+        check_destination(path, overwrite)
+        data = read_file(
+            file,
+            workspace,
+            modes=modes,
+            value=value,
+            transform=transform,
+            index_base=index_base,
+            shape=shape,
+            variable=variable,
+            encoding=encoding,
+            decimal=decimal,
+            drop_missing=bool(drop_missing),
+        )
+        return write_input(
+            data, path, workspace, slab_mode=slab_mode, dtype=dtype, overwrite=overwrite
+        )

@@ -1,0 +1,140 @@
+"""Arrays and sparse tensors from other libraries, which are never imported just to ask."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from slabwise.engine.workspace import Workspace
+from slabwise.errors import InputError
+from slabwise.readers.arrays.packing import refuse_packed
+from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+
+
+def _is(obj: object, module: str, name: str) -> bool:
+    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
+
+
+def is_data_frame(obj: object) -> bool:
+    return _is(obj, "pandas", "DataFrame") or _is(obj, "dask.dataframe", "DataFrame")
+
+
+def read_object(obj: Any, workspace: Workspace) -> DenseInput | SparseInput:
+    """The tensor that ``obj`` holds, with no copy where its layout allows."""
+    if isinstance(obj, np.ndarray):
+        return DenseInput(np.asarray(obj) if isinstance(obj, np.matrix) else obj)
+    if _is(obj, "xarray", "DataArray") or _is(obj, "xarray", "Dataset"):
+        from slabwise.readers.arrays.labelled import read_xarray
+
+        return read_xarray(obj, workspace)
+    if _is(obj, "sparse", "SparseArray"):
+        return _read_pydata(obj, workspace)
+    if _is(obj, "scipy.sparse", "sparray") or _is(obj, "scipy.sparse", "spmatrix"):
+        return _read_scipy(obj, workspace)
+    if _is(obj, "pyttb", "sptensor"):
+        coords = obj.subs.reshape(-1, len(obj.shape))
+        return read_entries(obj.shape, coords.T, obj.vals.reshape(-1), workspace)
+    if _is(obj, "pyttb", "tensor"):
+        return DenseInput(obj.data)
+    if is_data_frame(obj):
+        raise InputError(
+            "A DataFrame is a table, not yet a tensor. Name its columns with "
+            "slabwise.ingest(frame, path, modes=[...]), or for a matrix pass frame.to_numpy()."
+        )
+    return DenseInput(_array_like(obj))
+
+
+def _array_like(obj: Any) -> Any:
+    if isinstance(getattr(obj, "dtype", None), np.dtype) and hasattr(obj, "__getitem__"):
+        if _is(obj, "zarr", "Array") or _is(obj, "h5py", "Dataset"):
+            refuse_packed(obj.attrs, "The array")
+        if any(length != length for length in getattr(obj, "shape", ())):
+            raise InputError("The Dask array's shape is unknown. Call its compute_chunk_sizes().")
+        if hasattr(obj, "shape"):
+            return obj
+    if isinstance(obj, list | tuple) or hasattr(obj, "__array__"):
+        try:
+            masked = isinstance(obj, list | tuple) and any(map(np.ma.isMaskedArray, obj))
+            return np.ma.stack(obj) if masked else np.asarray(obj)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise InputError(
+                f"This {type(obj).__name__} does not make an array: {error}"
+            ) from error
+    raise InputError(
+        f"Expected a tensor, not {type(obj).__name__}. Pass a Tensor, a path, a NumPy, Zarr, Dask "
+        "or xarray array, a sparse array or matrix, or a pyttb tensor or sptensor."
+    )
+
+
+def entries_per_batch(order: int, workspace: Workspace) -> int:
+    return max(1, min(2**18, workspace.memory // (16 * 8 * (order + 1))))
+
+
+def read_entries(
+    shape: Sequence[int], indices: Any, values: np.ndarray, workspace: Workspace
+) -> SparseInput:
+    """Entries in memory. ``indices`` holds a vector for each mode, counted from 0."""
+    shape = tuple(int(length) for length in shape)
+    step = entries_per_batch(len(shape), workspace)
+
+    def batches() -> Iterator[Batch]:
+        for start in range(0, len(values), step):
+            coords = np.stack([vector[start : start + step] for vector in indices], axis=1)
+            yield inside(coords, shape), values[start : start + step]
+
+    return SparseInput(shape, batches(), values.dtype)
+
+
+def inside(coords: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """``coords`` as integers. Other libraries do not always check theirs, and kernels must."""
+    good = (coords >= 0) & (coords < shape)
+    if coords.dtype.kind == "f":
+        good &= coords == np.floor(coords)
+    if not good.all():
+        cell = tuple(coords[good.all(axis=1).argmin()].tolist())
+        raise InputError(
+            f"The sparse tensor lists the cell {cell}, counting from 0, which is not in its "
+            f"shape {shape}. Correct the indices or the shape."
+        )
+    return coords.astype(np.int64, copy=False)
+
+
+def _read_pydata(array: Any, workspace: Workspace) -> SparseInput:
+    if array.fill_value != 0:
+        raise InputError(
+            f"The sparse array's absent cells stand for {array.fill_value}, not 0. "
+            "Rebuild it with fill_value=0, or pass array.todense()."
+        )
+    if not _is(array, "sparse", "COO"):
+        workspace.require(32 * (array.ndim + 1) * array.nnz, "Converting the sparse array to COO")
+        array = array.asformat("coo")
+    return read_entries(array.shape, array.coords, array.data, workspace)
+
+
+def _read_scipy(matrix: Any, workspace: Workspace) -> SparseInput:
+    if matrix.format in ("csr", "csc") and matrix.ndim == 2:
+        parts = (matrix.indptr, matrix.indices, matrix.data)
+        return read_compressed(matrix.shape, *parts, matrix.format == "csr", workspace)
+    if matrix.format != "coo":
+        workspace.require(96 * matrix.nnz, "Converting the sparse matrix to COO")
+        matrix = matrix.tocoo()
+    return read_entries(matrix.shape, matrix.coords, matrix.data, workspace)
+
+
+def read_compressed(
+    shape: Sequence[int], starts: Any, indices: Any, values: Any, by_row: bool, workspace: Workspace
+) -> SparseInput:
+    """A matrix in compressed rows or columns. ``indices`` and ``values`` need only slicing."""
+    shape = tuple(int(length) for length in shape)
+    step, count = entries_per_batch(2, workspace), int(starts[-1])
+
+    def batches() -> Iterator[Batch]:
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            major = np.searchsorted(starts, np.arange(start, stop, dtype=starts.dtype), "right") - 1
+            minor = indices[start:stop].astype(np.int64)
+            coords = np.stack((major, minor) if by_row else (minor, major), axis=1)
+            yield inside(coords, shape), values[start:stop]
+
+    return SparseInput(shape, batches(), values.dtype)

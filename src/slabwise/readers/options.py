@@ -1,0 +1,45 @@
+"""How the user asked for a file to be read."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from slabwise.errors import InputError
+from slabwise.readers.text import check_encoding
+
+
+@dataclass(frozen=True)
+class Options:
+    """The reading options of ``ingest``, which describes them."""
+
+    modes: Sequence[Any] | None = None
+    value: Any = None
+    transform: str | None = None
+    index_base: int | Sequence[int] | None = None
+    shape: Sequence[int] | None = None
+    variable: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    drop_missing: bool = False
+
+    def __post_init__(self) -> None:
+        if self.transform is not None:
+            from slabwise.readers.sorting import TRANSFORMS
+
+            if self.transform not in list(TRANSFORMS):
+                raise InputError(
+                    f"transform must be one of {', '.join(TRANSFORMS)}, not {self.transform!r}."
+                )
+        if self.encoding is not None:
+            check_encoding(self.encoding)
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f'decimal must be "." or ",", not {self.decimal!r}.')
+
+    def only(self, takes: Collection[str], what: str) -> None:
+        """Refuse any option that was given but is not in ``takes``: ``what`` would ignore it."""
+        for field in fields(self):
+            if field.name not in takes and getattr(self, field.name) is not field.default:
+                raise InputError(
+                    f"{field.name} (--{field.name.replace('_', '-')}) does not apply to {what}. "
+                    "Leave it out."
+                )

@@ -1,0 +1,1 @@
+"""Tables: CSV, Parquet and DataFrames, read as columns of ids and columns of numbers."""

@@ -1,0 +1,87 @@
+"""pandas and Dask DataFrames. Named levels of the index count as columns."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from slabwise.engine.workspace import Workspace
+from slabwise.readers.tables.parts import MISSING_WORDS, Chunk
+
+
+class Frame:
+    """A DataFrame. One of Dask's is computed a partition at a time."""
+
+    name = "The DataFrame"
+
+    def __init__(self, frame: Any, workspace: Workspace) -> None:
+        self._frame, self._workspace = frame, workspace
+        self._is_pandas = isinstance(frame, pd.DataFrame)
+        empty = _with_index(frame.iloc[:0] if self._is_pandas else frame._meta)
+        self.columns = [str(name) for name in empty.columns]
+        self._dtypes = list(empty.dtypes)
+
+    def dtype(self, column: int) -> np.dtype:
+        return number_dtype(self._dtypes[column])
+
+    def chunks(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[Chunk]:
+        wanted = [*ids, *numbers]
+        step = rows_per_chunk(len(wanted), self._workspace)
+        frames = [self._frame] if self._is_pandas else (p.compute() for p in self._frame.partitions)
+        runs = (
+            _with_index(frame.iloc[start : start + step])
+            for frame in frames
+            for start in range(0, len(frame), step)
+        )
+        columns = ({at: run.iloc[:, at] for at in wanted} for run in runs)
+        return typed_chunks(self.name, columns, ids, numbers)
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(levels) if levels else frame
+
+
+def rows_per_chunk(n_columns: int, workspace: Workspace) -> int:
+    """Rows that take an eighth of the budget, if each cell becomes a Python string."""
+    return max(1, min(2**18, workspace.memory // (8 * 100 * n_columns)))
+
+
+def number_dtype(dtype: Any) -> np.dtype:
+    if dtype.kind in "biu":
+        return np.dtype(np.int64)
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+def typed_chunks(
+    name: str, runs: Iterable[dict[int, pd.Series]], ids: Sequence[int], numbers: Sequence[int]
+) -> Iterator[Chunk]:
+    """Chunks from successive runs of rows, each a Series for every position that is asked for."""
+    n_before = 0
+    for run in runs:
+        cell = partial(_cell, name, run, n_before)
+        yield Chunk([run[at] for at in ids], [_numbers(run[at]) for at in numbers], cell)
+        n_before += len(next(iter(run.values())))
+
+
+def _cell(
+    name: str, run: dict[int, pd.Series], n_before: int, row: int, column: int
+) -> tuple[str, str]:
+    return f"{name}, row {n_before + row} (counting from 0)", str(run[column].iloc[row])
+
+
+def _numbers(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    cells = zip(column.tolist(), column.isna(), strict=True)
+    return np.array([math.nan if absent else _number(cell) for cell, absent in cells])
+
+
+def _number(cell: Any) -> float:
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan if str(cell).strip().lower() in MISSING_WORDS else math.inf

@@ -1,0 +1,102 @@
+"""The ids of one column, numbered as they come and put in order at the end."""
+
+import sys
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from slabwise.errors import InputError
+from slabwise.readers.labels import plain_labels, sorted_labels
+from slabwise.readers.text import quoted
+
+_BYTES_AN_ID = 64  # its slot in a hash table, its number, and the sort
+_BYTES_AN_OBJECT = 96  # more for a Python object, beside its own size
+
+
+class Distinct(NamedTuple):
+    """The cells of one chunk as positions in ``ids``. A missing cell is -1."""
+
+    codes: np.ndarray
+    ids: pd.Index
+
+    def where(self, text: str) -> np.ndarray:
+        """Which cells are ``text``."""
+        if self.ids.dtype == object and (found := self.ids.to_numpy() == text).any():
+            return self.codes == found.argmax()
+        return np.zeros(len(self.codes), bool)
+
+
+class Numbering:
+    """Known ids are kept as Series from id to number, as a dict would cost a microsecond a cell.
+
+    An index cannot grow, so each type of id has a few, of sizes that fall geometrically.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.n_bytes = 0
+        self._count = 0
+        self._known: dict[str, list[pd.Series]] = defaultdict(list)
+        self._ranking: pd.Index | None = None
+
+    def split(self, cells: Any) -> Distinct:
+        """Find the distinct ids in ``cells``, and number none yet: rows may still be dropped."""
+        try:
+            codes, distinct = pd.factorize(cells)
+        except (TypeError, NotImplementedError) as error:
+            raise InputError(
+                f"Column {quoted(self.name)} cannot serve as ids ({error}). "
+                "Give each row one number, date or string."
+            ) from error
+        dtype = distinct.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            self._ranking = dtype.categories if dtype.ordered else None
+            dtype = dtype.categories.dtype
+        ids = pd.Index(distinct, dtype if dtype.kind in "iufM" else object, tupleize_cols=False)
+        found = Distinct(codes, ids)
+        codes[found.where("")] = -1
+        return found
+
+    def number(self, codes: np.ndarray, ids: pd.Index) -> np.ndarray:
+        """The number of each cell, none of which is missing."""
+        levels, numbers = self._known[str(ids.dtype)], np.zeros(len(ids), np.uint32)
+        fresh = np.flatnonzero(np.bincount(codes))
+        for level in levels:
+            at = level.index.get_indexer(ids[fresh])
+            numbers[fresh[at >= 0]] = level.to_numpy()[at[at >= 0]]
+            fresh = fresh[at < 0]
+        if len(fresh):
+            numbers[fresh] = np.arange(self._count, self._count + len(fresh))
+            self._count += len(fresh)
+            self.n_bytes += _BYTES_AN_ID * len(fresh)
+            if ids.dtype == object:
+                self.n_bytes += sum(map(sys.getsizeof, ids[fresh])) + _BYTES_AN_OBJECT * len(fresh)
+            levels.append(pd.Series(numbers[fresh], ids[fresh]))
+        while len(levels) > 1 and 4 * len(levels[-1]) > len(levels[-2]):
+            levels[-2:] = [_joined(levels[-2:], ids.dtype)]
+        return numbers[codes]
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray]:
+        """The labels in order, and the position among them of each number that was given."""
+        levels = [level for each in self._known.values() for level in each]
+        known = _joined(levels, levels[0].index.dtype if len(self._known) == 1 else object)
+        del levels
+        self._known.clear()
+        if self._ranking is None:
+            labels, ranks = sorted_labels(known.index, self.name)
+        else:
+            places = self._ranking.get_indexer(known.index)
+            _, first, ranks = np.unique(places, return_index=True, return_inverse=True)
+            labels = plain_labels(known.index[first])
+        positions = np.empty(self._count, np.uint32)
+        positions[known.to_numpy()] = ranks
+        return labels, positions
+
+
+def _joined(levels: list[pd.Series], dtype: Any) -> pd.Series:
+    """Unlike ``pd.concat``, this never picks a type of its own, which might merge ids."""
+    ids = pd.concat([pd.Series(level.index, dtype=dtype) for level in levels])
+    numbers = np.concatenate([level.to_numpy() for level in levels])
+    return pd.Series(numbers, pd.Index(ids, dtype, tupleize_cols=False))

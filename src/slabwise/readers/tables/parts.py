@@ -1,0 +1,65 @@
+"""What each kind of table provides: named columns, and chunks of the ones that are asked for."""
+
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from slabwise.errors import InputError
+from slabwise.readers.text import quoted
+
+MAX_COLUMNS = 20_000
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
+"""What stands for a missing number, in lower case. Only an empty cell is a missing id."""
+
+
+class Chunk(NamedTuple):
+    """Some rows, by column.
+
+    In ``numbers`` (float64) NaN is a missing cell, and infinity any other that is no finite
+    number. ``cell(row, column)`` gives a cell's place and text, for a message.
+    """
+
+    ids: list[Any]
+    numbers: list[np.ndarray]
+    cell: Callable[[int, int], tuple[str, str]]
+
+
+class Part(Protocol):
+    """One file or DataFrame. Columns go by position, so that no name is ever part of a query."""
+
+    name: str
+    columns: list[str]
+
+    def dtype(self, column: int) -> np.dtype:
+        """The type that holds the column's numbers: float32, int64 or float64."""
+
+    def chunks(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[Chunk]: ...
+
+
+def plain_name(name: object) -> str:
+    """A column's name without its letter case and padding."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+
+
+def list_columns(part: Part) -> str:
+    named = [name for name in part.columns if name]
+    more = f" and {len(named) - 50:,} more" if len(named) > 50 else ""
+    return ", ".join(map(quoted, named[:50])) + more
+
+
+def find_column(part: Part, name: object) -> int:
+    """The position of the column ``name``. An exact match goes before a loose one."""
+    for form in (str, plain_name):
+        wanted = form(name)
+        found = [at for at, column in enumerate(part.columns) if form(column) == wanted]
+        if len(found) > 1:
+            raise InputError(
+                f"{part.name} has {len(found)} columns named {quoted(name)}. Rename all but one."
+            )
+        if found:
+            return found[0]
+    raise InputError(
+        f"{part.name} has no column {quoted(name)}. Choose from: {list_columns(part)}."
+    )

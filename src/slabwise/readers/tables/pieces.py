@@ -1,0 +1,106 @@
+"""The rows of a text table, cut into pieces that can be parsed apart."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from slabwise.errors import InputError
+from slabwise.readers.tables.dialect import Dialect, Record, read_records
+from slabwise.readers.text import MAX_LINE_LENGTH, line_too_long, open_text, quoted
+
+_QUOTE_CURE = 'Put quotes around the whole cell, and write each quote inside it as "".'
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Whole rows, in ``text`` whose first line is line ``first_line`` of the file."""
+
+    path: Path
+    dialect: Dialect
+    first_line: int
+    text: str
+
+    def cell(self, row: int, column: int) -> tuple[str, str]:
+        """The place and the text of a cell, for a message."""
+        record = next(islice(self._records(), row, None))
+        return self._place(record.start), record.cells[column].strip()
+
+    def fault(self) -> InputError:
+        """Why these rows could not be parsed."""
+        width, separator = len(self.dialect.columns), self.dialect.separator
+        for record in self._records():
+            if len(record.cells) < width or record.width > width:
+                if record.end > record.start + 1:
+                    return self._stray_quote(record.start)
+                cure = (
+                    "Correct the line, or if it is the last, check that the file was not cut short."
+                    if len(record.cells) < width
+                    else f"Name every column, and quote any cell that holds {quoted(separator)}."
+                )
+                return InputError(
+                    f"{self._place(record.start)}: expected {width} cells, but found "
+                    f"{len(record.cells)} in {quoted(separator.join(record.cells))}. {cure}"
+                )
+        reader, start = csv.reader(io.StringIO(self.text), delimiter=separator, strict=True), 0
+        try:
+            for _ in reader:
+                start = reader.line_num
+        except csv.Error:
+            return self._stray_quote(start)
+        return InputError(f"{self._place(0)} or below: a row is not valid CSV. {_QUOTE_CURE}")
+
+    def _stray_quote(self, line: int) -> InputError:
+        return InputError(f"{self._place(line)}: a quote does not end its cell. {_QUOTE_CURE}")
+
+    def _records(self) -> Iterator[Record]:
+        return read_records(io.StringIO(self.text), self.dialect.separator)
+
+    def _place(self, line: int) -> str:
+        return f"{self.path}, line {self.first_line + line}"
+
+
+def read_pieces(path: Path, encoding: str | None, dialect: Dialect, size: int) -> Iterator[Piece]:
+    """Pieces of about ``size`` characters. Rows of empty cells become blank lines."""
+    mark = re.escape(dialect.separator)
+    # A quote opens a cell only at the cell's start. This stops before one that is left open.
+    closed = re.compile(
+        rf'(?:[^"]++|(?<=[^{mark}\n ])"|(?<=[^{mark}\n] )"|"[^"]*+(?:""[^"]*+)*+")*+'
+    )
+    first_line, rest = dialect.n_lines + 1, ""
+    with open_text(path, encoding) as file:
+        for _ in islice(file, dialect.n_lines):
+            pass
+        while fresh := file.read(size).removeprefix("\ufeff") + file.readline(MAX_LINE_LENGTH):
+            text = rest + fresh
+            if len(text) - text.rfind("\n", 0, -1) > MAX_LINE_LENGTH + 1:
+                raise line_too_long(path, first_line + text.count("\n", 0, -1))
+            text = _tidy(text if text.endswith("\n") else text + "\n", mark)
+            end = _end_of_rows(text, closed)
+            text, rest = text[:end], text[end:]
+            if text:
+                yield Piece(path, dialect, first_line, text)
+            first_line += text.count("\n")
+            if len(rest) > MAX_LINE_LENGTH:
+                break
+    if rest:
+        raise InputError(f"{path}, line {first_line}: a quote is never closed. {_QUOTE_CURE}")
+
+
+def _tidy(text: str, mark: str) -> str:
+    """Empty the rows of empty cells, and drop the padding before quoted cells."""
+    text = re.sub(rf'\n(?:[ \t\xa0\x1a{mark}]|"")++(?=\n)', "\n", "\n" + text)
+    if '  "' in text:
+        text = re.sub(rf'([\n{mark}]) ++"(?!")', r'\1"', text)
+    return text[1:]
+
+
+def _end_of_rows(text: str, closed: re.Pattern[str]) -> int:
+    """Where the last whole row ends: a line break inside quotes ends none."""
+    end = len(text)
+    while '"' in text and (match := closed.match(text, 0, end)) and match.end() < end:
+        end = text.rfind("\n", 0, match.end()) + 1
+    return end

@@ -1,0 +1,71 @@
+"""Text files, opened with the same limits and the same errors for every reader."""
+
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from slabwise.errors import InputError
+
+MAX_LINE_LENGTH = 1_000_000
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """The text of a file, perhaps a compressed one, with every line ending as a newline."""
+    opener = COMPRESSIONS.get(path.suffix.lower(), open)
+    try:
+        with opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
+            yield file
+    except UnicodeError as error:
+        raise _wrong_encoding(path, encoding, str(error)) from error
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(
+            f"Cannot read {path}: {error}. Check that the file is whole and is what its name says."
+        ) from error
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "text".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(
+            f"{encoding!r} is not an encoding. Common ones are utf-8, cp1252 and utf-16."
+        ) from None
+
+
+def read_lines(file: TextIO, path: Path) -> Iterator[str]:
+    """The lines of a file just opened, each checked, and without a byte-order mark."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
+        if "\0" in line:
+            raise _wrong_encoding(path, file.encoding, f"line {number} holds a zero byte")
+        if len(line) > MAX_LINE_LENGTH:
+            raise line_too_long(path, number)
+        yield line.removeprefix("\ufeff")
+
+
+def line_too_long(path: Path, number: int) -> InputError:
+    return InputError(
+        f"{path}, line {number}: the line is longer than the limit of {MAX_LINE_LENGTH:,} "
+        "characters. Put one entry on each line."
+    )
+
+
+def quoted(text: object) -> str:
+    """A user's text for a message: short, and with no control characters."""
+    text = str(text)
+    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:60])
+    return f'"{shown}{"..." if len(text) > 60 else ""}"'
+
+
+def _wrong_encoding(path: Path, encoding: str | None, cause: str) -> InputError:
+    name = (encoding or "utf-8").removesuffix("-sig").upper()
+    return InputError(
+        f"{path} is not {name} text ({cause}). If it is text, name its encoding with encoding= or "
+        "--encoding. Windows programs often write cp1252 or utf-16."
+    )
