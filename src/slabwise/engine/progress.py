@@ -2,10 +2,11 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 _DELAY_SECONDS = 1.0  # quick jobs show nothing
 
 
@@ -20,6 +21,12 @@ class Progress:
         if self._bar is not None:
             with self._lock:
                 self._bar.update(min(amount, (self._bar.total or float("inf")) - self._bar.n))
+
+    def counted(self, items: Iterable[T]) -> Iterator[T]:
+        """``items``, advancing by 1 for each."""
+        for item in items:
+            yield item
+            self.advance(1)
 
     def show(self, text: str) -> None:
         """Put ``text`` behind the bar."""

@@ -14,13 +14,18 @@ Batch = tuple[np.ndarray, np.ndarray]
 class DenseInput:
     """A dense tensor where it lies.
 
-    ``array`` has ``shape``, ``dtype`` and slicing by a tuple of slices, and perhaps ``chunks``.
+    ``array`` has ``shape``, ``dtype`` and slicing by a tuple of slices, and perhaps ``chunks``, or
+    ``slowest_first`` if it is contiguous with its modes in another order than C's.
     Missing cells are NaN or masked. ``labels`` holds an array or None for each mode.
     """
 
     array: Any
     mode_names: tuple[str, ...] | None = None
     labels: tuple[np.ndarray | None, ...] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self.array.shape))
 
 
 @dataclass(frozen=True)

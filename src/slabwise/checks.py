@@ -1,0 +1,64 @@
+"""Checks of the arguments that several public functions share."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slabwise.errors import InputError
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def check_count(name: str, value: Any) -> int:
+    if not _is_whole(value) or value < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more, but it is {value!r:.60}.")
+    return int(value)
+
+
+def check_tolerance(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise InputError(f"{name} must be a number of 0 or more, but it is {value!r:.60}.")
+    return float(value)
+
+
+def check_mode(mode: Any, mode_names: Sequence[str], name: str = "mode") -> int:
+    """The number of a mode that is given by number, perhaps from the end, or by name."""
+    if isinstance(mode, str) and mode in mode_names:
+        return mode_names.index(mode)
+    if _is_whole(mode) and -len(mode_names) <= mode < len(mode_names):
+        return int(mode) % len(mode_names)
+    raise InputError(
+        f"{name}={mode!r:.60} is no mode of this tensor. Give a number from 0 to "
+        f"{len(mode_names) - 1}, or one of {', '.join(map(repr, mode_names))}."
+    )
+
+
+def check_random_state(random_state: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "random_state must be a whole number of 0 or more, a NumPy Generator or None, "
+            f"but it is {random_state!r:.60}."
+        ) from error
+
+
+def check_dtype(dtype: Any, what: str = "The data") -> np.dtype:
+    """A dtype of real numbers."""
+    try:
+        dtype = np.dtype(dtype)
+    except TypeError as error:
+        raise InputError(f'{dtype!r:.60} is no dtype. Give one such as "float32".') from error
+    if dtype.kind == "c":
+        raise InputError(
+            f"{what} is complex ({dtype}), and Slabwise works on real numbers. "
+            "Pass the real part or the magnitude."
+        )
+    if dtype.kind not in "biuf":
+        raise InputError(f"{what} has dtype {dtype}, which is not numeric. Convert it to float.")
+    return dtype

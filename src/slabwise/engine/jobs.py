@@ -1,0 +1,68 @@
+"""Jobs in this process: inline, or as Dask graphs on threads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+from slabwise.engine.flow import InlineFlow, Step
+from slabwise.engine.planner import Layout
+from slabwise.engine.progress import Progress
+from slabwise.engine.site import Reader, Site, one_blas_thread
+from slabwise.store.sources import Source
+
+
+class Job(Protocol):
+    def run(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
+        """Run ``build(flow, *args)`` as one graph, and return its result.
+
+        ``progress`` advances by 1 in the course of it.
+        """
+
+    def close(self) -> None: ...
+
+
+class InlineJob:
+    """For work too small to gain from threads: the same kernels, with no graph or BLAS limit."""
+
+    def __init__(self, source: Source, layout: Layout, count_read: Callable[[], None]) -> None:
+        self._reader = Reader(source, layout.kept_bytes)
+        self._flow = InlineFlow(self._reader, layout.tasks, count_read)
+
+    def run(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
+        result = build(self._flow, *args)
+        if progress is not None:
+            progress.advance(1)
+        return result
+
+    def close(self) -> None:
+        self._reader.forget()
+
+
+class ThreadJob:
+    def __init__(self, source: Source, layout: Layout, count_read: Callable[[], None]) -> None:
+        self._site = Site(source, layout.kept_bytes, layout.lanes)
+        self._pool = ThreadPoolExecutor(layout.lanes, "slabwise")
+        self._tasks, self._count_read = layout.tasks, count_read
+
+    def run(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
+        import dask.threaded
+
+        from slabwise.engine.graph import GraphFlow
+
+        flow = GraphFlow(self._site, self._tasks)
+        result = build(flow, *args)
+        self._site.progress, self._site.share = (
+            progress or Progress(),
+            1 / max(len(flow.readers), 1),
+        )
+        with one_blas_thread.held(self._site.blas):
+            value = dask.threaded.get(flow.graph, result.key, pool=self._pool, chunksize=1)
+        for _ in range(flow.n_reads):
+            self._count_read()
+        return value
+
+    def close(self) -> None:
+        """After an error or Ctrl-C, the tasks that still run stop at their next slab."""
+        self._site.cancelled = True
+        self._pool.shutdown(cancel_futures=True)
+        self._site.close()

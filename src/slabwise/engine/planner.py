@@ -1,0 +1,180 @@
+"""The planner: from shapes alone, a way to do a job inside the memory budget."""
+
+import itertools
+import math
+import resource
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from slabwise.engine.cutting import SlabSize, Tasks, cutter_for
+from slabwise.engine.workspace import over_budget
+from slabwise.store.sources import Source
+
+_SLAB_BYTES = [(64 << 20) >> halvings for halvings in range(9)]  # down to 256 kB
+_INLINE_SECONDS = 0.002  # a graph and its threads cost about this much
+_TASK_BYTES = {False: 128 << 20, True: 1 << 30}  # the least that is worth a further task
+_MOST_IMBALANCE = 1.34  # beyond this, cutting slices pays for the read that it adds
+_INTERPRETER_BYTES = 300_000_000
+
+
+class Needs(NamedTuple):
+    """What a way of doing a job holds in memory, in bytes, beside the slabs."""
+
+    shared: int
+    """Once in each process: the inputs and the results."""
+    partial: int
+    """The result of one task."""
+    scratch: int
+    """In each running task."""
+
+
+class Way(Protocol):
+    """One way to do a job. A method offers several, the fastest first."""
+
+    @property
+    def whole_slices(self) -> bool:
+        """Whether every slab must hold whole slices."""
+
+    @property
+    def min_slices(self) -> int:
+        """Above 1, the way saves reads at a cost, so is used only on data that is not kept."""
+
+    @property
+    def seconds_per_cell(self) -> float:
+        """A rough time for one pass on one core. It decides only whether to use threads."""
+
+    def needs(self, size: SlabSize) -> Needs: ...
+
+
+class Capacity(NamedTuple):
+    """The memory and threads of one process, and the count of workers on a cluster."""
+
+    memory: int
+    threads: int
+    workers: int | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a job runs. ``lanes`` tasks run at once in each process.
+
+    Slabs are kept from one pass to the next if ``kept_bytes``, a process's share, is not 0.
+    """
+
+    way: Any
+    tasks: Tasks
+    size: SlabSize
+    lanes: int
+    kept_bytes: int
+    peak_memory: int
+    budget: int
+    inline: bool
+
+
+def default_budget(limit: int) -> int:
+    """A share of a process's limit. Dask pauses a worker at 80% of its own."""
+    return max(int(0.6 * (limit - _INTERPRETER_BYTES)), limit // 8)
+
+
+def plan_layout(
+    source: Source, ways: Sequence[Way], capacity: Capacity, slices_per_task: int | None, what: str
+) -> Layout:
+    """The best layout that fits, or a refusal that names the smallest budget that would do."""
+    planner = _Planner(source, capacity, slices_per_task, ways[0].seconds_per_cell)
+    least = math.inf
+    for way, lanes, size, keep in planner.candidates(ways):
+        n_tasks, peak = planner.cost(way, lanes, size, keep)
+        if peak <= capacity.memory:
+            tasks = planner.tasks(n_tasks, size)
+            if keep and not planner.can_keep(tasks):
+                continue
+            kept = planner.share_bytes if keep else 0
+            return Layout(way, tasks, size, lanes, kept, peak, capacity.memory, planner.inline)
+        least = min(least, peak)
+    cure = ", or write the data to a store with save_tensor" if planner.sends_slabs else ""
+    raise over_budget(what, int(least), capacity.memory, cure)
+
+
+class _Planner:
+    def __init__(
+        self, source: Source, capacity: Capacity, slices_per_task: int | None, seconds: float
+    ) -> None:
+        self.source, self.cutter = source, cutter_for(source)
+        self.slices_per_task = slices_per_task
+        self.remote, self.processes = capacity.workers is not None, capacity.workers or 1
+        self.sends_slabs = self.remote and (source.in_memory or source.private)
+        self.small = source.n_cells * seconds < _INLINE_SECONDS
+        self.inline = self.small and not self.remote and slices_per_task is None
+        self.threads = 1 if self.inline else capacity.threads
+        # Where there are several, one process may get a third more than its even share.
+        total = source.n_cells * source.cell_bytes
+        self.share_bytes = min(int(total / self.processes * _MOST_IMBALANCE), total) + 1
+
+    def candidates(self, ways: Sequence[Way]) -> Iterator[tuple[Way, int, SlabSize, bool]]:
+        """Each (way, lanes, size, whether slabs are kept), the fastest first."""
+        plain = [way for way in ways if way.min_slices == 1]
+        thrifty = [way for way in ways if way.min_slices > 1 and not self.source.in_memory]
+        lanes = sorted({max(int(self.threads * 0.8**n), 1) for n in range(32)}, reverse=True)
+        balanced = [(way, n) for n in lanes for way in plain if self._balances(way, n)]
+        if not self.source.in_memory:
+            yield from self._sized(balanced[:1], keep=True)
+        several = [n for n in lanes if n >= min(self.threads, 2)]
+        first = [(way, n) for way in thrifty for n in several if self._balances(way, n)]
+        yield from self._sized(first + balanced, keep=False)
+        yield from self._sized([(way, 1) for way in plain], keep=False)
+
+    def _balances(self, way: Way, lanes: int) -> bool:
+        if not way.whole_slices or self.small or self.slices_per_task:
+            return True
+        return self.cutter.imbalance(lanes * self.processes) <= _MOST_IMBALANCE
+
+    def _sized(
+        self, pairs: list[tuple[Way, int]], keep: bool
+    ) -> Iterator[tuple[Way, int, SlabSize, bool]]:
+        for (way, lanes), n_bytes in itertools.product(pairs, _SLAB_BYTES):
+            cells = n_bytes // self.source.cell_bytes
+            if not way.whole_slices and not self.small:  # enough slabs to share out evenly
+                cells = min(cells, self.source.n_cells // (8 * lanes * self.processes) + 1)
+            yield way, lanes, self.cutter.size(cells, way.whole_slices, way.min_slices), keep
+
+    def cost(self, way: Way, lanes: int, size: SlabSize, keep: bool) -> tuple[int, int]:
+        """The count of tasks, and the peak memory of a process."""
+        source, needs = self.source, way.needs(size)
+        if self.slices_per_task:
+            n_tasks = -(-source.extents[0] // self.slices_per_task)
+        else:
+            worth = max(256 * needs.partial, _TASK_BYTES[self.remote])
+            each = 1 if self.inline else min(max(self.share_bytes // lanes // worth, 1), 8)
+            n_tasks = each * lanes * self.processes
+        # A lane holds one partial for each level of the tree above its tasks.
+        partials = lanes * (1 + math.ceil(math.log2(max(n_tasks / lanes / self.processes, 1))))
+        slab = size.cells * source.cell_bytes
+        if self.sends_slabs:
+            data = self.share_bytes + slab
+        elif source.in_memory:
+            data = lanes * slab * source.read_copies
+        else:
+            # A lane has the slab in use, the one being read, and a piece on its way into that.
+            reading = slab * ((1 if keep else 3) + source.read_copies) + source.read_bytes
+            data = lanes * reading + keep * self.share_bytes
+        peak = source.held_bytes + data + needs.shared + partials * needs.partial
+        if self.remote:  # what is on its way in or out, and the copy that a merge works on
+            peak += needs.shared + (lanes + 2) * needs.partial
+        return n_tasks, peak + lanes * needs.scratch
+
+    def tasks(self, n_tasks: int, size: SlabSize) -> Tasks:
+        length = self.source.extents[0]
+        if self.slices_per_task:
+            bounds = [*range(0, length, self.slices_per_task), length]
+        elif size.whole_slices:
+            bounds = self.cutter.slice_bounds(n_tasks)
+        else:
+            return self.cutter.even_tasks(n_tasks, size)
+        return [self.cutter.spans(*pair, size) for pair in itertools.pairwise(bounds)]
+
+    def can_keep(self, tasks: Tasks) -> bool:
+        """A kept map holds one of the process's file descriptors, and a sparse slab has two."""
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63
+        n_slabs = sum(map(len, tasks)) / self.processes
+        return not self.source.maps_files or n_slabs <= min(most, 50_000) // 3

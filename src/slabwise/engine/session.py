@@ -1,0 +1,75 @@
+"""One call's use of an engine: the workspace in this process, and the threads or cluster."""
+
+import functools
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from slabwise.engine.jobs import InlineJob, Job, ThreadJob
+from slabwise.engine.planner import Capacity, Layout, Way, default_budget, plan_layout
+from slabwise.engine.workspace import Workspace
+from slabwise.machine import core_count, memory_limit
+from slabwise.store.sources import Source
+
+if TYPE_CHECKING:
+    from slabwise.engine.cluster import Cluster
+
+
+class Session(Workspace):
+    """Plans and runs jobs. ``n_reads`` counts their trips over the data."""
+
+    def __init__(
+        self,
+        client: Any = None,
+        threads: int | None = None,
+        memory: int | None = None,
+        scratch: str | os.PathLike[str] | None = None,
+        slices_per_task: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        budget = memory or default_budget(memory_limit())
+        super().__init__(budget, threads or core_count(), scratch, progress)
+        self._client = _active_client() if client is None and threads is None else client
+        self.stated_memory, self._slices_per_task = memory, slices_per_task
+        self.n_reads = 0
+
+    @functools.cached_property
+    def _cluster(self) -> "Cluster":
+        from slabwise.engine.cluster import connect
+
+        return self.enter_context(connect(self._client))
+
+    def plan(self, source: Source, ways: Sequence[Way], what: str) -> Layout:
+        """Lay out the first of ``ways`` that fits the budget, or refuse ``what``."""
+        if self._client is None:
+            capacity = Capacity(self.memory, self.threads)
+        else:
+            capacity = self._cluster.capacity(self.stated_memory)
+        return plan_layout(source, ways, capacity, self._slices_per_task, what)
+
+    @contextmanager
+    def job(self, source: Source, layout: Layout) -> Iterator[Job]:
+        """A job that runs graphs over ``source``. What it keeps in memory goes when it ends."""
+        source = source.prepared()
+        if self._client is not None:
+            job: Job = self._cluster.job(source, layout, self._count_read)
+        else:
+            job = (InlineJob if layout.inline else ThreadJob)(source, layout, self._count_read)
+        try:
+            yield job
+        finally:
+            job.close()
+
+    def _count_read(self) -> None:
+        self.n_reads += 1
+
+
+def _active_client() -> Any:
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].default_client()
+    except ValueError:
+        return None

@@ -1,0 +1,231 @@
+"""Dense input, copied into a store's chunks in bounded memory, whatever its own chunks or order."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from slabwise.checks import check_dtype
+from slabwise.engine.workspace import Workspace, ordered_map
+from slabwise.errors import InputError
+from slabwise.kernels.survey import Survey, merge_surveys, survey
+from slabwise.readers.describing import cast, refuse_infinite
+from slabwise.readers.spill import SpillFile
+from slabwise.store import boxes
+from slabwise.store.borrowed import modes_by_stride, unmasked
+from slabwise.store.boxes import Box
+from slabwise.store.chunks import ChunkedArray
+from slabwise.store.dense import chunk_extents
+from slabwise.store.location import Location
+from slabwise.store.mapping import shared_map, transient
+from slabwise.store.sources import storage_order
+
+Pieces = Iterator[tuple[Box, np.ndarray]]
+"""The chunks of the new store, each with its box, in storage order and perhaps as views."""
+
+_LEAST_BUDGET = 1 << 20
+_SEQUENTIAL_BYTES = 4 << 20  # a run of a file that is long enough to read efficiently
+_BLOCK_BYTES = 128 << 20  # larger reads are no faster
+
+
+def own_dtype(array: Any) -> np.dtype:
+    """An array's dtype, or float64 if it has integers and masked cells, which become NaN."""
+    lazily_masked = np.ma.isMaskedArray(getattr(array, "_meta", None))
+    masked = lazily_masked or (np.ma.isMaskedArray(array) and np.ma.is_masked(array))
+    return np.dtype(np.float64 if masked and array.dtype.kind in "biu" else array.dtype)
+
+
+def store_chunks(extents: Sequence[int], dtype: np.dtype, workspace: Workspace) -> tuple[int, ...]:
+    """Chunks of which the budget holds the few copies that each writing thread makes."""
+    workspace.require(_LEAST_BUDGET, "Writing a store")
+    return chunk_extents(
+        extents, dtype.itemsize, workspace.memory // (8 * (_writers(workspace) + 1))
+    )
+
+
+def _writers(workspace: Workspace) -> int:
+    return min(workspace.threads, 4)
+
+
+def copy_array(
+    array: Any, slab_mode: int, dtype: np.dtype, location: Location, workspace: Workspace
+) -> tuple[ChunkedArray, Survey]:
+    """Write the chunks of ``data`` from anything that can be sliced."""
+    modes = storage_order(len(array.shape), slab_mode)
+    extents = [int(array.shape[mode]) for mode in modes]
+    chunks = store_chunks(extents, dtype, workspace)
+    target = ChunkedArray(location, "data", extents, chunks, dtype, modes)
+    pieces = _Rechunker(array, target, workspace).pieces()
+    return target, _write(pieces, target, workspace, math.prod(extents))
+
+
+def _write(pieces: Pieces, target: ChunkedArray, workspace: Workspace, total: int | None) -> Survey:
+    def write_chunk(piece: tuple[Box, np.ndarray]) -> Survey:
+        box, block = piece[0], cast(unmasked(piece[1]), target.dtype)
+        found = survey(block, box, target.order)
+        refuse_infinite(found.infinite)
+        target.write_chunk(boxes.grid_index(box, target.chunks), block)
+        progress.advance(block.size)
+        return found
+
+    with workspace.progress("Writing", total) as progress:
+        return functools.reduce(
+            merge_surveys, ordered_map(write_chunk, pieces, _writers(workspace))
+        )
+
+
+class _Rechunker:
+    """Reads blocks that suit the source, and yields the target's chunks.
+
+    Where no block that fits in memory suits both, the cells pass through a spill file: each block
+    adds a piece to the region of every chunk that it touches. So the source is read only once.
+    """
+
+    def __init__(self, array: Any, target: ChunkedArray, workspace: Workspace) -> None:
+        self._array, self._target, self._workspace = array, target, workspace
+        self._mapped = shared_map(array)
+        self._itemsize = max(array.dtype.itemsize, target.dtype.itemsize)
+        self._most = workspace.memory // 8 // self._itemsize
+        if isinstance(array, np.ndarray):
+            self._slowest_first = modes_by_stride(array)
+        else:
+            self._slowest_first = getattr(array, "slowest_first", tuple(range(len(target.order))))
+
+    def pieces(self) -> Pieces:
+        target = self._target
+        if isinstance(self._array, np.ndarray) and self._mapped is None:
+            cells = self._array.transpose(target.order)
+            return (
+                (box, cells[box]) for box in boxes.tiles(boxes.whole(target.shape), target.chunks)
+            )
+        grain = self._grain()
+        both = [
+            min(-(-grain[mode] // step) * step, length)
+            for mode, step, length in zip(target.order, target.chunks, target.shape, strict=True)
+        ]
+        if math.prod(both) <= self._most:
+            return self._direct(boxes.grown(both, target.shape, self._block_cells))
+        block = self._grown(grain, self._block_cells)
+        return self._spilled([block[mode] for mode in target.order])
+
+    @property
+    def _block_cells(self) -> int:
+        return min(self._most, _BLOCK_BYTES // self._itemsize)
+
+    def _grown(self, grain: Sequence[int], cells: int) -> list[int]:
+        """``boxes.grown``, along the modes that are fastest in the source."""
+        order, shape = self._slowest_first, self._array.shape
+        extents = boxes.grown(
+            [grain[mode] for mode in order], [shape[mode] for mode in order], cells
+        )
+        return [extents[order.index(mode)] for mode in range(len(order))]
+
+    def _grain(self) -> list[int]:
+        """The source's chunk, or else a contiguous run of it, in its own order of modes."""
+        chunks = getattr(self._array, "chunks", None)
+        if not isinstance(chunks, tuple):
+            cells = min(_SEQUENTIAL_BYTES // self._itemsize, self._most)
+            return self._grown([1] * len(self._array.shape), cells)
+        grain = np.minimum([np.max(sizes) for sizes in chunks], self._array.shape).tolist()
+        needed = 2 * math.prod(grain) * self._array.dtype.itemsize
+        self._workspace.require(needed, "Reading one chunk of the source", ", or rechunk it")
+        return grain
+
+    def _read(self, box: Box) -> np.ndarray:
+        order = self._target.order
+        block = self._array[tuple(box[axis] for axis in np.argsort(order))]
+        if self._mapped is not None:
+            block = transient(block, self._mapped).copy("K")
+        block = unmasked(block.compute() if hasattr(block, "compute") else block).transpose(order)
+        if block.shape != boxes.extents(box):
+            raise InputError(
+                f"A slice of the source has the shape {block.shape}, which does not agree with "
+                f"the source's own, {self._array.shape}. Convert it to a NumPy or Dask array."
+            )
+        return block
+
+    def _direct(self, steps: Sequence[int]) -> Pieces:
+        for box in boxes.tiles(boxes.whole(self._target.shape), steps):
+            block = self._read(box)
+            for chunk in boxes.tiles(box, self._target.chunks):
+                yield chunk, block[boxes.within(chunk, box)]
+            del block
+
+    def _spilled(self, steps: Sequence[int]) -> Pieces:
+        target, spill = self._target, SpillFile(self._workspace)
+        everything = boxes.whole(target.shape)
+        chunks = {
+            boxes.grid_index(box, target.chunks): box
+            for box in boxes.tiles(everything, target.chunks)
+        }
+        starts = {index: n * target.chunk_bytes for n, index in enumerate(chunks)}
+        ends = dict(starts)
+        with self._workspace.progress("Reading", math.prod(target.shape)) as progress:
+            for box in boxes.tiles(everything, steps):
+                block = self._read(box)
+                for part in boxes.tiles(box, target.chunks):
+                    index = boxes.grid_index(part, target.chunks)
+                    piece = cast(block[boxes.within(part, box)], target.dtype)
+                    spill.write(ends[index], piece)
+                    ends[index] += piece.nbytes
+                progress.advance(block.size)
+                del block, piece
+        for index, box in chunks.items():
+            chunk = np.empty(boxes.extents(box), target.dtype)
+            cells = spill.read(starts[index], chunk.size, target.dtype)
+            for part in boxes.tiles(box, steps):  # the order in which the pieces were added
+                place = chunk[boxes.within(part, box)]
+                place[...], cells = cells[: place.size].reshape(place.shape), cells[place.size :]
+            yield box, chunk
+
+
+def copy_slices(
+    first: np.ndarray,
+    rest: Iterator[Any],
+    slab_mode: int,
+    dtype: np.dtype,
+    location: Location,
+    workspace: Workspace,
+) -> tuple[ChunkedArray, Survey]:
+    """Write the chunks of ``data`` from slices, however many there turn out to be."""
+    workspace.require(2 * first.size * dtype.itemsize, "Copying one slice")
+    chunks = store_chunks((2**30, *first.shape), dtype, workspace)
+    runs = _stacked(itertools.chain([first], rest), (chunks[0], *first.shape), dtype)
+    opening = [next(runs)]
+    chunks = (len(opening[0]), *chunks[1:])
+    modes = storage_order(first.ndim + 1, slab_mode)
+    target = ChunkedArray(location, "data", (0, *first.shape), chunks, dtype, modes)
+
+    def pieces() -> Pieces:
+        while (run := opening.pop() if opening else next(runs, None)) is not None:
+            box = (slice(target.shape[0], target.shape[0] + len(run)), *boxes.whole(first.shape))
+            target.shape = (box[0].stop, *first.shape)
+            yield from (
+                (chunk, run[boxes.within(chunk, box)]) for chunk in boxes.tiles(box, chunks)
+            )
+
+    return target, _write(pieces(), target, workspace, None)
+
+
+def _stacked(
+    slices: Iterator[Any], shape: tuple[int, ...], dtype: np.dtype
+) -> Iterator[np.ndarray]:
+    """Runs of ``shape[0]`` slices, copied, as a generator may reuse its array."""
+    run, filled = np.empty(shape, dtype), 0
+    for number, item in enumerate(slices):
+        cells = unmasked(item)
+        check_dtype(cells.dtype, f"Slice {number}")
+        if cells.shape != shape[1:]:
+            raise InputError(
+                f"Slice {number} has the shape {cells.shape}, but slice 0 has {shape[1:]}. "
+                "All slices must have one shape."
+            )
+        run[filled], filled = cast(cells, dtype), filled + 1
+        if filled == len(run):
+            yield run
+            run, filled = np.empty(shape, dtype), 0
+    if filled:
+        yield run[:filled]

@@ -1,0 +1,97 @@
+"""What a new store is told about its tensor: names, labels, the slab mode and the dtype."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from slabwise.checks import check_dtype, check_mode
+from slabwise.errors import InputError, note
+from slabwise.sizes import shape_text
+from slabwise.store.labels import Labels, default_names
+
+_LONGEST_SPARSE_CUT = 30_000_000  # the offsets take 8 bytes a slice, however empty it is
+
+
+def check_names(mode_names: Any, ndim: int) -> tuple[str, ...]:
+    if mode_names is None:
+        return default_names(ndim)
+    names = tuple(mode_names) if np.iterable(mode_names) and not isinstance(mode_names, str) else ()
+    if len(names) != ndim or not all(isinstance(n, str) for n in names) or len(set(names)) < ndim:
+        raise InputError(
+            f"mode_names must be {ndim} different strings, one for each mode, "
+            f"but it is {mode_names!r:.200}."
+        )
+    return tuple(map(str, names))
+
+
+def check_labels(labels: Any, shape: Sequence[int], names: Sequence[str]) -> Labels:
+    """Labels from a sequence with an item for each mode, or from a mapping by mode."""
+    if labels is None or isinstance(labels, Mapping):
+        given = {check_mode(mode, names, "labels' key"): v for mode, v in (labels or {}).items()}
+        labels = [given.get(mode) for mode in range(len(shape))]
+    if not hasattr(labels, "__len__") or len(labels) != len(shape):
+        raise InputError(
+            f"labels must hold a sequence, or None, for each of the {len(shape)} modes, "
+            "or be a dict of them by mode."
+        )
+    return tuple(map(_check_mode_labels, labels, shape, names))
+
+
+def _check_mode_labels(values: Any, length: int, name: str) -> np.ndarray | None:
+    if values is None:
+        return None
+    from slabwise.readers.labels import plain_labels
+
+    count = len(values) if hasattr(values, "__len__") and not isinstance(values, str) else 1
+    if count != length or isinstance(values, str) or getattr(values, "ndim", 1) != 1:
+        raise InputError(
+            f'Mode "{name}" has length {length:,}, but {count:,} labels. '
+            "Give a flat sequence with one for each index."
+        )
+    return plain_labels(values)
+
+
+def choose_slab_mode(
+    shape: Sequence[int], names: Sequence[str], slab_mode: Any, *, sparse: bool
+) -> int:
+    """The mode that the user named, or else the last, unless that is a poor cut."""
+    if slab_mode is not None:
+        return check_mode(slab_mode, names, "slab_mode")
+    usable = [length if not sparse or length <= _LONGEST_SPARSE_CUT else 0 for length in shape]
+    last, best, slice_cells = shape[-1], int(np.argmax(usable)), math.prod(shape[:-1])
+    few = slice_cells >= (10_000 if last <= 4 else 4_000_000) and last < 32
+    if not usable[best] or not (usable[-1] == 0 or (few and usable[best] >= 8 * last)):
+        return len(shape) - 1
+    note(
+        f'Cutting the {shape_text(shape)} tensor along mode {best} ("{names[best]}"), because '
+        f"the last mode would give too {'few' if few else 'many'} slices. slab_mode overrides this."
+    )
+    return best
+
+
+def stored_dtype(own: Any, wanted: Any) -> np.dtype:
+    """The dtype on disk: native byte order, and no wider than Zarr's widest."""
+    own = check_dtype(own)
+    dtype = own if wanted is None else check_dtype(wanted, "The requested dtype")
+    return np.dtype(np.float64 if dtype.itemsize > 8 else dtype.newbyteorder("="))
+
+
+def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """``values`` as a contiguous array of ``dtype``. Only the rounding of floats is let through."""
+    with np.errstate(all="ignore"):
+        result = np.ascontiguousarray(values, dtype)
+    if not np.can_cast(values.dtype, dtype):
+        lost = np.isinf(result) & ~np.isinf(values) if dtype.kind == "f" else result != values
+        if lost.any():
+            raise InputError(
+                f"The value {values[lost][0]} cannot be stored as {dtype}. "
+                'Pass a dtype that holds it, such as dtype="float64".'
+            )
+    return result
+
+
+def refuse_infinite(cell: tuple[int, ...] | None) -> None:
+    if cell is not None:
+        raise InputError(f"Cell {cell} is infinite. Replace it with a finite number.")

@@ -1,0 +1,109 @@
+"""Whatever a user passes as a tensor, as a slab source for a method."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slabwise.checks import check_dtype
+from slabwise.engine.session import Session
+from slabwise.limits import check_shape
+from slabwise.readers.copying import own_dtype, store_chunks
+from slabwise.readers.describing import check_names, choose_slab_mode, stored_dtype
+from slabwise.readers.entries import Entries
+from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.routing import read_tensor
+from slabwise.readers.saving import write_entries, write_input
+from slabwise.store.borrowed import ZarrSource, array_source, is_zarr_array
+from slabwise.store.boxes import Box
+from slabwise.store.labels import Labels
+from slabwise.store.location import Folder
+from slabwise.store.sources import DenseSlab, DenseSource, Source, storage_order
+from slabwise.store.tensor import Tensor, source_of, store_id
+
+_SMALL_BYTES = 16 << 20  # sorted entries up to this size stay in memory under any budget
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A method's input. ``store_id`` is set if it is a store that outlives the call."""
+
+    source: Source
+    mode_names: tuple[str, ...]
+    read_labels: Callable[[], Labels]
+    store_id: str | None = None
+
+
+def open_input(tensor: Any, session: Session) -> Opened:
+    """Use ``tensor`` where it lies if that can be done, and otherwise by way of scratch space."""
+    data = read_tensor(tensor, session)
+    if isinstance(data, Tensor):
+        stored = data
+        return Opened(source_of(data), data.mode_names, lambda: stored.labels, store_id(data))
+    check_shape(data.shape)
+    names = check_names(data.mode_names, len(data.shape))
+    labels = data.labels or (None,) * len(names)
+    from_file = isinstance(tensor, str | os.PathLike)
+    if isinstance(data, SparseInput):
+        source = _sparse_source(data, names, session, from_file)
+    else:
+        source = _dense_source(data, names, session, from_file)
+    return Opened(source, names, lambda: labels)
+
+
+def _temporary_store(session: Session) -> Folder:
+    return Folder(session.folder() / "tensor.zarr", durable=False)
+
+
+def _sparse_source(
+    data: SparseInput, names: tuple[str, ...], session: Session, from_file: bool
+) -> Source:
+    slab_mode = choose_slab_mode(data.shape, names, None, sparse=True)
+    entries = Entries(data, slab_mode, None, session)
+    if entries.most_bytes <= (_SMALL_BYTES if session.stated_memory else session.memory // 16):
+        return entries.in_memory()
+    source = source_of(
+        write_entries(entries, names, (None,) * len(names), _temporary_store(session))
+    )
+    source.private = not from_file  # what was in memory is sent to workers, as an array is
+    return source
+
+
+def _dense_source(
+    data: DenseInput, names: tuple[str, ...], session: Session, from_file: bool
+) -> Source:
+    check_dtype(data.array.dtype)
+    if is_zarr_array(data.array):
+        return ZarrSource(data.array)
+    if not isinstance(data.array, np.ndarray):
+        return _PendingCopy(data.array, names, session)
+    source = array_source(data.array)
+    source.held_bytes = data.array.nbytes if from_file and source.in_memory else 0
+    return source
+
+
+class _PendingCopy(DenseSource):
+    """A lazy array, laid out as its temporary store will be, so that plans need not wait for it."""
+
+    maps_files = True
+
+    def __init__(self, array: Any, names: tuple[str, ...], session: Session) -> None:
+        slab_mode = choose_slab_mode(array.shape, names, None, sparse=False)
+        dtype = stored_dtype(own_dtype(array), None)
+        super().__init__(array.shape, dtype, storage_order(len(names), slab_mode))
+        self.chunks = store_chunks(self.extents, dtype, session)
+        self._data, self._session = DenseInput(array), session
+
+    @functools.cached_property
+    def _copy(self) -> Source:
+        path = _temporary_store(self._session)
+        return source_of(write_input(self._data, path, self._session, slab_mode=self.slab_mode))
+
+    def prepared(self) -> Source:
+        return self._copy
+
+    def read(self, spans: Iterable[Box]) -> Iterator[DenseSlab]:
+        return self._copy.read(spans)

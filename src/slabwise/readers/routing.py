@@ -1,0 +1,58 @@
+"""Whatever a user passes as a tensor, sent to the reader that knows it."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from slabwise.engine.workspace import Workspace
+from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.objects import entries_per_batch, read_object
+from slabwise.store.boxes import Box
+from slabwise.store.dense import DenseStore
+from slabwise.store.header import find_header, is_unfinished
+from slabwise.store.location import locate
+from slabwise.store.sparse import SparseStore
+from slabwise.store.tensor import Tensor, open_tensor, source_of
+
+
+def read_tensor(tensor: Any, workspace: Workspace) -> Tensor | DenseInput | SparseInput:
+    if isinstance(tensor, Tensor):
+        return tensor
+    if not isinstance(tensor, str | os.PathLike):
+        return read_object(tensor, workspace)
+    location = locate(tensor)
+    if find_header(location) is not None or is_unfinished(location):
+        return open_tensor(location)
+    from slabwise.readers.files import read_file
+
+    return read_file(tensor, workspace)
+
+
+def stored_input(tensor: Tensor, workspace: Workspace) -> DenseInput | SparseInput:
+    """A store of ours, as input to be written again."""
+    source = source_of(tensor)
+    if isinstance(source, DenseStore):
+        return DenseInput(_StoredCells(tensor, source), tensor.mode_names, tensor.labels)
+    batches = _stored_batches(source, entries_per_batch(tensor.ndim, workspace))
+    return SparseInput(tensor.shape, batches, tensor.dtype, tensor.mode_names, tensor.labels)
+
+
+class _StoredCells:
+    """A dense store's cells. Its local chunks are mapped, so a part of one is cheap to read."""
+
+    def __init__(self, tensor: Tensor, source: DenseStore) -> None:
+        self._tensor, self.shape, self.dtype = tensor, tensor.shape, tensor.dtype
+        self.slowest_first = source.modes
+        if not source.maps_files:
+            self.chunks = tuple(source.chunks[axis] for axis in np.argsort(source.modes))
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        return self._tensor[box]
+
+
+def _stored_batches(source: SparseStore, step: int) -> Iterator[Batch]:
+    starts = range(0, source.n_cells, step)
+    spans = (source.span_of(start, min(start + step, source.n_cells)) for start in starts)
+    return ((source.coordinates(slab), slab.values) for slab in source.read(spans))

@@ -1,0 +1,172 @@
+"""``save_tensor``: any tensor, written as a store."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from slabwise.checks import check_mode
+from slabwise.engine.settings import Engine, open_session
+from slabwise.engine.workspace import Workspace
+from slabwise.errors import InputError
+from slabwise.kernels.survey import Survey
+from slabwise.limits import check_shape
+from slabwise.readers.copying import copy_array, copy_slices, own_dtype
+from slabwise.readers.describing import check_labels, check_names, choose_slab_mode, stored_dtype
+from slabwise.readers.entries import Entries
+from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.routing import read_tensor, stored_input
+from slabwise.store import dense, sparse
+from slabwise.store.borrowed import unmasked
+from slabwise.store.chunks import ChunkedArray
+from slabwise.store.labels import Labels, write_labels
+from slabwise.store.location import Location, PathLike
+from slabwise.store.tensor import Tensor, open_tensor
+from slabwise.store.writing import check_destination, new_store
+
+
+def save_tensor(
+    source: Any,
+    path: PathLike,
+    *,
+    slab_mode: int | str | None = None,
+    mode_names: Sequence[str] | None = None,
+    labels: Sequence[Any] | Mapping[Any, Any] | None = None,
+    dtype: Any = None,
+    overwrite: bool = False,
+    engine: Engine | None = None,
+) -> Tensor:
+    """Write a tensor as a store, within the engine's memory budget.
+
+    The store appears only once it is whole. Sparse input gives a sparse store, with its
+    duplicates summed.
+
+    Parameters
+    ----------
+    source : tensor or iterator
+        A tensor of order 2 or more, anything with ``shape``, ``dtype`` and slicing, or an
+        iterator of dense slices along the slab mode.
+    path : str or path
+        A folder or an fsspec URL.
+    slab_mode : int or str, optional
+        The mode along which the store is cut. By default the last, unless that is a poor cut.
+    mode_names : list of str, optional
+        By default the source's own, or else ``mode_0``, ``mode_1`` and so on.
+    labels : list or dict, optional
+        For each mode, None or a label for every index: numbers, dates or strings.
+    dtype : data-type, optional
+        The type to store values in. By default the source's.
+    overwrite : bool
+        Replace a Slabwise store that is already at ``path``. Nothing else is ever replaced.
+    engine : Engine, optional
+        The memory budget, threads and scratch folder to use.
+
+    Examples
+    --------
+    >>> frames = (np.full((4, 5), day) for day in range(3))
+    >>> sw.save_tensor(frames, "frames.zarr", mode_names=["y", "x", "day"]).shape
+    (4, 5, 3)
+    """
+    with open_session(engine) as workspace:
+        target = check_destination(path, overwrite)
+        if isinstance(source, Iterator) and not hasattr(source, "shape"):
+            with new_store(target, dense.KIND, overwrite=overwrite) as draft:
+                _write_slices(source, slab_mode, mode_names, labels, dtype, draft, workspace)
+            return open_tensor(target)
+        data = read_tensor(source, workspace)
+        data = stored_input(data, workspace) if isinstance(data, Tensor) else data
+        check_shape(data.shape)
+        names = check_names(data.mode_names if mode_names is None else mode_names, len(data.shape))
+        own_labels = data.labels if labels is None else check_labels(labels, data.shape, names)
+        data = replace(data, mode_names=names, labels=own_labels)
+        return write_input(
+            data, target, workspace, slab_mode=slab_mode, dtype=dtype, overwrite=overwrite
+        )
+
+
+def write_input(
+    data: DenseInput | SparseInput,
+    path: PathLike | Location,
+    workspace: Workspace,
+    *,
+    slab_mode: int | str | None = None,
+    dtype: Any = None,
+    overwrite: bool = False,
+) -> Tensor:
+    """Write what a reader found."""
+    check_shape(data.shape)
+    names = check_names(data.mode_names, len(data.shape))
+    labels = data.labels or (None,) * len(names)
+    mode = choose_slab_mode(data.shape, names, slab_mode, sparse=isinstance(data, SparseInput))
+    if isinstance(data, SparseInput):
+        entries = Entries(data, mode, dtype, workspace)
+        return write_entries(entries, names, labels, path, overwrite=overwrite)
+    dtype = stored_dtype(own_dtype(data.array), dtype)
+    with new_store(path, dense.KIND, overwrite=overwrite) as draft:
+        _finish_dense(
+            *copy_array(data.array, mode, dtype, draft[0], workspace), names, labels, draft
+        )
+    return open_tensor(path)
+
+
+def write_entries(
+    entries: Entries,
+    names: Sequence[str],
+    labels: Labels,
+    path: PathLike | Location,
+    *,
+    overwrite: bool = False,
+) -> Tensor:
+    with new_store(path, sparse.KIND, overwrite=overwrite) as (location, attributes):
+        found, nnz = entries.write(location)
+        attributes |= _tensor_attributes(entries.shape, entries.slab_mode, nnz, found)
+        attributes |= write_labels(location, names, labels)
+    return open_tensor(path)
+
+
+def _write_slices(
+    slices: Iterator[Any],
+    slab_mode: Any,
+    mode_names: Any,
+    labels: Any,
+    dtype: Any,
+    draft: tuple[Location, dict[str, Any]],
+    workspace: Workspace,
+) -> None:
+    if (first := next(slices, None)) is None:
+        raise InputError("The iterator gave no slices. Has it been used up already?")
+    first = unmasked(first)
+    dtype = stored_dtype(first.dtype, dtype)
+    names = check_names(mode_names, first.ndim + 1)
+    mode = check_mode(-1 if slab_mode is None else slab_mode, names, "slab_mode")
+    check_shape((*first.shape[:mode], 1, *first.shape[mode:]))
+    array, found = copy_slices(first, slices, mode, dtype, draft[0], workspace)
+    _finish_dense(array, found, names, check_labels(labels, array.own_shape, names), draft)
+
+
+def _finish_dense(
+    array: ChunkedArray,
+    found: Survey,
+    names: Sequence[str],
+    labels: Labels,
+    draft: tuple[Location, dict[str, Any]],
+) -> None:
+    location, attributes = draft
+    array.write_metadata(names)
+    attributes |= _tensor_attributes(array.own_shape, array.order[0], math.prod(array.shape), found)
+    attributes |= write_labels(location, names, labels)
+
+
+def _tensor_attributes(
+    shape: Sequence[int], slab_mode: int, nnz: int, found: Survey
+) -> dict[str, Any]:
+    if math.isinf(found.norm):
+        raise InputError("The data's norm is beyond the range of float64. Scale the data down.")
+    return {
+        "shape": [int(length) for length in shape],
+        "slab_mode": slab_mode,
+        "nnz": nnz,
+        "norm": found.norm,
+        "n_missing": found.n_missing,
+        "first_missing": found.missing,
+    }

@@ -1,0 +1,231 @@
+"""Numeric Zarr arrays whose chunks are raw bytes and a CRC32C.
+
+Zarr writes the metadata. The chunks are read and written here, because Zarr reads a missing chunk
+as zeros, copies each chunk several times, and cannot map one.
+"""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import IO, Any
+
+import google_crc32c
+import numpy as np
+
+from slabwise.errors import StoreError
+from slabwise.store import boxes
+from slabwise.store.boxes import Box
+from slabwise.store.header import METADATA, damaged, find_header, read_document
+from slabwise.store.location import Folder, Location
+from slabwise.store.mapping import map_range
+
+CHUNK_BYTES = 32 << 20
+_CRC_STEP = 512 << 10  # the checksum holds the GIL, so it works in short steps
+
+
+class ChunkedArray:
+    """One array of a store. Shapes, boxes and blocks here have their axes in storage order.
+
+    ``order[n]`` is the array's own axis that is n-th in storage. With ``store_id``, a chunk is
+    trusted only while the store at ``location`` is still that one.
+    """
+
+    def __init__(
+        self,
+        location: Location,
+        name: str,
+        shape: Sequence[int],
+        chunks: Sequence[int],
+        dtype: np.dtype,
+        order: Sequence[int] | None = None,
+        store_id: str | None = None,
+    ) -> None:
+        self.location, self.name, self.store_id = location, name, store_id
+        self.shape, self.chunks = tuple(shape), tuple(chunks)
+        self.dtype = np.dtype(dtype).newbyteorder("<")
+        self.order = tuple(order or range(len(shape)))
+        self.chunk_bytes = math.prod(chunks) * self.dtype.itemsize
+        self._checked: dict[str, tuple[int, ...]] = {}
+
+    @classmethod
+    def open(cls, location: Location, name: str, store_id: str | None = None) -> "ChunkedArray":
+        document = read_document(location, f"{name}/{METADATA}")
+        if document is None:
+            raise damaged(location, f"{name}/{METADATA} is missing")
+        try:
+            codecs = {codec["name"]: codec.get("configuration", {}) for codec in document["codecs"]}
+            shape, chunks = (
+                document["shape"],
+                document["chunk_grid"]["configuration"]["chunk_shape"],
+            )
+            order = codecs.pop("transpose", {"order": range(len(shape))})["order"]
+            if list(codecs) != ["bytes", "crc32c"] or codecs["bytes"].get("endian") == "big":
+                raise ValueError(f"its codecs are {list(codecs)}")
+            shape, chunks = [shape[axis] for axis in order], [chunks[axis] for axis in order]
+            return cls(
+                location, name, shape, chunks, np.dtype(document["data_type"]), order, store_id
+            )
+        except (LookupError, TypeError, ValueError) as error:
+            fault = f"{name}/{METADATA} is not as Slabwise wrote it ({error})"
+            raise damaged(location, fault) from error
+
+    @property
+    def own_shape(self) -> tuple[int, ...]:
+        """The shape as Zarr shows it."""
+        return tuple(self.shape[axis] for axis in np.argsort(self.order))
+
+    def write_metadata(self, dimension_names: Sequence[str] | None = None) -> None:
+        from zarr.codecs import TransposeCodec
+
+        back = np.argsort(self.order)
+        documents = encode_array(
+            shape=self.own_shape,
+            chunks=tuple(self.chunks[axis] for axis in back),
+            dtype=self.dtype,
+            filters=[TransposeCodec(order=self.order)] if any(np.diff(back) < 0) else None,
+            dimension_names=dimension_names,
+        )
+        self.location.write(f"{self.name}/{METADATA}", documents[METADATA])
+
+    def write_chunk(self, index: Sequence[int], block: np.ndarray) -> None:
+        """Write one chunk. A block at the array's edge is padded, as Zarr asks."""
+        if block.shape[1:] != self.chunks[1:]:
+            block = np.pad(
+                block, [(0, a - b) for a, b in zip(self.chunks, block.shape, strict=True)]
+            )
+        content = np.ascontiguousarray(block, self.dtype).reshape(-1).view(np.uint8)
+        padding = np.zeros(self.chunk_bytes - len(content), np.uint8)
+        crc = _crc(padding, _crc(content))
+        self.location.write(self._key(index), content.data, padding.data, crc.to_bytes(4, "little"))
+
+    def read(self, box: Box, recent: dict[str, np.ndarray] | None = None) -> np.ndarray:
+        """The cells of ``box``: a read-only view if they lie in one chunk, otherwise a copy.
+
+        ``recent`` keeps the last chunk that was downloaded, for a caller that reads in sequence.
+        """
+        parts = list(boxes.tiles(box, self.chunks)) if all(boxes.extents(box)) else []
+        if len(parts) == 1:
+            return self._read_part(box, {} if recent is None else recent)
+        block = np.empty(boxes.extents(box), self.dtype)
+        for part in parts:
+            block[boxes.within(part, box)] = self._read_part(part, {} if recent is None else recent)
+        return block
+
+    def verify(self) -> None:
+        """Check every chunk afresh."""
+        self._checked.clear()
+        for part in boxes.tiles(boxes.whole(self.shape), self.chunks):
+            self._read_part(tuple(slice(side.start, side.start + 1) for side in part), {})
+
+    def _key(self, index: Sequence[int]) -> str:
+        by_axis = sorted(zip(self.order, index, strict=True))
+        return "/".join([self.name, "c", *(str(position) for _, position in by_axis)])
+
+    def _read_part(self, part: Box, recent: dict[str, np.ndarray]) -> np.ndarray:
+        key = self._key(boxes.grid_index(part, self.chunks))
+        size = self.dtype.itemsize
+        strides = [math.prod(self.chunks[axis + 1 :]) * size for axis in range(len(part))]
+        sides = list(zip(part, self.chunks, strides, strict=True))
+        start = sum(side.start % step * stride for side, step, stride in sides)
+        stop = sum((side.stop - 1) % step * stride for side, step, stride in sides) + size
+        if isinstance(self.location, Folder):
+            content = self._map(self.location, key, start, stop)
+        else:
+            if key not in recent:
+                recent.clear()
+                recent[key] = self._download(key)
+            content = recent[key][start:stop]
+            if len(content) < self.chunk_bytes:  # a view would keep the whole chunk alive
+                content = content.copy()
+        return np.ndarray(boxes.extents(part), self.dtype, content, strides=strides)
+
+    def _map(self, folder: Folder, key: str, start: int, stop: int) -> np.ndarray:
+        try:
+            with open(folder.path / key, "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                if self._checked.get(key) != identity:
+                    self.check_identity()
+                    self._check_size(key, status.st_size)
+                    self._check_crc(key, _file_crc(file, self.chunk_bytes), file.read(4))
+                    self._checked[key] = identity
+                return map_range(file, start, stop)
+        except FileNotFoundError as error:
+            self.check_identity()
+            raise damaged(folder, f"chunk {key} is missing") from error
+        except OSError as error:
+            raise StoreError(f"Cannot read chunk {key} of {folder}: {error}.") from error
+
+    def _download(self, key: str) -> np.ndarray:
+        content = self.location.read(key)
+        crc = int.from_bytes((content or b"")[-4:], "little")
+        if self._checked.get(key) != (crc,):
+            self.check_identity()
+        if content is None:
+            raise damaged(self.location, f"chunk {key} is missing")
+        self._check_size(key, len(content))
+        cells = np.frombuffer(content, np.uint8, self.chunk_bytes)
+        self._check_crc(key, _crc(cells), content[-4:])
+        self._checked[key] = (crc,)
+        return cells
+
+    def check_identity(self) -> None:
+        if self.store_id and (find_header(self.location) or {}).get("id") != self.store_id:
+            raise StoreError(
+                f"The store {self.location} was replaced or removed after it was opened. "
+                "Open it again."
+            )
+
+    def _check_size(self, key: str, size: int) -> None:
+        if size != self.chunk_bytes + 4:
+            fault = f"chunk {key} has {size:,} bytes instead of {self.chunk_bytes + 4:,}"
+            raise damaged(self.location, fault)
+
+    def _check_crc(self, key: str, computed: int, stored: bytes) -> None:
+        if computed != int.from_bytes(stored, "little"):
+            raise damaged(self.location, f"chunk {key} fails its checksum")
+
+
+def _crc(content: np.ndarray, crc: int = 0) -> int:
+    for start in range(0, len(content), _CRC_STEP):
+        crc = google_crc32c.extend(crc, content[start : start + _CRC_STEP])
+    return crc
+
+
+def _file_crc(file: IO[bytes] | Any, n_bytes: int) -> int:
+    buffer, crc = np.empty(min(_CRC_STEP, n_bytes), np.uint8), 0
+    while n_read := file.readinto(buffer[:n_bytes]):
+        crc, n_bytes = _crc(buffer[:n_read], crc), n_bytes - n_read
+    return crc
+
+
+def encode_array(**options: Any) -> dict[str, bytes]:
+    """The files of a checksummed Zarr array, by key. ``options`` go to ``zarr.create_array``."""
+    import zarr
+
+    files: dict[str, Any] = {}
+    zarr.create_array(
+        zarr.storage.MemoryStore(files),
+        compressors=zarr.codecs.Crc32cCodec(),
+        zarr_format=3,
+        config={"write_empty_chunks": True},
+        **options,
+    )
+    return {key: content.to_bytes() for key, content in files.items()}
+
+
+def write_array(location: Location, name: str, array: np.ndarray) -> None:
+    """Write a numeric array that is in memory."""
+    shape = [max(length, 1) for length in array.shape]
+    chunks = boxes.grown([1] * array.ndim, shape, CHUNK_BYTES // 4 // array.itemsize)
+    target = ChunkedArray(location, name, array.shape, chunks, array.dtype)
+    for box in boxes.tiles(boxes.whole(array.shape), chunks):
+        target.write_chunk(boxes.grid_index(box, chunks), array[box])
+    target.write_metadata()
+
+
+def read_array(location: Location, name: str, store_id: str | None = None) -> np.ndarray:
+    """Read a whole numeric array into memory."""
+    source = ChunkedArray.open(location, name, store_id)
+    block = source.read(boxes.whole(source.shape))
+    return block if block.flags.owndata else block.copy()

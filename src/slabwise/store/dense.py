@@ -1,0 +1,59 @@
+"""The dense layout: one array, ``data``, in which each slice is contiguous."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from slabwise.kernels.survey import Survey
+from slabwise.store import boxes
+from slabwise.store.boxes import Box
+from slabwise.store.chunks import CHUNK_BYTES, ChunkedArray
+from slabwise.store.header import Attributes, damaged, find_header
+from slabwise.store.location import Folder
+from slabwise.store.sources import DenseSlab, DenseSource
+
+KIND = "dense"
+
+
+def chunk_extents(extents: Sequence[int], itemsize: int, most_bytes: int) -> tuple[int, ...]:
+    """Chunks of whole slices where a slice is small enough, and otherwise of parts of one."""
+    slice_bytes = itemsize * int(np.prod(extents[1:], dtype=object))
+    whole_slice = slice_bytes if slice_bytes <= 2 * CHUNK_BYTES else 0
+    chunk_bytes = min(max(CHUNK_BYTES, whole_slice), most_bytes)
+    return boxes.grown([1] * len(extents), extents, chunk_bytes // itemsize)
+
+
+def stored_survey(header: Attributes) -> Survey:
+    missing = header["first_missing"]
+    return Survey(header["norm"], header["n_missing"], tuple(missing) if missing else None)
+
+
+def unreachable_store(array: ChunkedArray) -> str | None:
+    seen = find_header(array.location) or {}
+    return None if seen.get("id") == array.store_id else str(array.location)
+
+
+class DenseStore(DenseSource):
+    chunks: tuple[int, ...]
+
+    def __init__(self, header: Attributes) -> None:
+        self._data = data = ChunkedArray.open(header.location, "data", header["id"])
+        super().__init__(header["shape"], data.dtype, data.order)
+        if self.extents != data.shape:
+            raise damaged(header.location, "the shape of data is not the tensor's")
+        self.survey, self.chunks = stored_survey(header), data.chunks
+        self.maps_files = isinstance(header.location, Folder)
+        self.read_bytes = 0 if self.maps_files else 3 * data.chunk_bytes
+
+    def read(self, spans: Iterable[Box]) -> Iterator[DenseSlab]:
+        recent: dict[str, np.ndarray] = {}
+        return (DenseSlab(box, self._data.read(box, recent)) for box in spans)
+
+    def unreachable(self) -> str | None:
+        return unreachable_store(self._data)
+
+    def check_identity(self) -> None:
+        self._data.check_identity()
+
+    def verify(self) -> None:
+        self._data.verify()

@@ -1,0 +1,121 @@
+"""The sparse layout: ``offsets``, ``coords`` and ``values``, sorted by the slab mode."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from slabwise.store.chunks import ChunkedArray, read_array, write_array
+from slabwise.store.dense import stored_survey, unreachable_store
+from slabwise.store.header import Attributes, damaged
+from slabwise.store.location import Folder, Location
+from slabwise.store.sources import SparseSource
+
+KIND = "sparse"
+CHUNK_ENTRIES = 1 << 21
+
+
+class SparseStore(SparseSource):
+    chunk_entries: int
+
+    def __init__(self, header: Attributes) -> None:
+        self._coords = ChunkedArray.open(header.location, "coords", header["id"])
+        self._values = ChunkedArray.open(header.location, "values", header["id"])
+        super().__init__(header["shape"], self._values.dtype, header["slab_mode"])
+        expected = ((header["nnz"], len(self.shape) - 1), (header["nnz"],), np.uint32)
+        if (self._coords.shape, self._values.shape, self._coords.dtype) != expected:
+            raise damaged(header.location, "coords and values do not match its attributes")
+        self.survey, self.chunk_entries = stored_survey(header), self._values.chunks[0]
+        self.maps_files = isinstance(header.location, Folder)
+        self.read_bytes = 0 if self.maps_files else 3 * self.chunk_entries * self.cell_bytes
+        self.held_bytes = 8 * self.extents[0]
+        self._in_bounds: set[tuple[int, int]] = set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "offsets"}
+
+    @functools.cached_property
+    def offsets(self) -> np.ndarray:
+        offsets = read_array(self._values.location, "offsets", self._values.store_id)
+        ends = (offsets.shape, offsets[0], offsets[-1])
+        if ends != ((self.extents[0] + 1,), 0, self.n_cells) or (offsets[1:] < offsets[:-1]).any():
+            raise damaged(self._values.location, "its offsets do not match its entries")
+        return offsets
+
+    @property
+    def n_cells(self) -> int:
+        return self._values.shape[0]
+
+    def read_entries(self, runs: Iterable[slice]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        columns = slice(0, len(self.shape) - 1)
+        recent_coords: dict[str, np.ndarray] = {}
+        recent_values: dict[str, np.ndarray] = {}
+        for run in runs:
+            yield (
+                self._checked(run, self._coords.read((run, columns), recent_coords)),
+                self._values.read((run,), recent_values),
+            )
+
+    def _checked(self, run: slice, coords: np.ndarray) -> np.ndarray:
+        """The kernels check no bounds, and no checksum covers the shape in the attributes."""
+        if (run.start, run.stop) not in self._in_bounds and len(coords):
+            if any(coords[:, n].max() >= length for n, length in enumerate(self.extents[1:])):
+                raise damaged(self._coords.location, "a coordinate lies outside its shape")
+            self._in_bounds.add((run.start, run.stop))
+        return coords
+
+    def unreachable(self) -> str | None:
+        return unreachable_store(self._values)
+
+    def check_identity(self) -> None:
+        self._values.check_identity()
+
+    def verify(self) -> None:
+        vars(self).pop("offsets", None)
+        self.offsets  # noqa: B018 (reading checks them)
+        self._coords.verify()
+        self._values.verify()
+
+
+class SparseWriter:
+    """Takes sorted entries in runs of any length, and writes them in chunks of one length."""
+
+    def __init__(self, location: Location, ndim: int, dtype: np.dtype, chunk_entries: int) -> None:
+        self._location = location
+        self._buffers = {
+            "coords": np.empty((chunk_entries, ndim - 1), np.uint32),
+            "values": np.empty(chunk_entries, dtype),
+        }
+        self._length, self.nnz = chunk_entries, 0
+
+    def add(self, coords: np.ndarray, values: np.ndarray) -> None:
+        while len(values):
+            filled = self.nnz % self._length
+            taken = min(len(values), self._length - filled)
+            self._buffers["coords"][filled : filled + taken] = coords[:taken]
+            self._buffers["values"][filled : filled + taken] = values[:taken]
+            coords, values, self.nnz = coords[taken:], values[taken:], self.nnz + taken
+            if filled + taken == self._length:
+                self._flush(self._length)
+
+    def finish(self, offsets: np.ndarray) -> None:
+        if rest := self.nnz % self._length:
+            self._flush(rest)
+        for array in self._arrays():
+            array.write_metadata()
+        write_array(self._location, "offsets", offsets)
+
+    def _arrays(self) -> Sequence[ChunkedArray]:
+        length = max(min(self._length, self.nnz), 1)
+        return [
+            ChunkedArray(
+                self._location, name, (self.nnz, *b.shape[1:]), (length, *b.shape[1:]), b.dtype
+            )
+            for name, b in self._buffers.items()
+        ]
+
+    def _flush(self, n_entries: int) -> None:
+        for array in self._arrays():
+            index = ((self.nnz - 1) // self._length, 0)[: len(array.shape)]
+            array.write_chunk(index, self._buffers[array.name][:n_entries])

@@ -1,0 +1,185 @@
+"""``Tensor``: a stored tensor, as users see it."""
+
+import functools
+import html
+import math
+from typing import Any
+
+import numpy as np
+
+from slabwise.errors import InputError
+from slabwise.machine import free_memory
+from slabwise.sizes import bytes_text, shape_text
+from slabwise.store import dense, sparse
+from slabwise.store.header import Attributes, read_header
+from slabwise.store.indexing import parse_key, read_dense_part, read_sparse_part
+from slabwise.store.labels import Labels, read_labels
+from slabwise.store.location import Location, PathLike, locate
+
+_LAYOUTS: dict[str, Any] = {dense.KIND: dense.DenseStore, sparse.KIND: sparse.SparseStore}
+
+
+class Tensor:
+    """A tensor in a store. Get one from `open_tensor`, `save_tensor` or `ingest`.
+
+    Opening reads no data. ``tensor[...]`` reads a part, by integers and slices: a NumPy array
+    from a dense tensor, and a ``sparse.COO`` from a sparse one.
+
+    Examples
+    --------
+    >>> tensor = sw.save_tensor(np.arange(24).reshape(2, 3, 4), "counts.zarr")
+    >>> tensor.shape, tensor.slab_mode
+    ((2, 3, 4), 2)
+    >>> tensor[1, :, 0]
+    array([12, 16, 20])
+    """
+
+    def __init__(self, header: Attributes) -> None:
+        self._header = header
+        self._source: dense.DenseStore | sparse.SparseStore = _LAYOUTS[header["kind"]](header)
+
+    @property
+    def path(self) -> str:
+        """The store's absolute path or URL."""
+        return str(self._header.location)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._source.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._source.dtype
+
+    @property
+    def nnz(self) -> int:
+        """The count of stored entries: those listed if sparse, and every cell if dense."""
+        return self._source.n_cells
+
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self._source, sparse.SparseStore)
+
+    @property
+    def slab_mode(self) -> int:
+        return self._source.slab_mode
+
+    @property
+    def mode_names(self) -> tuple[str, ...]:
+        return tuple(self._header["mode_names"])
+
+    @functools.cached_property
+    def labels(self) -> Labels:
+        """For each mode, an array of its labels, or None if it has none."""
+        labels = read_labels(self._header)
+        self._source.check_identity()
+        return labels
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._read(key, None)
+
+    def _read(self, key: Any, engine: Any) -> Any:
+        ranges, picked = parse_key(key, self.shape)
+        if isinstance(self._source, dense.DenseStore):
+            _check_room(math.prod(map(len, ranges)) * self.dtype.itemsize, engine)
+            return read_dense_part(self._source, ranges)[picked]
+        return read_sparse_part(
+            self._source, ranges, picked, lambda size: _check_room(size, engine)
+        )
+
+    def to_numpy(self, *, engine: Any = None) -> np.ndarray:
+        """The whole tensor, unless it exceeds the free memory or the ``engine``'s budget."""
+        if not self.is_sparse:
+            return self._read(..., engine)
+        _check_room(math.prod(self.shape) * self.dtype.itemsize, engine)
+        return self._read(..., engine).todense()
+
+    def to_sparse(self, *, engine: Any = None) -> Any:
+        """The whole tensor as a ``sparse.COO``, unless it would not fit."""
+        from sparse import COO
+
+        whole = self._read(..., engine)
+        return whole if self.is_sparse else COO.from_numpy(whole)
+
+    def to_dask(self) -> Any:
+        """A lazy Dask array, chunked along the slab mode. Its blocks are sparse if this is."""
+        import dask.array
+
+        source = self._source
+        if isinstance(source, dense.DenseStore):
+            chunks = tuple(source.chunks[axis] for axis in np.argsort(source.modes))
+            meta = np.empty((0,) * self.ndim, self.dtype)
+        else:
+            step = max(source.extents[0] * sparse.CHUNK_ENTRIES // max(self.nnz, 1), 1)
+            chunks = tuple(step if mode == self.slab_mode else -1 for mode in range(self.ndim))
+            meta = self[(slice(0, 0),) * self.ndim]
+        name = f"slabwise-{self._header['id']}"
+        return dask.array.from_array(self, chunks, name, asarray=False, fancy=False, meta=meta)
+
+    def verify(self) -> None:
+        """Read every chunk, and raise a `StoreError` that names the first one that is bad."""
+        self._source.verify()
+        read_labels(self._header)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __reduce__(self) -> tuple:
+        return Tensor, (self._header,)
+
+    def __repr__(self) -> str:
+        kind = f"sparse, {self.nnz:,} entries" if self.is_sparse else "dense"
+        size = bytes_text(self.nnz * self._source.cell_bytes)
+        return (
+            f"Tensor {shape_text(self.shape)} ({kind}, {self.dtype}, {size})\n"
+            f"  modes: {', '.join(self.mode_names)}; cut along {self.mode_names[self.slab_mode]}\n"
+            f"  store: {self.path}"
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def source_of(tensor: Tensor) -> dense.DenseStore | sparse.SparseStore:
+    return tensor._source
+
+
+def store_id(tensor: Tensor) -> str:
+    return tensor._header["id"]
+
+
+def _check_room(n_bytes: int, engine: Any) -> None:
+    budget = None if engine is None else engine.memory
+    room = min(free_memory(), budget or math.inf)
+    if n_bytes > room:
+        raise InputError(
+            f"That would take {bytes_text(n_bytes)} of memory, and there is room for "
+            f"{bytes_text(room)}. Read a part with tensor[...], or use to_dask()."
+        )
+
+
+def open_tensor(path: PathLike | Location) -> Tensor:
+    """Open a stored tensor, without reading its data.
+
+    Parameters
+    ----------
+    path : str or path
+        A folder or an fsspec URL that `save_tensor` or `ingest` wrote.
+
+    Examples
+    --------
+    >>> _ = sw.save_tensor(np.ones((2, 3, 4)), "ones.zarr")
+    >>> sw.open_tensor("ones.zarr").shape
+    (2, 3, 4)
+    """
+    header = read_header(locate(path))
+    if header["kind"] not in _LAYOUTS:
+        raise InputError(
+            f"{header.location} holds a model ({header['kind']}), not a tensor. "
+            "Open it with load_model."
+        )
+    return Tensor(header)
