@@ -96,6 +96,7 @@ def test_integer_triples_say_what_order_they_took(tns, caplog):
         (CLEAN + "1 1 1 1,5\n", {}, "use a decimal point"),
         (CLEAN + "1 1.5 1 1\n", {}, 'line 4: the index "1.5" in mode 1 is not a whole number'),
         (CLEAN + "-1 1 1 1\n", {}, 'line 4: the index "-1" in mode 0 is below'),
+        (CLEAN + "1 1 1 NaN\n", {}, "line 4: the value is NaN"),
         (CLEAN + "1 1 1 1e999\n", {}, "line 4: the value"),
         ("1 1 1.0\n1000000000000000 1 2.0\n2 2 3.0\n", {}, "line 2: the index"),
         ("1 1 1.0\n18446744073709551617 1 2.0\n", {}, "4,294,967,295"),
@@ -160,6 +161,11 @@ def test_what_scipy_writes_as_matrix_market_reads_back(tmp_path_factory, sparse,
     array = {"general": array[:3], "symmetric": array + array.T}.get(symmetry, array - array.T)
     scipy.io.mmwrite(path, scipy.sparse.coo_array(array) if sparse else array, symmetry=symmetry)
     assert np.array_equal(read(path).dense, array)
+
+
+def test_dense_text_may_have_missing_cells(tns):
+    np.testing.assert_array_equal(read(tns("tensor\n2\n1 2\nNaN\n2\n")).dense, [[np.nan, 2]])
+    assert read(tns("matrix\n2\n2 2\n1\n2\n3\n4\n")).dense.tolist() == [[1, 2], [3, 4]]
 
 
 def test_a_matrix_market_pattern_holds_ones(tns):

@@ -106,7 +106,7 @@ def test_other_encodings_work_once_named(table, encoding):
         ["2", "007", "7", "10"],
         ["1.5", "1.50", "2", "1e1"],
         ["NA", "None", "nan", "null"],
-        ["$x$", "<b>", "=1+1", 'a"b', "x'); DROP TABLE t; --".replace(";", "")],
+        ["$x$", "<b>", "=1+1", 'a"b', "x' OR 1 --"],
         ["Zoë", "Москва", "٣", "東京"],
         ["2023-12-31", "2024-2-1", "2024-10-01 09:00"],
         ["31/12/2023", "2/1/2024", "1/2/2024"],
@@ -170,6 +170,7 @@ def test_doubtful_decimal_marks_are_refused(values_of, cells, options):
         ("\n", {}, "is empty"),
         (CLEAN, {"index_base": 0}, "does not apply"),
         (CLEAN, {"decimal": "'"}, "decimal must be"),
+        pytest.param(CLEAN + "a,y,1\n" * 200 + "a\0b,y,1\n", {}, "line 205: there is", id="zero"),
         pytest.param("shop,item,sold" + ",c" * 20_000, {}, "limit is 20,000", id="wide"),
         pytest.param(CLEAN * 99 + "a" * 3_000_000, {}, "limit of 1,000,000", id="long"),
     ],
@@ -186,9 +187,9 @@ def test_dropped_rows_are_counted_and_leave_no_labels(table, caplog):
 
 @pytest.mark.parametrize("memory", [4 * 10**6, 10**9])
 def test_a_late_decimal_is_not_rounded_and_late_lines_are_named(table, memory):
-    text = "shop,item,sold\n" + '"a\n,b\n""",5" x,1\n' * 110_000
+    text = "shop,item,sold\n" + '"a\n,\n""",5" x,1\n' * 110_000
     result = read(table(text + "c,y,0.5\n"), memory=memory, **COLUMNS)
-    assert result.by_label == {('a\n,b\n"', '5" x'): 110_000, ("c", "y"): 0.5}
+    assert result.by_label == {('a\n,\n"', '5" x'): 110_000, ("c", "y"): 0.5}
     assert "line 330002:" in refusal(table(text + "c,y,?\n"), memory=memory, **COLUMNS)
 
 
@@ -224,6 +225,17 @@ def test_names_of_files_and_columns_are_only_text(tmp_path, ending):
 def test_a_partitioned_parquet_folder_is_one_table(tmp_path):
     FRAME.assign(shop=["7", "007", "7"]).to_parquet(tmp_path / "t", partition_cols=["shop"])
     assert read(tmp_path / "t", **COLUMNS).by_label == {("7", "x"): 1.75, ("007", "y"): 2}
+
+
+def test_a_folder_name_never_replaces_a_column(tmp_path):
+    (tmp_path / "sold=9").mkdir()
+    FRAME.to_parquet(tmp_path / "sold=9" / "x.parquet")
+    assert read(tmp_path / "sold=9" / "x.parquet", **COLUMNS).by_label == CELLS
+
+
+def test_a_partition_of_missing_ids_is_missing(tmp_path):
+    FRAME.assign(shop=["b", None, "b"]).to_parquet(tmp_path / "t", partition_cols=["shop"])
+    assert 'column "shop" is missing' in refusal(tmp_path / "t", **COLUMNS)
 
 
 def test_a_damaged_parquet_file_is_named(tmp_path):

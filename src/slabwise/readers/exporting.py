@@ -19,10 +19,12 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, StoreError
 from slabwise.readers.coordinates.header import SHAPE_COMMENT
 from slabwise.readers.inputs import Batch
+from slabwise.readers.routing import stored_batches
 from slabwise.readers.text import COMPRESSIONS, open_text
 from slabwise.store.boxes import grown, tiles, whole
-from slabwise.store.sources import DenseSource, SparseSource
-from slabwise.store.tensor import Tensor
+from slabwise.store.dense import DenseStore
+from slabwise.store.sparse import SparseStore
+from slabwise.store.tensor import Tensor, source_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,13 +42,19 @@ def write_tns(
     target = _local(path)
     if os.path.lexists(target):
         _check_replace(target, _is_our_tns(target), overwrite)
+    source = source_of(tensor)
+    if source.survey is not None and source.survey.n_missing:
+        raise InputError(
+            f"The tensor has missing cells, such as {tuple(source.survey.missing or ())}, and "
+            ".tns text cannot mark them. Save tensor.to_numpy() or tensor.to_dask() instead."
+        )
     step = max(1, min(2**16, workspace.memory // (2 * _BYTES_A_NUMBER * (tensor.ndim + 1))))
     opener: Any = COMPRESSIONS.get(target.suffix.lower(), open)
     line = "%d " * tensor.ndim + "%r\n"
     with _drafts(target.parent) as drafts, workspace.progress("Exporting", tensor.nnz) as progress:
         with opener(drafts / target.name, "wt", encoding="ascii", newline="\n") as file:
             file.write(f"{SHAPE_COMMENT} {' '.join(map(str, tensor.shape))}\n")
-            for (coords, values), n_cells in _entries(tensor._source, step):
+            for (coords, values), n_cells in _entries(source, step):
                 numbers = values.astype(np.uint8) if values.dtype == bool else values
                 rows = zip(*(coords + 1).T.tolist(), numbers.tolist(), strict=True)
                 file.write("".join([line % row for row in rows]))
@@ -54,14 +62,10 @@ def write_tns(
         _publish(drafts / target.name, target)
 
 
-def _entries(source: DenseSource | SparseSource, step: int) -> Iterator[tuple[Batch, int]]:
+def _entries(source: DenseStore | SparseStore, step: int) -> Iterator[tuple[Batch, int]]:
     """Batches to list, each with the count of stored cells that it came from."""
-    if isinstance(source, SparseSource):
-        starts = range(0, source.n_cells, step)
-        for slab in source.read(
-            source.span_of(at, min(at + step, source.n_cells)) for at in starts
-        ):
-            yield (source.coordinates(slab), slab.values), len(slab.values)
+    if isinstance(source, SparseStore):
+        yield from ((batch, len(batch[1])) for batch in stored_batches(source, step))
         return
     chunks = source.chunks or source.extents
     steps = grown((1,) * len(chunks), chunks, step)

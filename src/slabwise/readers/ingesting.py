@@ -4,9 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from slabwise.engine.settings import Engine
+from slabwise.engine.settings import Engine, open_session
+from slabwise.errors import InputError
 from slabwise.readers.files import read_file
 from slabwise.readers.saving import write_input
+from slabwise.store.header import find_header, is_unfinished
+from slabwise.store.location import locate
 from slabwise.store.tensor import Tensor
 from slabwise.store.writing import check_destination
 
@@ -91,8 +94,9 @@ def ingest(
     >>> tensor.to_numpy().tolist()
     [[2, 0], [0, 5]]
     """
-    with (engine or Engine()).workspace() as workspace:
+    with open_session(engine) as workspace:
         check_destination(path, overwrite)
+        _refuse_store(file)
         data = read_file(
             file,
             workspace,
@@ -109,3 +113,14 @@ def ingest(
         return write_input(
             data, path, workspace, slab_mode=slab_mode, dtype=dtype, overwrite=overwrite
         )
+
+
+def _refuse_store(file: Any) -> None:
+    """Read as anyone's Zarr group, a store of ours would give one of its inner arrays."""
+    if isinstance(file, str | os.PathLike):
+        location = locate(file)
+        if find_header(location) is not None or is_unfinished(location):
+            raise InputError(
+                f"{location} is already a Slabwise store. Use it as it is, or copy it with "
+                "save_tensor."
+            )

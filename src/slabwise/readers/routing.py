@@ -35,7 +35,7 @@ def stored_input(tensor: Tensor, workspace: Workspace) -> DenseInput | SparseInp
     source = source_of(tensor)
     if isinstance(source, DenseStore):
         return DenseInput(_StoredCells(tensor, source), tensor.mode_names, tensor.labels)
-    batches = _stored_batches(source, entries_per_batch(tensor.ndim, workspace))
+    batches = stored_batches(source, entries_per_batch(tensor.ndim, workspace))
     return SparseInput(tensor.shape, batches, tensor.dtype, tensor.mode_names, tensor.labels)
 
 
@@ -52,7 +52,7 @@ class _StoredCells:
         return self._tensor[box]
 
 
-def _stored_batches(source: SparseStore, step: int) -> Iterator[Batch]:
+def stored_batches(source: SparseStore, step: int) -> Iterator[Batch]:
     starts = range(0, source.n_cells, step)
     spans = (source.span_of(start, min(start + step, source.n_cells)) for start in starts)
     return ((source.coordinates(slab), slab.values) for slab in source.read(spans))

@@ -23,7 +23,10 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
         with opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
             yield file
     except UnicodeError as error:
-        raise _wrong_encoding(path, encoding, str(error)) from error
+        raise InputError(
+            f"{path} is not {encoding or 'UTF-8'} text ({error}). If it is text, name its encoding "
+            "with encoding= or --encoding. Windows programs often write cp1252 or utf-16."
+        ) from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(
             f"Cannot read {path}: {error}. Check that the file is whole and is what its name says."
@@ -43,10 +46,17 @@ def read_lines(file: TextIO, path: Path) -> Iterator[str]:
     """The lines of a file just opened, each checked, and without a byte-order mark."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
         if "\0" in line:
-            raise _wrong_encoding(path, file.encoding, f"line {number} holds a zero byte")
+            raise zero_byte(path, number)
         if len(line) > MAX_LINE_LENGTH:
             raise line_too_long(path, number)
         yield line.removeprefix("\ufeff")
+
+
+def zero_byte(path: Path, number: int) -> InputError:
+    return InputError(
+        f"{path}, line {number}: there is a zero byte, so the file is damaged, is not text, or is "
+        "not UTF-8. If it is UTF-16, name that with encoding= or --encoding."
+    )
 
 
 def line_too_long(path: Path, number: int) -> InputError:
@@ -61,11 +71,3 @@ def quoted(text: object) -> str:
     text = str(text)
     shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:60])
     return f'"{shown}{"..." if len(text) > 60 else ""}"'
-
-
-def _wrong_encoding(path: Path, encoding: str | None, cause: str) -> InputError:
-    name = (encoding or "utf-8").removesuffix("-sig").upper()
-    return InputError(
-        f"{path} is not {name} text ({cause}). If it is text, name its encoding with encoding= or "
-        "--encoding. Windows programs often write cp1252 or utf-16."
-    )

@@ -95,6 +95,8 @@ def parse_line(line: str, layout: Layout) -> tuple[list[int], float]:
         )
     if layout.has_value and math.isinf(numbers[-1]):
         raise InputError(f"the value {quoted(words[-1])} is infinite. Correct or remove it.")
+    if order and layout.has_value and math.isnan(numbers[-1]):
+        raise InputError("the value is NaN, which a sparse tensor cannot list. Remove the line.")
     indices = [_index(words[mode], numbers[mode], mode, layout) for mode in range(order)]
     return indices, numbers[-1] if layout.has_value else 1.0
 

@@ -13,6 +13,11 @@ _POINT, _POINT_OR_GROUP, _COMMA, _COMMA_OR_GROUP = 1, 2, 3, 4
 _GROUPS = r"[-+]?[1-9][0-9]{0,2}"
 
 
+def plain_number_sql(cell: str, decimal: str | None) -> str:
+    """SQL for the number in the column ``cell``, or NULL if it takes ``number_sql`` to tell."""
+    return "NULL::DOUBLE" if decimal == "," else f"TRY_CAST({cell} AS DOUBLE)"
+
+
 def number_sql(cell: str, decimal: str | None) -> str:
     """SQL for the number in the column ``cell``: NaN if missing, and infinity if it is none."""
     text = f"replace(replace(trim({cell}), '−', '-'), ',', '.')"
@@ -24,16 +29,17 @@ def number_sql(cell: str, decimal: str | None) -> str:
             f"CASE WHEN regexp_full_match(trim({cell}), '{grouped}') THEN {digits} "
             f"WHEN NOT contains({cell}, '{group}') THEN {text} END"
         )
-    quick = "NULL" if decimal == "," else f"TRY_CAST({cell} AS DOUBLE)"
     missing = f"{cell} IS NULL OR lower(trim({cell})) IN {MISSING_WORDS}"
     return (
-        f"coalesce({quick}, TRY_CAST({text} AS DOUBLE), "
+        f"coalesce(TRY_CAST({text} AS DOUBLE), "
         f"CASE WHEN {missing} THEN 'nan'::DOUBLE ELSE 'inf'::DOUBLE END)"
     )
 
 
-def mark_sql(cell: str, separator: str) -> str:
-    """SQL for what the column ``cell`` shows of the decimal mark."""
+def mark_sql(cell: str, separator: str, plain: bool) -> str:
+    """SQL for what the column ``cell`` shows of the decimal mark. ``plain`` ones have no comma."""
+    if plain and separator != ";":
+        return f"contains({cell}, '.')::UTINYINT"  # true is _POINT
 
     def kind(mark: str, sure: int, unsure: int) -> str:
         groups = f"regexp_full_match(trim({cell}), '{_GROUPS}[{mark}][0-9]{{3}}')"

@@ -13,7 +13,7 @@ from slabwise.errors import note
 from slabwise.readers.options import Options
 from slabwise.readers.spool import writing_scratch
 from slabwise.readers.tables.database import connect
-from slabwise.readers.tables.decimals import DecimalMarks, mark_sql, number_sql
+from slabwise.readers.tables.decimals import DecimalMarks, mark_sql, number_sql, plain_number_sql
 from slabwise.readers.tables.dialect import find_dialect
 from slabwise.readers.tables.parts import Chunk
 from slabwise.readers.tables.pieces import Piece, read_pieces
@@ -51,7 +51,7 @@ class DelimitedFile:
             connect(workspace) as database,
             workspace.progress(f"Reading {self._path.name}", total) as progress,
         ):
-            parse = partial(_parse, database, self._query(ids, numbers), workspace.folder())
+            parse = partial(self._parse, database, workspace.folder(), ids, numbers)
             for piece, found in ordered_map(parse, pieces, threads):
                 yield Chunk(
                     [_ids(found[f"whole{at}"], found[f"text{at}"]) for at in ids],
@@ -63,16 +63,43 @@ class DelimitedFile:
                 progress.advance(len(piece.text))
         marks.check()
 
-    def _query(self, ids: Sequence[int], numbers: Sequence[int]) -> str:
+    def _parse(
+        self,
+        database: duckdb.DuckDBPyConnection,
+        folder: Path,
+        ids: Sequence[int],
+        numbers: Sequence[int],
+        piece: Piece,
+    ) -> tuple[Piece, dict[str, np.ndarray]]:
+        """Only columns that hold more than plain numbers get the query that is slow to plan."""
+        path = folder / f"{piece.first_line}.csv"
+        with writing_scratch():
+            size = path.write_bytes(piece.text.encode())
+        arguments = {"path": glob.escape(str(path)), "size": size + 1024}
+        try:
+            with database.cursor() as cursor:
+                found: dict = cursor.execute(
+                    self._query(ids, numbers, True), arguments
+                ).fetchnumpy()
+                if rest := [at for at in numbers if np.ma.is_masked(found[f"number{at}"])]:
+                    found |= cursor.execute(self._query((), rest, False), arguments).fetchnumpy()
+        except duckdb.InvalidInputException as error:
+            raise piece.fault() from error
+        finally:
+            path.unlink()
+        return piece, found
+
+    def _query(self, ids: Sequence[int], numbers: Sequence[int], plain: bool) -> str:
         decimal, separator = self._options.decimal, self._dialect.separator
         wanted = []
         for at in ids:  # integers that read back as typed need not become Python strings
             whole = f"TRY_CAST(c{at} AS BIGINT)"
             wanted.append(f"CASE WHEN {whole}::VARCHAR = c{at} THEN {whole} END AS whole{at}")
             wanted.append(f"CASE WHEN whole{at} IS NULL THEN trim(c{at}) END AS text{at}")
-        wanted += [f"{number_sql(f'c{at}', decimal)} AS number{at}" for at in numbers]
+        number = plain_number_sql if plain else number_sql
+        wanted += [f"{number(f'c{at}', decimal)} AS number{at}" for at in numbers]
         if decimal is None:
-            wanted += [f"{mark_sql(f'c{at}', separator)} AS mark{at}" for at in numbers]
+            wanted += [f"{mark_sql(f'c{at}', separator, plain)} AS mark{at}" for at in numbers]
         columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(len(self.columns)))
         return f"""
             SELECT {", ".join(wanted)} FROM read_csv(
@@ -87,20 +114,3 @@ def _ids(wholes: np.ndarray, texts: np.ndarray) -> np.ndarray:
     cells, is_whole = np.ma.filled(texts, ""), ~np.ma.getmaskarray(wholes)
     cells[is_whole] = np.asarray(wholes)[is_whole].astype(str)
     return cells
-
-
-def _parse(
-    database: duckdb.DuckDBPyConnection, query: str, folder: Path, piece: Piece
-) -> tuple[Piece, dict[str, np.ndarray]]:
-    path = folder / f"{piece.first_line}.csv"
-    with writing_scratch():
-        size = path.write_bytes(piece.text.encode())
-    try:
-        with database.cursor() as cursor:
-            arguments = {"path": glob.escape(str(path)), "size": size + 1024}
-            found: dict = cursor.execute(query, arguments).fetchnumpy()
-    except duckdb.InvalidInputException as error:
-        raise piece.fault() from error
-    finally:
-        path.unlink()
-    return piece, found

@@ -13,9 +13,9 @@ from slabwise.engine.workspace import Workspace, over_budget
 from slabwise.errors import InputError
 from slabwise.readers.tables.database import connect
 from slabwise.readers.tables.frames import rows_per_chunk, typed_chunks
-from slabwise.readers.tables.parts import Chunk
+from slabwise.readers.tables.parts import Chunk, plain_name
 
-_SOURCE = "read_parquet($path, hive_types_autocast = false)"
+_SOURCE = "read_parquet($path, hive_partitioning = $folders, hive_types_autocast = false)"
 _VECTOR_ROWS = 2048
 _WHOLE_TYPES = {"BOOLEAN"} | {
     sign + size for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
@@ -26,6 +26,17 @@ class ParquetFile:
     def __init__(self, path: Path, workspace: Workspace) -> None:
         self.name = str(path)
         self._path, self._workspace = path, workspace
+        self._folders = False
+        self._describe()
+        # DuckDB would let a folder's value replace a column of that name in the file.
+        keys = {
+            plain_name(part.split("=")[0]) for part in path.absolute().parent.parts if "=" in part
+        }
+        if keys and keys.isdisjoint(map(plain_name, self.columns)):
+            self._folders = True
+            self._describe()
+
+    def _describe(self) -> None:
         with self._query(f"SELECT * FROM {_SOURCE} LIMIT 0") as result:
             self.columns = [str(column[0]) for column in result.description]
             self._types = [str(column[1]) for column in result.description]
@@ -61,7 +72,8 @@ class ParquetFile:
     def _query(self, query: str) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             with connect(self._workspace) as database:
-                yield database.execute(query, {"path": glob.escape(str(self._path.absolute()))})
+                path = glob.escape(str(self._path.absolute()))
+                yield database.execute(query, {"path": path, "folders": self._folders})
         except duckdb.Error as error:
             if "Out of Memory" in str(error):  # while streaming, it comes under another class
                 memory = self._workspace.memory

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from slabwise.errors import InputError
 from slabwise.readers.tables.dialect import Dialect, Record, read_records
-from slabwise.readers.text import MAX_LINE_LENGTH, line_too_long, open_text, quoted
+from slabwise.readers.text import MAX_LINE_LENGTH, line_too_long, open_text, quoted, zero_byte
 
+_IN_QUOTES = r'"[^"]*+(?:""[^"]*+)*+'
 _QUOTE_CURE = 'Put quotes around the whole cell, and write each quote inside it as "".'
 
 
@@ -67,9 +68,7 @@ def read_pieces(path: Path, encoding: str | None, dialect: Dialect, size: int) -
     """Pieces of about ``size`` characters. Rows of empty cells become blank lines."""
     mark = re.escape(dialect.separator)
     # A quote opens a cell only at the cell's start. This stops before one that is left open.
-    closed = re.compile(
-        rf'(?:[^"]++|(?<=[^{mark}\n ])"|(?<=[^{mark}\n] )"|"[^"]*+(?:""[^"]*+)*+")*+'
-    )
+    closed = re.compile(rf'(?:[^"]++|(?<=[^{mark}\n ])"|(?<=[^{mark}\n] )"|{_IN_QUOTES}")*+')
     first_line, rest = dialect.n_lines + 1, ""
     with open_text(path, encoding) as file:
         for _ in islice(file, dialect.n_lines):
@@ -78,6 +77,8 @@ def read_pieces(path: Path, encoding: str | None, dialect: Dialect, size: int) -
             text = rest + fresh
             if len(text) - text.rfind("\n", 0, -1) > MAX_LINE_LENGTH + 1:
                 raise line_too_long(path, first_line + text.count("\n", 0, -1))
+            if "\0" in text:
+                raise zero_byte(path, first_line + text.count("\n", 0, text.index("\0")))
             text = _tidy(text if text.endswith("\n") else text + "\n", mark)
             end = _end_of_rows(text, closed)
             text, rest = text[:end], text[end:]
@@ -92,9 +93,10 @@ def read_pieces(path: Path, encoding: str | None, dialect: Dialect, size: int) -
 
 def _tidy(text: str, mark: str) -> str:
     """Empty the rows of empty cells, and drop the padding before quoted cells."""
-    text = re.sub(rf'\n(?:[ \t\xa0\x1a{mark}]|"")++(?=\n)', "\n", "\n" + text)
-    if '  "' in text:
-        text = re.sub(rf'([\n{mark}]) ++"(?!")', r'\1"', text)
+    text, empty = "\n" + text, rf'(?:[ \t\xa0\x1a{mark}]|"")++(?=\n)'
+    if '  "' in text or re.search(rf"\n{empty}", text):  # ten times as quick as the change
+        cell = rf'(?<=[\n{mark}]) *+({_IN_QUOTES}(?:"|\Z))'
+        text = re.sub(rf"(?<=\n){empty}|{cell}", r"\1", text)
     return text[1:]
 
 

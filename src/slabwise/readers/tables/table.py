@@ -1,5 +1,6 @@
 """The one table reader: any source, as columns of ids and columns of numbers."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,7 +132,7 @@ def _whole_rows(
     if missing[index][row]:
         cause = f"is missing ({quoted(text)})" if text else "is empty"
         raise InputError(f"{place}: the cell in {column} {cause}. Fill it in, or {_DROP}.")
-    grouped = text.strip("+-0123456789., '’\xa0\u202f") == "" and any(map(str.isdigit, text))
+    grouped = re.fullmatch(r"[-+]?[0-9]+([.,'’\s][0-9]+)+", text)
     cure = "If it has thousands separators, name the decimal mark with decimal= or --decimal."
     raise InputError(
         f"{place}: {quoted(text)} in {column} is not a finite number. "

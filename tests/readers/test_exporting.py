@@ -1,0 +1,110 @@
+import csv
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+import sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+from reading import read, write
+
+import slabwise as sw
+from slabwise.engine.workspace import Workspace
+from slabwise.readers.exporting import write_tables, write_tns
+
+TABLE = pd.DataFrame({"x": [0.1, -2.0]})
+
+
+def export(tensor, path, overwrite=False):
+    with Workspace(5000, 1) as workspace:  # so that even a small tensor takes several batches
+        write_tns(tensor, path, workspace, overwrite)
+
+
+@given(
+    hnp.arrays(
+        st.sampled_from(["f8", "f4", "i4", "?"]),
+        hnp.array_shapes(min_dims=2, max_dims=4),
+        elements={"allow_nan": False, "allow_infinity": False},
+    ),
+    st.booleans(),
+    st.sampled_from(["x.tns", "x.tns.gz"]),
+)
+def test_a_tensor_reads_back_exactly(tmp_path_factory, array, is_sparse, name):
+    folder = tmp_path_factory.mktemp("export")
+    array = array / 100 if array.dtype == "f8" else array  # so that the norm is finite
+    source = sparse.COO.from_numpy(array) if is_sparse else array
+    export(sw.save_tensor(source, folder / "x.zarr", slab_mode=1), folder / name)
+    assert np.array_equal(read(folder / name).dense, array)
+
+
+def test_other_programs_see_plain_frostt_text(tmp_path):
+    export(sw.save_tensor([[0, 0.1], [0, 0]], tmp_path / "x.zarr"), tmp_path / "x.tns")
+    assert np.loadtxt(tmp_path / "x.tns").tolist() == [1, 2, 0.1]
+
+
+def test_missing_cells_are_not_exported_as_zeros(tmp_path):
+    tensor = sw.save_tensor([[1, np.nan], [0, 2]], tmp_path / "x.zarr")
+    with pytest.raises(sw.InputError, match=r"\(0, 1\)"):
+        export(tensor, tmp_path / "x.tns")
+    assert os.listdir(tmp_path) == ["x.zarr"]
+
+
+def test_only_an_earlier_tns_export_is_replaced(tmp_path):
+    tensor = sw.save_tensor(np.eye(2), tmp_path / "x.zarr")
+    for path in (write(tmp_path / "mine.tns", "1 1 7\n"), tmp_path / "x.zarr"):
+        with pytest.raises(sw.InputError, match="never overwritten"):
+            export(tensor, path, overwrite=True)
+    assert (tmp_path / "mine.tns").read_text() == "1 1 7\n"
+    export(tensor, tmp_path / "x.tns")
+    with pytest.raises(sw.InputError, match="--overwrite"):
+        export(tensor, tmp_path / "x.tns")
+    export(sw.save_tensor(np.eye(3), tmp_path / "y.zarr"), tmp_path / "x.tns", overwrite=True)
+    assert read(tmp_path / "x.tns").shape == (3, 3)
+
+
+def test_labels_and_headers_stay_text(tmp_path):
+    kept, formulas = ["<b>", "$x$", 'a"b', "007", "-5", "é,\n"], ["=1+1", "+a", "-a", "@a", " =1"]
+    table = pd.DataFrame({"@w": -0.1}, pd.Index(kept + formulas, name="=mode"))
+    (path,) = write_tables({"t": table}, tmp_path / "out")
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        header, *rows = csv.reader(file, quoting=csv.QUOTE_NONNUMERIC)
+    assert header == ["'=mode", "'@w"]
+    assert rows == [[label, -0.1] for label in kept + [f"'{each}" for each in formulas]]
+    assert path.read_bytes().startswith("\ufeff".encode())
+
+
+def test_names_of_tables_cannot_leave_the_folder_or_collide(tmp_path):
+    paths = write_tables(dict.fromkeys(["../a", "b", "B", ""], TABLE), tmp_path / "out")
+    assert [path.name for path in paths] == ["___a.csv", "b.csv", "B_.csv", "_.csv"]
+    assert os.listdir(tmp_path) == ["out"]
+    assert all(pd.read_csv(path).equals(TABLE) for path in paths)
+
+
+def test_a_second_export_replaces_the_first_and_nothing_else(tmp_path):
+    write(tmp_path / "mine.csv", "keep")
+    write_tables({"a": TABLE, "b": TABLE}, tmp_path)
+    with pytest.raises(sw.InputError, match="--overwrite"):
+        write_tables({"c": TABLE}, tmp_path)
+    with pytest.raises(sw.InputError, match="never overwritten"):
+        write_tables({"mine": TABLE}, tmp_path, overwrite=True)
+    write_tables({"b": TABLE * 2}, tmp_path, overwrite=True)
+    assert sorted(path.name for path in tmp_path.glob("*.csv")) == ["b.csv", "mine.csv"]
+    assert pd.read_csv(tmp_path / "b.csv").equals(TABLE * 2)
+    assert (tmp_path / "mine.csv").read_text() == "keep"
+
+
+def test_a_full_disk_keeps_the_earlier_export(tmp_path, monkeypatch):
+    write_tables({"a": TABLE}, tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def fail(_, path, **options):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(pd.DataFrame, "to_csv", fail)
+    for folder in (tmp_path, tmp_path / "new"):
+        with pytest.raises(sw.StoreError, match="No space"):
+            write_tables({"a": TABLE}, folder, overwrite=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
