@@ -22,3 +22,16 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("SLABWISE_TEST_DATA does not name a folder of real data")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two worker processes with one thread each. It is not the default Client."""
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client

@@ -10,12 +10,12 @@ from slabwise.errors import ConvergenceWarning, InputError, SlabwiseError, Store
 from slabwise.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from slabwise.engine.plan import Plan
     from slabwise.engine.settings import Engine
     from slabwise.loading import load_model
     from slabwise.methods.cp.fit import cp, plan_cp
     from slabwise.methods.cp.model import CPModel
     from slabwise.methods.cp.product import mttkrp
+    from slabwise.methods.plan import Plan
     from slabwise.readers.ingesting import ingest
     from slabwise.readers.saving import save_tensor
     from slabwise.store.tensor import Tensor, open_tensor
@@ -41,7 +41,7 @@ __all__ = [
 _HOMES = {
     "CPModel": "methods.cp.model",
     "Engine": "engine.settings",
-    "Plan": "engine.plan",
+    "Plan": "methods.plan",
     "Tensor": "store.tensor",
     "cp": "methods.cp.fit",
     "ingest": "readers.ingesting",

@@ -144,6 +144,10 @@ class ClusterJob:
             progress.advance(1)
         return result
 
+    def release(self) -> None:
+        """A worker lets go of kept slabs by itself when another job begins."""
+        self._held = [None] * len(self._tasks)
+
     def close(self) -> None:
         self._held.clear()
         with suppress(*_LOST, RuntimeError, distributed.client.ClosedClientError):

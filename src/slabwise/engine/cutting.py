@@ -61,9 +61,7 @@ class DenseCutter:
             return list(boxes.tiles(box, size.extents))
         chunks = (source.chunks[0], *source.extents[1:]) if size.whole_slices else source.chunks
         return [
-            tuple(
-                slice(a.start + b.start, a.start + b.stop) for a, b in zip(tile, part, strict=True)
-            )
+            boxes.shifted(part, tile)
             for tile in boxes.tiles(box, chunks)
             for part in boxes.tiles(boxes.whole(boxes.extents(tile)), size.extents)
         ]

@@ -18,6 +18,9 @@ class Job(Protocol):
         ``progress`` advances by 1 in the course of it.
         """
 
+    def release(self) -> None:
+        """Let go of the slabs that are kept, to make room for another job."""
+
     def close(self) -> None: ...
 
 
@@ -34,8 +37,10 @@ class InlineJob:
             progress.advance(1)
         return result
 
-    def close(self) -> None:
-        self._reader.forget()
+    def release(self) -> None:
+        self._reader.release()
+
+    close = release
 
 
 class ThreadJob:
@@ -60,6 +65,9 @@ class ThreadJob:
         for _ in range(flow.n_reads):
             self._count_read()
         return value
+
+    def release(self) -> None:
+        self._site.release()
 
     def close(self) -> None:
         """After an error or Ctrl-C, the tasks that still run stop at their next slab."""

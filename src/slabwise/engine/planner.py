@@ -3,12 +3,13 @@
 import itertools
 import math
 import resource
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from slabwise.engine.cutting import SlabSize, Tasks, cutter_for
 from slabwise.engine.workspace import over_budget
+from slabwise.sizes import bytes_text
 from slabwise.store.sources import Source
 
 _SLAB_BYTES = [(64 << 20) >> halvings for halvings in range(9)]  # down to 256 kB
@@ -77,23 +78,35 @@ def default_budget(limit: int) -> int:
     return max(int(0.6 * (limit - _INTERPRETER_BYTES)), limit // 8)
 
 
-def plan_layout(
-    source: Source, ways: Sequence[Way], capacity: Capacity, slices_per_task: int | None, what: str
-) -> Layout:
-    """The best layout that fits, or a refusal that names the smallest budget that would do."""
-    planner = _Planner(source, capacity, slices_per_task, ways[0].seconds_per_cell)
-    least = math.inf
-    for way, lanes, size, keep in planner.candidates(ways):
-        n_tasks, peak = planner.cost(way, lanes, size, keep)
-        if peak <= capacity.memory:
-            tasks = planner.tasks(n_tasks, size)
-            if keep and not planner.can_keep(tasks):
-                continue
-            kept = planner.share_bytes if keep else 0
-            return Layout(way, tasks, size, lanes, kept, peak, capacity.memory, planner.inline)
-        least = min(least, peak)
-    cure = ", or write the data to a store with save_tensor" if planner.sends_slabs else ""
-    raise over_budget(what, int(least), capacity.memory, cure)
+def limit_for(budget: int) -> int:
+    """A worker's limit whose default share is at least ``budget``."""
+    return int(budget / 0.6) + _INTERPRETER_BYTES + 1
+
+
+def plan_layouts(
+    source: Source,
+    jobs: Mapping[str, Sequence[Way]],
+    capacity: Capacity,
+    slices_per_task: int | None,
+) -> list[Layout]:
+    """Each job's best layout, or a refusal that names the smallest budget that would do."""
+    layouts, shortfalls = [], []
+    for what, ways in jobs.items():
+        planner = _Planner(source, capacity, slices_per_task, ways[0].seconds_per_cell)
+        if (layout := planner.best(ways, capacity.memory)) is not None:
+            layouts.append(layout)
+        else:
+            least = min(
+                planner.cost(*choice)[1] for choice in planner.candidates(ways) if not choice[3]
+            )
+            shortfalls.append((least, what))
+    if shortfalls:
+        least, what = max(shortfalls)
+        cure = ", or write the data to a store with save_tensor" if planner.sends_slabs else ""
+        if capacity.workers:
+            cure += f". Each worker needs a memory limit of {bytes_text(limit_for(least))} or more"
+        raise over_budget(what, least, capacity.memory, cure)
+    return layouts
 
 
 class _Planner:
@@ -110,6 +123,17 @@ class _Planner:
         # Where there are several, one process may get a third more than its even share.
         total = source.n_cells * source.cell_bytes
         self.share_bytes = min(int(total / self.processes * _MOST_IMBALANCE), total) + 1
+
+    def best(self, ways: Sequence[Way], budget: int) -> Layout | None:
+        for way, lanes, size, keep in self.candidates(ways):
+            n_tasks, peak = self.cost(way, lanes, size, keep)
+            if peak > budget:
+                continue
+            tasks = self.tasks(n_tasks, size)
+            if not keep or self.can_keep(tasks):
+                kept = self.share_bytes if keep else 0
+                return Layout(way, tasks, size, lanes, kept, peak, budget, self.inline)
+        return None
 
     def candidates(self, ways: Sequence[Way]) -> Iterator[tuple[Way, int, SlabSize, bool]]:
         """Each (way, lanes, size, whether slabs are kept), the fastest first."""

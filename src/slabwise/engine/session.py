@@ -3,12 +3,12 @@
 import functools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from slabwise.engine.jobs import InlineJob, Job, ThreadJob
-from slabwise.engine.planner import Capacity, Layout, Way, default_budget, plan_layout
+from slabwise.engine.planner import Capacity, Layout, Way, default_budget, plan_layouts
 from slabwise.engine.workspace import Workspace
 from slabwise.machine import core_count, memory_limit
 from slabwise.store.sources import Source
@@ -43,11 +43,15 @@ class Session(Workspace):
 
     def plan(self, source: Source, ways: Sequence[Way], what: str) -> Layout:
         """Lay out the first of ``ways`` that fits the budget, or refuse ``what``."""
+        return self.plan_all(source, {what: ways})[0]
+
+    def plan_all(self, source: Source, jobs: Mapping[str, Sequence[Way]]) -> list[Layout]:
+        """``plan`` for jobs that run in turn. A refusal names a budget that does for them all."""
         if self._client is None:
             capacity = Capacity(self.memory, self.threads)
         else:
             capacity = self._cluster.capacity(self.stated_memory)
-        return plan_layout(source, ways, capacity, self._slices_per_task, what)
+        return plan_layouts(source, jobs, capacity, self._slices_per_task)
 
     @contextmanager
     def job(self, source: Source, layout: Layout) -> Iterator[Job]:

@@ -46,7 +46,7 @@ class Reader:
     """Gives each task its slabs, and keeps them for the next pass while there is room."""
 
     def __init__(self, source: Source, kept_bytes: int) -> None:
-        self.source, self._room = source, kept_bytes
+        self.source, self._kept_bytes, self._room = source, kept_bytes, kept_bytes
         self._kept: dict[int, list[Any]] = {}
         self._lock = threading.Lock()
         self.cancelled = False
@@ -64,8 +64,8 @@ class Reader:
             del slab
             self.progress.advance(self.share / count)
 
-    def forget(self) -> None:
-        self._room = 0
+    def release(self) -> None:
+        self._room = self._kept_bytes
         self._kept.clear()
 
     def _fetch(self, task: int, spans: Sequence[Any]) -> Any:
@@ -137,7 +137,7 @@ class Site(Reader):
 
     def close(self) -> None:
         self.cancelled = True
-        self.forget()
+        self.release()
         self._pool.shutdown(wait=False)
 
 

@@ -34,7 +34,7 @@ class Ticket:
             if key not in _sites:
                 for (_, address), other in _sites.items():
                     if address == key[1]:  # its client may be dead, and the budget is ours now
-                        other.forget()
+                        other.release()
                 _sites[key] = Site(pickle.loads(self.source), self.kept_bytes, self.lanes)
             return _sites[key]
 

@@ -22,6 +22,13 @@ def within(box: Box, outer: Box) -> Box:
     )
 
 
+def shifted(box: Box, outer: Box) -> Box:
+    """The reverse of ``within``."""
+    return tuple(
+        slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, outer, strict=True)
+    )
+
+
 def tiles(box: Box, steps: Sequence[int]) -> Iterator[Box]:
     """The parts into which a regular grid, which starts at 0, cuts ``box``."""
     sides = [

@@ -16,7 +16,7 @@ from slabwise.store.indexing import parse_key, read_dense_part, read_sparse_part
 from slabwise.store.labels import Labels, read_labels
 from slabwise.store.location import Location, PathLike, locate
 
-_LAYOUTS: dict[str, Any] = {dense.KIND: dense.DenseStore, sparse.KIND: sparse.SparseStore}
+TENSOR_KINDS: dict[str, Any] = {dense.KIND: dense.DenseStore, sparse.KIND: sparse.SparseStore}
 
 
 class Tensor:
@@ -36,7 +36,7 @@ class Tensor:
 
     def __init__(self, header: Attributes) -> None:
         self._header = header
-        self._source: dense.DenseStore | sparse.SparseStore = _LAYOUTS[header["kind"]](header)
+        self._source: dense.DenseStore | sparse.SparseStore = TENSOR_KINDS[header["kind"]](header)
 
     @property
     def path(self) -> str:
@@ -177,7 +177,7 @@ def open_tensor(path: PathLike | Location) -> Tensor:
     (2, 3, 4)
     """
     header = read_header(locate(path))
-    if header["kind"] not in _LAYOUTS:
+    if header["kind"] not in TENSOR_KINDS:
         raise InputError(
             f"{header.location} holds a model ({header['kind']}), not a tensor. "
             "Open it with load_model."

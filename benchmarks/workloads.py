@@ -1,0 +1,58 @@
+"""The tensors that the benchmarks run on, made from seeds."""
+
+import numpy as np
+
+SPARSE = {  # shape, Zipf exponent, non-zeros
+    "text": ((12_000, 9_000, 29_000), 1.0, 10_000_000),
+    "hyper": ((500_000, 200_000, 2_000), 0.8, 10_000_000),
+    "four": ((183, 24, 1_140, 1_717), 0.9, 4_000_000),
+}
+DENSE = {"dense": (400, 400, 800)}
+
+
+def zipf_sampler(shape, exponent, rng):
+    """A function that draws n cells. Each mode follows a Zipf law over permuted indices."""
+    laws = [np.cumsum(np.arange(1, length + 1) ** -exponent) for length in shape]
+    orders = [rng.permutation(length) for length in shape]
+
+    def draw(n):
+        return [
+            order[np.searchsorted(law, rng.random(n) * law[-1])]
+            for law, order in zip(laws, orders, strict=True)
+        ]
+
+    return draw
+
+
+def zipf_entries(shape, exponent, nnz, seed=0):
+    """Coordinates (n, ndim) and values log1p(count), with n within 1% of nnz."""
+    draw = zipf_sampler(shape, exponent, np.random.default_rng(seed))
+    drawn, cells = np.empty(0, np.int64), []
+    while len(cells) < 0.99 * nnz:
+        drawn = np.concatenate([drawn, np.ravel_multi_index(draw(nnz - len(cells)), shape)])
+        cells, counts = np.unique(drawn, return_counts=True)
+    return np.column_stack(np.unravel_index(cells, shape)), np.log1p(counts)
+
+
+def planted_factors(shape, rank, seed=0):
+    rng = np.random.default_rng(seed)
+    return [rng.standard_normal((length, rank)) for length in shape]
+
+
+def planted_slices(factors, noise=0.1, seed=1):
+    """The last mode's slices of a 3-way CP model, plus uniform noise of that relative size."""
+    rng = np.random.default_rng(seed)
+    a, b, c = factors
+    width = noise * np.sqrt(12 * a.shape[1])
+    for row in c:
+        yield (a * row) @ b.T + width * (rng.random((len(a), len(b))) - 0.5)
+
+
+def write_tns(path, coords, values):
+    """FROSTT text, counting from 1."""
+    import duckdb
+
+    table = {f"mode{n}": column + 1 for n, column in enumerate(coords.T)} | {"value": values}
+    with duckdb.connect() as connection:
+        connection.register("entries", table)
+        connection.table("entries").write_csv(str(path), sep=" ", header=False)

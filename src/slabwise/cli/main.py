@@ -1,0 +1,52 @@
+"""The ``slabwise`` command. Each subcommand imports the heavy modules only when it runs."""
+
+import os
+import signal
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from slabwise.cli import cp, demo, files, info
+from slabwise.errors import InputError, SlabwiseError, note
+from slabwise.version import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="slabwise")
+def commands() -> None:
+    """Factorise tensors that are too big for memory. Try `slabwise demo`."""
+
+
+for command in (demo.demo, files.ingest, info.info, cp.cp, files.export):
+    commands.add_command(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command. Exit 2 is bad input and 1 any other failure; neither shows a traceback."""
+    # A batch queue ends a job with SIGTERM. Like Ctrl-C, it should leave a checkpoint and no scratch.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            commands.main(arguments, "slabwise")
+    except Exception as error:
+        if os.environ.get("SLABWISE_TRACEBACK"):
+            raise
+        click.echo(f"Error: {_message(error)}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    note(f"Warning: {message}")
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, SlabwiseError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "Out of memory. State a smaller budget with --memory."
+    return f"{type(error).__name__}: {error}. Set SLABWISE_TRACEBACK=1 to see where."

@@ -1,0 +1,55 @@
+"""The flags that every command shares, and the printing of results."""
+
+import functools
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
+
+_SHARED = (
+    click.option("--memory", metavar="SIZE", help="Memory budget for each process, such as 2GB."),
+    click.option("--threads", type=int, help="Threads to use. By default, one for each core."),
+    click.option("--scratch", metavar="FOLDER", help="Where spills and temporary stores go."),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."),
+    click.option("--slices-per-task", type=int, help="Override the planner's choice."),
+    click.option("--quiet", is_flag=True, help="Show no progress and no notes."),
+    click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object."),
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    """A command's result, for people and for ``--json``."""
+
+    text: str
+    fields: dict[str, Any]
+
+
+def data_command(function: Callable[..., Report]) -> Callable[..., None]:
+    """Add the shared flags to a command, which gets them as ``engine`` and returns a report."""
+
+    @functools.wraps(function)
+    def run(*, scheduler: str | None, quiet: bool, as_json: bool, **options: Any) -> None:
+        from slabwise.engine.settings import Engine
+
+        settings = {
+            name: options.pop(name) for name in ("memory", "threads", "scratch", "slices_per_task")
+        }
+        engine = Engine(scheduler, progress=False if quiet else None, **settings)
+        log = logging.getLogger("slabwise")
+        level = log.level
+        log.setLevel(logging.ERROR if quiet else level)
+        try:
+            report = function(engine=engine, **options)
+        finally:
+            log.setLevel(level)
+        click.echo(json.dumps(report.fields) if as_json else report.text)
+
+    for option in reversed(_SHARED):
+        run = option(run)  # type: ignore[assignment]
+    return run

@@ -1,0 +1,42 @@
+"""Tensors and models, as a command reports them."""
+
+from typing import Any
+
+from slabwise.cli.options import Report
+
+
+def tensor_report(tensor: Any) -> Report:
+    names = ("path", "shape", "ndim", "nnz", "is_sparse", "slab_mode", "mode_names")
+    fields = {"kind": "tensor", "dtype": str(tensor.dtype)} | _fields(tensor, names)
+    return Report(repr(tensor), fields)
+
+
+def model_report(model: Any, n_top: int = 3) -> Report:
+    """The model's summary and, for modes that have labels, each component's top ones."""
+    names = ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "mode_order", "mode_names")
+    fields = {"kind": "cp", "weights": model.weights.tolist()} | _fields(model, names)
+    lines = [repr(model)]
+    labelled = [
+        n for n, labels in zip(model.mode_names, model.labels, strict=True) if labels is not None
+    ]
+    if labelled:
+        top = model.top(n_top)
+        for component, rows in top[top["mode"].isin(labelled)].groupby("component"):
+            lines.append(f"\nComponent {component}, weight {model.weights[component]:.5g}")
+            for name, best in rows.groupby("mode", sort=False):
+                shown = ", ".join(map(_loading_text, best["label"], best["loading"]))
+                lines.append(f"  {name:<{max(map(len, labelled))}}  {shown}")
+    return Report("\n".join(lines), fields)
+
+
+def plan_report(plan: Any) -> Report:
+    return Report(repr(plan), _fields(plan, ("n_tasks", "n_reads", "peak_memory", "memory")))
+
+
+def _fields(result: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in names}
+
+
+def _loading_text(label: Any, loading: float) -> str:
+    text = str(label).removesuffix(" 00:00:00")
+    return f"{text if text.isprintable() else repr(text)} ({loading:.2f})"

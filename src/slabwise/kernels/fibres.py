@@ -1,0 +1,47 @@
+"""``X X' B`` for one unfolding ``X`` of a slab, which is a sum over the slab's fibres."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from slabwise.kernels.jit import array, compile_kernel
+
+
+def add_dense_fibres(
+    cells: np.ndarray, axis: int, basis: np.ndarray, scale: float, out: np.ndarray
+) -> None:
+    """``out += Σ f fᵀ basis`` over the fibres f of ``scale * cells`` along ``axis``."""
+    fibres = np.multiply(np.moveaxis(cells, axis, -1), scale, dtype=np.float64, order="C")
+    fibres = fibres.reshape(-1, len(basis))
+    out += fibres.T @ (fibres @ basis)
+
+
+def add_sparse_fibres(
+    keys: np.ndarray, indices: np.ndarray, values: np.ndarray, basis: np.ndarray, out: np.ndarray
+) -> None:
+    """The same for entries. Those with equal ``keys`` are a fibre, and lie at ``indices`` in it."""
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    ends = np.append(np.flatnonzero(keys[1:] != keys[:-1]) + 1, len(keys))
+    _fibres_kernel()(ends, indices[order], values[order], basis, out)
+
+
+@functools.cache
+def _fibres_kernel() -> Any:
+    def add_fibres(ends: Any, indices: Any, values: Any, basis: Any, out: Any) -> None:
+        product, start = np.empty(basis.shape[1]), 0
+        for end in ends:
+            for column in range(len(product)):
+                product[column] = 0
+            for e in range(start, end):
+                for column in range(len(product)):
+                    product[column] += values[e] * basis[indices[e], column]
+            for e in range(start, end):
+                for column in range(len(product)):
+                    out[indices[e], column] += values[e] * product[column]
+            start = end
+
+    vectors = (array(np.int64, 1), array(np.uint32, 1), array(np.float64, 1))
+    matrices = (array(np.float64, 2), array(np.float64, 2, writable=True))
+    return compile_kernel(add_fibres, (*vectors, *matrices))

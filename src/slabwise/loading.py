@@ -1,0 +1,39 @@
+"""``load_model``: the one place that knows every kind of model."""
+
+from slabwise.errors import InputError, StoreError
+from slabwise.methods.cp import storage
+from slabwise.methods.cp.model import CPModel, read_model
+from slabwise.store import checkpoints
+from slabwise.store.header import read_header
+from slabwise.store.location import PathLike, locate
+from slabwise.store.tensor import TENSOR_KINDS
+
+
+def load_model(path: PathLike) -> CPModel:
+    """Read a saved model, or the model that a checkpoint has reached.
+
+    Parameters
+    ----------
+    path : str or path
+        A folder or an fsspec URL.
+
+    Examples
+    --------
+    >>> sw.cp(np.ones((2, 3, 4)), 1).save("model.zarr")
+    >>> sw.load_model("model.zarr").shape
+    (2, 3, 4)
+    """
+    header = read_header(locate(path))
+    if header["kind"] == checkpoints.KIND:
+        if (state := checkpoints.latest_state(header)) is None:
+            raise StoreError(f"The checkpoint {path} holds no sweep yet. Run the fit again.")
+        header = state
+    if header["kind"] == storage.MODEL_KIND:
+        return read_model(header)
+    if header["kind"] == storage.STATE_KIND:
+        from slabwise.methods.cp.checkpoint import model_of_state
+
+        return model_of_state(header)
+    if header["kind"] in TENSOR_KINDS:
+        raise InputError(f"{path} holds a tensor, not a model. Open it with open_tensor.")
+    raise StoreError(f"{path} is of the unknown kind {header['kind']}. Upgrade Slabwise.")

@@ -1,0 +1,132 @@
+"""A step's arithmetic on dense slabs.
+
+A slice is seen as a matrix, with the first few axes as its rows and the rest as its columns. One
+side is *summed* away, by a product with that side's Khatri-Rao matrix. The result, ``z``, has the
+*kept* side and a rank's width, and gives both the slab mode's rows and the targets' total. At
+order 3 these are Algorithms 1 to 3, with one product ``X_k B`` serving two of them.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slabwise.kernels.dense import add_slices, slice_products, sum_rows
+from slabwise.kernels.rows import aligned, khatri_rao
+from slabwise.methods.cp.steps import Partial, Setup, Step, begin, solved_rows
+from slabwise.methods.cp.update import Factor, Solver
+from slabwise.store.sources import DenseSlab
+
+_Z_CELLS = 1 << 17  # z for a run of slices stays in the cache
+_RUN_CELLS = 1 << 19  # and so does a run that is converted, or read twice
+_SMALL_SLICE_CELLS = 1 << 16  # times the width: such a slice's whole Khatri-Rao matrix is cached
+_FLAT_RUN = 32  # slices that share one visit to a total as large as a slice
+
+
+def is_small(extents: Sequence[int], width: int) -> bool:
+    """Whether slices are so small, and so many, that each is best seen as one row of a matrix."""
+    cells = math.prod(extents[1:]) * width
+    return len(extents) == 2 or (cells <= _SMALL_SLICE_CELLS and extents[0] >= 4 * width)
+
+
+def splits(extents: Sequence[int]) -> list[int]:
+    """The axes at which a slice's columns may begin, the squarest matrix first."""
+    candidates = range(2, len(extents))
+    return sorted(candidates, key=lambda n: max(math.prod(extents[1:n]), math.prod(extents[n:])))
+
+
+class _View(NamedTuple):
+    """How a slab is taken: the sides of a slice, and the slices in a run."""
+
+    kept: range
+    summed: range
+    flat: bool  # the total has every axis of a slice, so comes from the slab itself, not from z
+    run: int
+
+    @classmethod
+    def of(cls, extents: Sequence[int], step: Step, width: int, converts: bool) -> "_View":
+        ndim, low, high = len(extents), min(step.targets), max(step.targets)
+        flat = low > 0 and len(step.targets) == ndim - 1
+        if low == 0 or flat:
+            split = 1 if is_small(extents, width) else splits(extents)[0]
+            keeps_rows = math.prod(extents[1:split]) <= math.prod(extents[split:])
+        else:
+            split = splits(extents)[0] if low == high else high + 1 if low == 1 else low
+            keeps_rows = low < split
+        kept, summed = (range(1, split), range(split, ndim))[:: 1 if keeps_rows else -1]
+        run = _Z_CELLS // (width * math.prod(extents[axis] for axis in kept))
+        if flat or converts:
+            run = min(run, _RUN_CELLS // math.prod(extents[1:]))
+        return cls(kept, summed, flat, min(max(run, _FLAT_RUN if flat else 1), extents[0]))
+
+
+def scratch_bytes(extents: Sequence[int], step: Step, width: int, converts: bool) -> int:
+    view = _View.of(extents, step, width, converts)
+    kept, summed = (math.prod(extents[axis] for axis in side) for side in (view.kept, view.summed))
+    weights = 2 * summed * (len(view.summed) > 1) + 3 * kept
+    run = view.run * math.prod(extents[1:]) * converts
+    return 8 * (width * (view.run * (kept + 4) + weights) + run)
+
+
+def dense_slices(
+    slabs: Iterator[DenseSlab], factors: list[Factor], step: Step, setup: Setup
+) -> Partial:
+    partial, solve = begin(step, factors, setup)
+    for slab in slabs:
+        own = [factor.matrix[side] for factor, side in zip(factors, slab.box, strict=True)]
+        _add_slab(slab, own, step, setup, partial, solve)
+    return partial
+
+
+def _add_slab(
+    slab: DenseSlab,
+    own: list[np.ndarray],
+    step: Step,
+    setup: Setup,
+    partial: Partial,
+    solve: Solver | None,
+) -> None:
+    """``own`` has the factors' rows for the slab's box."""
+    (box, cells), width, dtype = slab, setup.width, setup.rule.dtype
+    view = _View.of(cells.shape, step, width, cells.dtype != dtype or not cells.flags.c_contiguous)
+    target, wants_rows = step.targets[0], step.solves or step.targets == (0,)
+    n_kept = math.prod(cells.shape[axis] for axis in view.kept)
+    transposed = view.kept.start > view.summed.start
+    # Where the kept side has more axes than the one target, they are summed away slab by slab.
+    narrows = target > 0 and len(step.targets) < len(view.kept)
+    total = partial.total[box[target]] if len(step.targets) == 1 else partial.total
+    sums = aligned((n_kept, width)) if narrows else total
+    weights = khatri_rao([own[axis] for axis in view.summed])
+    if wants_rows:
+        kept_weights = khatri_rao([own[axis] for axis in view.kept] or [np.ones((1, width))])
+    buffer = aligned((view.run, n_kept, width), zero=False)
+    for start in range(0, len(cells), view.run):
+        x = np.require(cells[start : start + view.run], dtype, "CA")
+        z, rows = buffer[: len(x)], own[0][start : start + view.run]
+        if wants_rows or not view.flat:
+            shape = (len(x), -1, n_kept) if transposed else (len(x), n_kept, -1)
+            slice_products(x.reshape(shape), weights, z, transposed=transposed)
+        if wants_rows:
+            rows = sum_rows(z, kept_weights)
+            rows = rows if solve is None else solved_rows(rows, solve, setup)
+            partial.rows.append((slice(box[0].start + start, box[0].start + start + len(x)), rows))
+        if view.flat:
+            slice_products(x.reshape(1, len(x), -1), rows, sums[None], transposed=True, add=True)
+        elif target > 0:
+            add_slices(z, rows, sums)
+    if narrows:
+        total += narrowed(sums, {axis: own[axis] for axis in view.kept}, target)
+
+
+def narrowed(total: np.ndarray, matrices: dict[int, np.ndarray], target: int) -> np.ndarray:
+    """One axis's MTTKRP, from a ``total`` that still has all the axes of ``matrices``."""
+    width = total.shape[1]
+    if before := [matrices[axis] for axis in sorted(matrices) if axis < target]:
+        weights = khatri_rao(before)
+        whole, total = total, np.zeros((len(total) // len(weights), width))
+        add_slices(whole.reshape(len(weights), -1, width), weights, total)
+    if after := [matrices[axis] for axis in sorted(matrices) if axis > target]:
+        weights = khatri_rao(after)
+        total = sum_rows(total.reshape(-1, len(weights), width), weights)
+    return total

@@ -1,0 +1,114 @@
+"""``cp`` and ``plan_cp``."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+
+from slabwise.checks import check_count, check_tolerance
+from slabwise.engine.settings import Engine, open_session
+from slabwise.errors import ConvergenceWarning, InputError
+from slabwise.methods.cp.als import Fitter
+from slabwise.methods.cp.checkpoint import Checkpoint
+from slabwise.methods.cp.model import CPModel
+from slabwise.methods.cp.starts import check_start
+from slabwise.methods.plan import Plan
+from slabwise.readers.opening import open_input
+from slabwise.store.location import PathLike
+
+
+def cp(
+    tensor: Any,
+    rank: int,
+    *,
+    n_iter_max: int = 500,
+    tol: float = 1e-7,
+    init: Any = "random",
+    random_state: Any = 0,
+    checkpoint: PathLike | None = None,
+    callback: Callable[[CPModel], Any] | None = None,
+    engine: Engine | None = None,
+) -> CPModel:
+    """Fit a CP (PARAFAC) model by alternating least squares.
+
+    Parameters
+    ----------
+    tensor : tensor
+        A `Tensor`, a path or URL, or a dense or sparse array, of order 2 or more. A sparse
+        tensor's absent cells are zeros.
+    rank : int
+        The count of components.
+    n_iter_max : int
+        The most sweeps to run, counting those before a checkpoint.
+    tol : float
+        Stop when a sweep changes the fit by less than this. 0 runs every sweep.
+    init : {"random", "svd"}, model or list of arrays
+        The start: uniform random factors, each unfolding's leading singular vectors, a model
+        (also TensorLy's or pyttb's), or a (length, rank) matrix for each mode.
+    random_state : int, numpy.random.Generator or None
+        The seed of the start.
+    checkpoint : str or path, optional
+        Where to save progress. The same call then resumes from there.
+    callback : callable, optional
+        Called with the model after each sweep. A true result stops the fit.
+    engine : Engine, optional
+        The threads or cluster, and the memory budget.
+
+    Returns
+    -------
+    CPModel
+
+    Warns
+    -----
+    ConvergenceWarning
+        If ``n_iter_max`` sweeps did not meet a ``tol`` above 0.
+
+    Examples
+    --------
+    >>> x = np.einsum("i,j,k->ijk", [3.0, 4.0], [1.0, 0.0], [0.0, 2.0])
+    >>> model = sw.cp(x, 1)
+    >>> model.weights.round(6), model.factors[0].ravel().round(6)
+    (array([10.]), array([0.6, 0.8]))
+    """
+    rank, n_iter_max = check_count("rank", rank), check_count("n_iter_max", n_iter_max)
+    tol = check_tolerance("tol", tol)
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function of the model, but it is {callback!r:.60}.")
+    with open_session(engine) as session:
+        data = open_input(tensor, session)
+        start = check_start(init, random_state, data.source.shape, rank)
+        fitter = Fitter(data, rank, start, session)
+        settings = {"rank": rank} | start.settings if checkpoint is not None else {}
+        saved = None if checkpoint is None else Checkpoint(checkpoint, data, settings, n_iter_max)
+        model = fitter.fit(n_iter_max, tol, saved, callback)
+    if tol > 0 and model.n_iter == n_iter_max and not model.converged:
+        message = f"The fit had not converged after {n_iter_max} sweeps. Raise n_iter_max, or tol."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return model
+
+
+def plan_cp(tensor: Any, rank: int, *, init: Any = "random", engine: Engine | None = None) -> Plan:
+    """Work out the tasks, reads and memory of `cp`, or refuse a budget that is too small.
+
+    No cell of a store or an array is read. Text and unsorted sparse data must be read and sorted
+    first, because the plan depends on the count of entries in each slice.
+
+    Parameters
+    ----------
+    tensor, rank, init, engine
+        As in `cp`.
+
+    Returns
+    -------
+    Plan
+
+    Examples
+    --------
+    >>> plan = sw.plan_cp(np.ones((20, 30, 40)), 3, engine=sw.Engine(memory="50MB"))
+    >>> plan.peak_memory <= 50_000_000
+    True
+    """
+    rank = check_count("rank", rank)
+    with open_session(engine) as session:
+        data = open_input(tensor, session)
+        return Fitter(data, rank, check_start(init, 0, data.source.shape, rank), session).plan()

@@ -1,0 +1,219 @@
+"""``CPModel``: the result of a CP fit."""
+
+import html
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slabwise.checks import check_count, check_mode
+from slabwise.errors import InputError, SlabwiseError
+from slabwise.methods.cp.storage import MODEL_KIND, read_factor, read_history, write_factors
+from slabwise.sizes import shape_text
+from slabwise.store.chunks import read_array, write_array
+from slabwise.store.header import Attributes
+from slabwise.store.labels import Labels, read_labels, write_labels
+from slabwise.store.location import PathLike
+from slabwise.store.writing import new_store
+
+_PREDICT_ROWS = 1 << 16
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CPModel:
+    """A sum of weighted rank-1 tensors. It unpacks as ``(weights, factors)``.
+
+    Attributes
+    ----------
+    weights : numpy.ndarray
+        One for each component, descending.
+    factors : list of numpy.ndarray
+        For each mode, a (length, rank) matrix with columns of norm 1. A column's largest entry in
+        size is positive, except in the last mode.
+    fit : float
+        ``1 - ‖X - M‖ / ‖X‖``.
+    history : list of float
+        The fit after each sweep.
+    n_iter, n_reads : int
+        The sweeps, and all the trips over the data.
+    converged : bool
+        Whether the fit met ``tol``.
+    mode_order : tuple of int
+        The order in which each sweep updated the modes.
+    mode_names : tuple of str
+    labels : tuple
+        For each mode, an array of its labels, or None.
+
+    Examples
+    --------
+    >>> model = sw.cp(np.outer([1.0, 2.0], [3.0, 4.0]), 1)
+    >>> weights, factors = model
+    >>> model.predict([[1, 1]]).round(6)
+    array([8.])
+    """
+
+    weights: np.ndarray
+    factors: list[np.ndarray]
+    fit: float
+    history: list[float]
+    n_iter: int
+    converged: bool
+    n_reads: int
+    mode_order: tuple[int, ...]
+    mode_names: tuple[str, ...]
+    labels: Labels
+
+    @property
+    def rank(self) -> int:
+        return len(self.weights)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.factors))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.weights, self.factors))
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self.weights, self.factors)[index]
+
+    def __len__(self) -> int:
+        return 2
+
+    def predict(self, coords: Any) -> np.ndarray:
+        """The model's values at some cells.
+
+        ``coords`` is an (n, ndim) array of indices, or a DataFrame of labels with a column named
+        for each mode.
+        """
+        from slabwise.methods.cp.cells import cell_positions
+
+        positions = cell_positions(coords, self.shape, self.mode_names, self.labels)
+        values = np.empty(len(positions[0]))
+        for start in range(0, len(values), _PREDICT_ROWS):
+            rows, terms = slice(start, start + _PREDICT_ROWS), self.weights
+            for factor, indices in zip(self.factors, positions, strict=True):
+                terms = terms * factor[indices[rows]]
+            values[rows] = terms.sum(axis=1)
+        return values
+
+    def top(self, n: int = 5) -> Any:
+        """For each component and mode, the ``n`` loadings that are largest in size.
+
+        Returns a DataFrame with the columns ``component``, ``mode`` (its name), ``label`` and
+        ``loading``. A mode with no labels gives indices.
+        """
+        import pandas as pd
+
+        n, rows = check_count("n", n), []
+        indexes = list(map(self._index, range(len(self.factors))))
+        for component in range(self.rank):
+            for name, factor, index in zip(self.mode_names, self.factors, indexes, strict=True):
+                best = np.argsort(-np.abs(factor[:, component]), kind="stable")[:n]
+                pairs = zip(index[best], factor[best, component], strict=True)
+                rows += [(component, name, label, loading) for label, loading in pairs]
+        table = pd.DataFrame(rows, columns=["component", "mode", "label", "loading"], dtype=object)
+        return table.astype({"component": int, "mode": str, "loading": float})
+
+    def to_frame(self, mode: int | str) -> Any:
+        """One mode's factor as a DataFrame, with a row for each label and a column a component."""
+        import pandas as pd
+
+        mode = check_mode(mode, self.mode_names)
+        columns = pd.RangeIndex(self.rank, name="component")
+        return pd.DataFrame(self.factors[mode], self._index(mode), columns, copy=True)
+
+    def _index(self, mode: int) -> Any:
+        import pandas as pd
+
+        labels, name = self.labels[mode], self.mode_names[mode]
+        return (
+            pd.RangeIndex(self.shape[mode], name=name)
+            if labels is None
+            else pd.Index(labels, name=name)
+        )
+
+    def plot(self) -> Any:
+        """A Matplotlib figure with a row for each component and a column for each mode."""
+        from slabwise.plots.components import plot_components
+
+        title = f"CP model of rank {self.rank}, fit {self.fit:.4f}"
+        return plot_components(self.weights, self.factors, self.mode_names, self.labels, title)
+
+    def to_tensorly(self) -> Any:
+        """A copy, as TensorLy's ``CPTensor``."""
+        tensorly = _peer("tensorly")
+        factors = [tensorly.tensor(factor) for factor in self.factors]
+        return tensorly.cp_tensor.CPTensor((tensorly.tensor(self.weights), factors))
+
+    def to_pyttb(self) -> Any:
+        """A copy, as pyttb's ``ktensor``."""
+        return _peer("pyttb").ktensor(self.factors, self.weights, copy=True)
+
+    def to_dask(self) -> Any:
+        """The full tensor that the model stands for, as a lazy Dask array."""
+        import dask.array
+
+        ndim = len(self.factors)
+        sides = dask.array.core.normalize_chunks("auto", self.shape, dtype=np.float64)
+        operands: list[Any] = [dask.array.from_array(self.weights, -1), (ndim,)]
+        for mode, factor in enumerate(self.factors):
+            operands += [dask.array.from_array(factor, (sides[mode], -1)), (mode, ndim)]
+        return dask.array.blockwise(_full, range(ndim), *operands, dtype=float, concatenate=True)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model as a store, in a folder or at an fsspec URL. See `load_model`."""
+        with new_store(path, MODEL_KIND, overwrite=overwrite) as (location, attributes):
+            write_array(location, "weights", self.weights)
+            write_array(location, "history", np.array(self.history))
+            write_factors(location, self.factors)
+            attributes |= write_labels(location, self.mode_names, self.labels)
+            attributes |= {
+                name: getattr(self, name) for name in ("shape", "rank", *_SCALARS, "mode_order")
+            }
+
+    def __repr__(self) -> str:
+        ending = "converged" if self.converged else "not converged"
+        weights = ", ".join(f"{weight:.5g}" for weight in self.weights[:8])
+        return (
+            f"CP model of rank {self.rank} for a {shape_text(self.shape)} tensor "
+            f"({', '.join(self.mode_names)})\n"
+            f"  fit: {self.fit:.6f} after {self.n_iter} sweeps and {self.n_reads} reads ({ending})\n"
+            f"  weights: {weights}{', ...' if self.rank > 8 else ''}"
+        )
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+_SCALARS = ("fit", "n_iter", "converged", "n_reads")
+
+
+def read_model(header: Attributes) -> CPModel:
+    return CPModel(
+        weights=read_array(header.location, "weights", header["id"]),
+        factors=[read_factor(header, mode) for mode in range(len(header["shape"]))],
+        history=read_history(header),
+        mode_order=tuple(header["mode_order"]),
+        mode_names=tuple(header["mode_names"]),
+        labels=read_labels(header),
+        **{name: header[name] for name in _SCALARS},
+    )
+
+
+def _full(weights: np.ndarray, *factors: np.ndarray) -> np.ndarray:
+    """One block of the full tensor. The longest mode goes last, to keep the products small."""
+    *others, last = np.argsort(list(map(len, factors)), kind="stable")
+    block = weights
+    for mode in others:
+        block = block[..., None, :] * factors[mode]
+    return (block @ factors[last].T).transpose(np.argsort([*others, last]))
+
+
+def _peer(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise SlabwiseError(f"This needs {name}. Install it with `pip install {name}`.") from error

@@ -1,0 +1,72 @@
+"""``mttkrp``: the matricised tensor times Khatri-Rao product."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slabwise.checks import check_mode
+from slabwise.engine.settings import Engine, open_session
+from slabwise.errors import InputError
+from slabwise.kernels.rows import padded, padded_width
+from slabwise.methods.cp.schemes import mttkrp_scheme
+from slabwise.methods.cp.starts import check_factors
+from slabwise.methods.cp.steps import Setup
+from slabwise.methods.cp.sweep import one_mttkrp
+from slabwise.methods.cp.update import Factor, LeastSquares
+from slabwise.methods.surveying import finite_norm, refuse_non_finite
+from slabwise.readers.opening import open_input
+
+
+def mttkrp(
+    tensor: Any, factors: Sequence[Any], mode: int | str, *, engine: Engine | None = None
+) -> np.ndarray:
+    """The matricised tensor times the Khatri-Rao product of the other modes' factors.
+
+    It takes one read, and forms neither the unfolding nor the Khatri-Rao product.
+
+    Parameters
+    ----------
+    tensor : tensor
+        Dense or sparse, of order 2 or more.
+    factors : list of arrays
+        For each mode, a (length, rank) matrix. The one for ``mode`` is not used, and may be None.
+    mode : int or str
+    engine : Engine, optional
+
+    Returns
+    -------
+    numpy.ndarray
+        Of shape (length of ``mode``, rank): float32 if the tensor and the factors all are, and
+        otherwise float64.
+
+    Examples
+    --------
+    >>> x = np.arange(8).reshape(2, 2, 2)
+    >>> sw.mttkrp(x, [None, np.ones((2, 1)), np.ones((2, 1))], 0)
+    array([[ 6.],
+           [22.]])
+    """
+    with open_session(engine) as session:
+        data = open_input(tensor, session)
+        source, mode = data.source, check_mode(mode, data.mode_names)
+        matrices = check_factors(factors, source.shape, None, "factors", unused=mode)
+        rank = matrices[mode].shape[1]
+        single = all(item.dtype == np.float32 for item in (source, *matrices))
+        dtype = np.dtype(np.float32 if single else np.float64)
+        scheme = mttkrp_scheme(source, padded_width(rank), source.modes.index(mode))
+        setup = Setup(source.extents, scheme.width, LeastSquares(rank, 1.0, dtype))
+        if source.survey is not None:
+            refuse_non_finite(source.survey)
+        with (
+            session.job(source, session.plan(source, [scheme], f"MTTKRP at rank {rank}")) as job,
+            session.progress("MTTKRP", 1) as progress,
+        ):
+            inputs = [Factor(padded(matrices[n], dtype), np.empty(0)) for n in source.modes]
+            product = job.run(one_mttkrp, inputs, scheme, scheme.steps[0], setup, progress=progress)
+            with np.errstate(over="ignore"):
+                result = np.ascontiguousarray(product[:, :rank], dtype)
+            if not np.isfinite(result).all():
+                finite_norm(source, job)  # names the cell, if the data is to blame
+                raise InputError(f"The product overflows {dtype}. Scale the data or factors down.")
+    return result

@@ -1,0 +1,44 @@
+"""The norm of a method's input, and the refusal of cells that no method can use."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from slabwise.engine.flow import Flow
+from slabwise.engine.jobs import Job
+from slabwise.errors import InputError
+from slabwise.kernels.survey import Survey, merge_surveys, survey
+from slabwise.readers.describing import refuse_infinite
+from slabwise.store import boxes
+from slabwise.store.sources import DenseSlab, Source
+
+_PART_CELLS = 1 << 19  # of a slab that is not contiguous, only this much is copied at a time
+
+
+def finite_norm(source: Source, job: Job) -> float:
+    """The data's norm. It takes a read unless a store knows it. NaN and infinity are refused."""
+    found = source.prepared().survey or job.run(_survey_pass, source.modes)
+    refuse_non_finite(found)
+    return found.norm
+
+
+def refuse_non_finite(found: Survey) -> None:
+    refuse_infinite(found.infinite)
+    if found.n_missing:
+        others = f", and so are {found.n_missing - 1:,} more" if found.n_missing > 1 else ""
+        raise InputError(
+            f"Cell {found.missing} is NaN or masked{others}. Missing cells are not supported: "
+            "fill them in, or cut away the parts that hold them."
+        )
+
+
+def _survey_pass(flow: Flow, modes: tuple[int, ...]) -> Any:
+    return flow.fold(survey_slabs, merge_surveys, modes)
+
+
+def survey_slabs(slabs: Iterator[DenseSlab], modes: tuple[int, ...]) -> Survey:
+    found = Survey()
+    for box, cells in slabs:
+        steps = boxes.grown([1] * cells.ndim, cells.shape, _PART_CELLS)
+        for part in boxes.tiles(boxes.whole(cells.shape), steps):
+            found = merge_surveys(found, survey(cells[part], boxes.shifted(part, box), modes))
+    return found

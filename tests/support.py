@@ -1,0 +1,62 @@
+"""Independent answers and small tensors that several test files use."""
+
+import string
+import subprocess
+import sys
+
+import numpy as np
+
+
+def full(weights, factors):
+    """The tensor that a CP model stands for."""
+    modes = string.ascii_lowercase[: len(factors)]
+    return np.einsum(f"z,{','.join(m + 'z' for m in modes)}->{modes}", weights, *factors)
+
+
+def einsum_mttkrp(x, factors, mode):
+    modes = string.ascii_lowercase[: x.ndim]
+    others = [m + "z" for n, m in enumerate(modes) if n != mode]
+    matrices = [np.asarray(f, float) for n, f in enumerate(factors) if n != mode]
+    return np.einsum(f"{modes},{','.join(others)}->{modes[mode]}z", x.astype(float), *matrices)
+
+
+def planted(shape, rank, noise=0.0, seed=0):
+    """A tensor of that rank, plus noise of that relative size."""
+    rng = np.random.default_rng(seed)
+    x = full(np.ones(rank), [rng.standard_normal((n, rank)) for n in shape])
+    return np.ascontiguousarray(x + noise * x.std() * rng.standard_normal(shape))
+
+
+def with_zeros(shape, density=0.5, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal(shape) * (rng.random(shape) < density)
+
+
+def assert_same_model(a, b, tolerance=1e-10):
+    np.testing.assert_allclose(a.weights, b.weights, rtol=tolerance)
+    for ours, theirs in zip(a.factors, b.factors, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
+
+
+def run_python(code, *arguments, **options):
+    """Run ``code`` in a new interpreter."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def added_memory(warm_up, work, *arguments):
+    """The bytes by which the code ``work`` raises a new process's peak over its size before."""
+    result = run_python(
+        "import re, sys, numpy as np, slabwise as sw\n"
+        "def size(name):\n"
+        "    text = open('/proc/self/status').read()\n"
+        "    return 1024 * int(re.search(name + r':\\s*(\\d+)', text)[1])\n"
+        f"{warm_up}\n"
+        "open('/proc/self/clear_refs', 'w').write('5')\n"
+        "before = size('VmRSS')\n"
+        f"{work}\n"
+        "print(size('VmHWM') - before)",
+        *arguments,
+    )
+    assert result.returncode == 0, result.stderr
+    return int(result.stdout.split()[-1])
