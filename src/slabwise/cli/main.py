@@ -25,7 +25,7 @@ for command in (demo.demo, files.ingest, info.info, cp.cp, files.export):
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Exit 2 is bad input and 1 any other failure; neither shows a traceback."""
-    # A batch queue ends a job with SIGTERM. Like Ctrl-C, it should leave a checkpoint and no scratch.
+    # A batch queue sends SIGTERM. Like Ctrl-C, it should leave a checkpoint and no scratch.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():

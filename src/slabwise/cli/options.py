@@ -51,5 +51,5 @@ def data_command(function: Callable[..., Report]) -> Callable[..., None]:
         click.echo(json.dumps(report.fields) if as_json else report.text)
 
     for option in reversed(_SHARED):
-        run = option(run)  # type: ignore[assignment]
+        run = option(run)
     return run

@@ -8,7 +8,7 @@ import hashlib
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numba
 from numba import types
@@ -19,7 +19,9 @@ from slabwise.errors import note
 _lock = threading.Lock()
 
 
-def array(dtype: Any, ndim: int, layout: str = "C", *, writable: bool = False) -> types.Array:
+def array(
+    dtype: Any, ndim: int, layout: Literal["C", "A"] = "C", *, writable: bool = False
+) -> types.Array:
     """An array type. Read-only by default, so that memory maps need no second compilation."""
     return types.Array(numba.from_dtype(dtype), ndim, layout, readonly=not writable)
 

@@ -4,6 +4,7 @@ LLVM lowers these for the CPU at hand. Arguments in capitals are compile-time co
 here checks bounds, and the last axis of every array must be contiguous.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -14,7 +15,7 @@ from numba.extending import intrinsic, models, register_model
 
 _FUSE = ("contract",)  # lets LLVM fuse a multiply with an add, and reorders nothing
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-_constant_intrinsic = intrinsic(prefer_literal=True)
+_constant_intrinsic: Callable[[Any], Any] = intrinsic(prefer_literal=True)
 
 
 class Vector(types.Type):

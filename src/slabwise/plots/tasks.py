@@ -29,7 +29,8 @@ def plot_tasks(names: Sequence[str], needs: Sequence[Sequence[int]]) -> Picture:
     axes.add_collection(LineCollection(lines, colors=[shades[n] for n in order], linewidths=0.6))
     kinds = list(dict.fromkeys(names))
     sizes = [min(140, (400 / len(rows[depth])) ** 2 + 1) for depth in depths]
-    axes.scatter(*places.T, sizes, [f"C{kinds.index(name)}" for name in names], zorder=2)
+    colours = [f"C{kinds.index(name)}" for name in names]
+    axes.scatter(places[:, 0], places[:, 1], s=sizes, c=colours, zorder=2)
     texts = [_row_text([names[task] for task in tasks]) for tasks in rows.values()]
     axes.set_yticks(list(rows), texts)
     axes.set(xticks=[], xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5), title=f"{len(names):,} tasks")

@@ -22,7 +22,7 @@ class SpillFile:
 
     @functools.cached_property
     def _file(self) -> IO[bytes]:
-        return self._workspace.enter_context(tempfile.TemporaryFile(dir=self._workspace.folder()))  # noqa: SIM115
+        return self._workspace.enter_context(tempfile.TemporaryFile(dir=self._workspace.folder()))
 
     def write(self, position: int, array: np.ndarray) -> None:
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -4,10 +4,11 @@ Zarr writes the metadata. The chunks are read and written here, because Zarr rea
 as zeros, copies each chunk several times, and cannot map one.
 """
 
+import io
 import math
 import os
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from slabwise.errors import StoreError
 from slabwise.store import boxes
 from slabwise.store.boxes import Box
-from slabwise.store.header import METADATA, damaged, find_header, read_document
+from slabwise.store.header import METADATA, damaged, has_id, read_document
 from slabwise.store.location import Folder, Location
 from slabwise.store.mapping import map_range
 
@@ -170,7 +171,7 @@ class ChunkedArray:
         return cells
 
     def check_identity(self) -> None:
-        if self.store_id and (find_header(self.location) or {}).get("id") != self.store_id:
+        if self.store_id and not has_id(self.location, self.store_id):
             raise StoreError(
                 f"The store {self.location} was replaced or removed after it was opened. "
                 "Open it again."
@@ -192,7 +193,7 @@ def _crc(content: np.ndarray, crc: int = 0) -> int:
     return crc
 
 
-def _file_crc(file: IO[bytes] | Any, n_bytes: int) -> int:
+def _file_crc(file: io.FileIO, n_bytes: int) -> int:
     buffer, crc = np.empty(min(_CRC_STEP, n_bytes), np.uint8), 0
     while n_read := file.readinto(buffer[:n_bytes]):
         crc, n_bytes = _crc(buffer[:n_read], crc), n_bytes - n_read

@@ -8,7 +8,7 @@ from slabwise.kernels.survey import Survey
 from slabwise.store import boxes
 from slabwise.store.boxes import Box
 from slabwise.store.chunks import CHUNK_BYTES, ChunkedArray
-from slabwise.store.header import Attributes, damaged, find_header
+from slabwise.store.header import Attributes, damaged, has_id
 from slabwise.store.location import Folder
 from slabwise.store.sources import DenseSlab, DenseSource
 
@@ -29,8 +29,7 @@ def stored_survey(header: Attributes) -> Survey:
 
 
 def unreachable_store(array: ChunkedArray) -> str | None:
-    seen = find_header(array.location) or {}
-    return None if seen.get("id") == array.store_id else str(array.location)
+    return None if has_id(array.location, array.store_id) else str(array.location)
 
 
 class DenseStore(DenseSource):

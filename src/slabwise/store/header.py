@@ -53,6 +53,11 @@ def find_header(location: Location) -> Attributes | None:
     return Attributes(location, attributes) if attributes.get("creator") == "slabwise" else None
 
 
+def has_id(location: Location, store_id: str | None) -> bool:
+    header = find_header(location)
+    return header is not None and header.get("id") == store_id
+
+
 def is_unfinished(location: Location) -> bool:
     """Whether ``location`` has our arrays but not the header, which is written last."""
     names = set(location.names() or ())

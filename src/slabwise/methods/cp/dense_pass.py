@@ -102,7 +102,7 @@ def _add_slab(
         kept_weights = khatri_rao([own[axis] for axis in view.kept] or [np.ones((1, width))])
     buffer = aligned((view.run, n_kept, width), zero=False)
     for start in range(0, len(cells), view.run):
-        x = np.require(cells[start : start + view.run], dtype, "CA")
+        x = np.require(cells[start : start + view.run], dtype, ("C", "A"))
         z, rows = buffer[: len(x)], own[0][start : start + view.run]
         if wants_rows or not view.flat:
             shape = (len(x), -1, n_kept) if transposed else (len(x), n_kept, -1)

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-
 from slabwise.checks import check_count, check_tolerance
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import ConvergenceWarning, InputError

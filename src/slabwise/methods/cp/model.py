@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from slabwise.checks import check_count, check_mode
-from slabwise.errors import InputError, SlabwiseError
+from slabwise.errors import SlabwiseError
 from slabwise.methods.cp.storage import MODEL_KIND, read_factor, read_history, write_factors
 from slabwise.sizes import shape_text
 from slabwise.store.chunks import read_array, write_array

@@ -52,7 +52,7 @@ def mttkrp(
         source, mode = data.source, check_mode(mode, data.mode_names)
         matrices = check_factors(factors, source.shape, None, "factors", unused=mode)
         rank = matrices[mode].shape[1]
-        single = all(item.dtype == np.float32 for item in (source, *matrices))
+        single = {source.dtype, *(matrix.dtype for matrix in matrices)} == {np.dtype(np.float32)}
         dtype = np.dtype(np.float32 if single else np.float64)
         scheme = mttkrp_scheme(source, padded_width(rank), source.modes.index(mode))
         setup = Setup(source.extents, scheme.width, LeastSquares(rank, 1.0, dtype))

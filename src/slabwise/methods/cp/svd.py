@@ -1,7 +1,8 @@
 """The start ``init="svd"``: each unfolding's leading left singular vectors.
 
 They come from subspace iteration on ``X Xᵀ``, for all modes in the same reads. The slab mode needs
-none, as it is updated first. Every other mode's fibres lie within slices, so no unfolding is formed.
+none, as it is updated first. Every other mode's fibres lie within slices, so the
+tensor is never unfolded.
 """
 
 import math

@@ -26,7 +26,8 @@ class Factor(NamedTuple):
 
 
 def with_gram(matrix: np.ndarray) -> Factor:
-    return Factor(matrix, sum(by_row_blocks(lambda rows: _gram(matrix[rows]), len(matrix))))
+    grams = by_row_blocks(lambda rows: _gram(matrix[rows]), len(matrix))
+    return Factor(matrix, functools.reduce(np.add, grams))
 
 
 def _gram(rows: np.ndarray) -> np.ndarray:
@@ -67,4 +68,4 @@ def updated(mttkrp: np.ndarray, gram: np.ndarray, rule: LeastSquares) -> Factor:
         return _gram(matrix[rows]), np.vdot(mttkrp[rows], matrix[rows]) / rule.norm
 
     grams, inners = zip(*by_row_blocks(update_block, len(matrix)), strict=True)
-    return Factor(matrix, sum(grams), float(sum(inners)))
+    return Factor(matrix, functools.reduce(np.add, grams), float(sum(inners)))
