@@ -15,6 +15,7 @@ from numba.extending import intrinsic, models, register_model
 
 _FUSE = ("contract",)  # lets LLVM fuse a multiply with an add, and reorders nothing
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+_intrinsic: Callable[[Any], Any] = intrinsic
 _constant_intrinsic: Callable[[Any], Any] = intrinsic(prefer_literal=True)
 
 
@@ -163,7 +164,7 @@ def load_row(_: Any, matrix: Any, row: Any, WIDTH: Any) -> Any:
     return result(matrix, types.int64, WIDTH), build
 
 
-@intrinsic
+@_intrinsic
 def add_to_row(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
     """``matrix[row, :width] += vector``, where ``matrix`` is float64."""
 
@@ -188,7 +189,7 @@ plus = _arithmetic("fadd")
 times = _arithmetic("fmul")
 
 
-@intrinsic
+@_intrinsic
 def times_rows(_: Any, factors: Any, columns: Any, coords: Any, entry: Any, vector: Any) -> Any:
     """``vector`` times every ``factors[n][coords[entry, columns[n]]]``."""
 

@@ -180,7 +180,7 @@ class CPModel:
         return (
             f"CP model of rank {self.rank} for a {shape_text(self.shape)} tensor "
             f"({', '.join(self.mode_names)})\n"
-            f"  fit: {self.fit:.6f} after {self.n_iter} sweeps and {self.n_reads} reads ({ending})\n"
+            f"  fit: {self.fit:.6f} after {self.n_iter} sweeps, {self.n_reads} reads ({ending})\n"
             f"  weights: {weights}{', ...' if self.rank > 8 else ''}"
         )
 
