@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import slabwise as sw
+
 SPARSE = {  # shape, Zipf exponent, non-zeros
     "text": ((12_000, 9_000, 29_000), 1.0, 10_000_000),
     "hyper": ((500_000, 200_000, 2_000), 0.8, 10_000_000),
@@ -24,13 +26,18 @@ def zipf_sampler(shape, exponent, rng):
     return draw
 
 
-def zipf_entries(shape, exponent, nnz, seed=0):
-    """Coordinates (n, ndim) and values log1p(count), with n within 1% of nnz."""
-    draw = zipf_sampler(shape, exponent, np.random.default_rng(seed))
+def _distinct_cells(draw, shape, nnz):
     drawn, cells = np.empty(0, np.int64), []
     while len(cells) < 0.99 * nnz:
         drawn = np.concatenate([drawn, np.ravel_multi_index(draw(nnz - len(cells)), shape)])
         cells, counts = np.unique(drawn, return_counts=True)
+    return cells, counts
+
+
+def zipf_entries(shape, exponent, nnz, seed=0):
+    """Coordinates (n, ndim) and values log1p(count), with n within 1% of nnz."""
+    draw = zipf_sampler(shape, exponent, np.random.default_rng(seed))
+    cells, counts = _distinct_cells(draw, shape, nnz)
     return np.column_stack(np.unravel_index(cells, shape)), np.log1p(counts)
 
 
@@ -56,3 +63,50 @@ def write_tns(path, coords, values):
     with duckdb.connect() as connection:
         connection.register("entries", table)
         connection.table("entries").write_csv(str(path), sep=" ", header=False)
+
+
+def sparse_files(name, settings):
+    """The paths of a sparse workload as text and as a store. They are made on first use."""
+    text, store = settings.folder / f"{name}.tns", settings.folder / f"{name}.zarr"
+    if not store.exists():
+        shape, exponent, nnz = SPARSE[name]
+        write_tns(text, *zipf_entries(shape, exponent, settings.scaled(nnz)))
+        sw.ingest(text, store)
+    return text, store
+
+
+def dense_files(name, settings):
+    """The paths of a dense workload, planted rank 16 plus noise, as .npy and as a store."""
+    array, store = settings.folder / f"{name}.npy", settings.folder / f"{name}.zarr"
+    if not store.exists():
+        *sides, length = DENSE[name]
+        factors = planted_factors((*sides, settings.scaled(length)), 16)
+        np.save(array, np.ascontiguousarray(sw.save_tensor(planted_slices(factors), store)[...]))
+    return array, store
+
+
+def store_of(name, settings):
+    return (dense_files if name in DENSE else sparse_files)(name, settings)[1]
+
+
+def write_zipf_parts(folder, shape, exponent, nnz, part=2_000_000):
+    """About nnz distinct cells as Parquet files, in bounded memory and in no order.
+
+    A part holds only some indices of mode 0, so that no cell is in two parts.
+    """
+    import duckdb
+
+    folder.mkdir()
+    n_parts = -(-nnz // part)
+    narrow = (shape[0] // n_parts, *shape[1:])
+    rng = np.random.default_rng(0)
+    draw = zipf_sampler(narrow, exponent, rng)
+    for number in range(n_parts):
+        cells, counts = _distinct_cells(draw, narrow, nnz // n_parts)
+        order = rng.permutation(len(cells))
+        first, *others = np.unravel_index(cells[order], narrow)
+        columns = [first * n_parts + number, *others]
+        table = {f"mode{n}": column for n, column in enumerate(columns)} | {"count": counts[order]}
+        with duckdb.connect() as connection:
+            connection.register("entries", table)
+            connection.table("entries").write_parquet(str(folder / f"part-{number:04}.parquet"))

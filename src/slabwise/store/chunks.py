@@ -195,7 +195,7 @@ def _crc(content: np.ndarray, crc: int = 0) -> int:
 
 def _file_crc(file: io.FileIO, n_bytes: int) -> int:
     buffer, crc = np.empty(min(_CRC_STEP, n_bytes), np.uint8), 0
-    while n_read := file.readinto(buffer[:n_bytes]):
+    while n_read := file.readinto(buffer[:n_bytes].data):
         crc, n_bytes = _crc(buffer[:n_read], crc), n_bytes - n_read
     return crc
 
