@@ -39,8 +39,12 @@ class Result:
         }
 
 
+def _listed(labels):
+    return (labels.astype("M8[us]") if labels.dtype.kind == "M" else labels).tolist()
+
+
 def _gather(data):
-    labels = data.labels and [each if each is None else each.tolist() for each in data.labels]
+    labels = data.labels and [each if each is None else _listed(each) for each in data.labels]
     if isinstance(data, DenseInput):
         array = np.array(data.array[(slice(None),) * len(data.array.shape)], subok=True)
         return Result(array.shape, array.dtype, data.mode_names, labels, array=array)

@@ -183,6 +183,7 @@ def test_parts_of_a_v73_array_are_in_matlab_order(tmp_path):
         assert np.array_equal(array[1:, :2], CUBE[1:, :2])
 
 
+@pytest.mark.filterwarnings("ignore:The data type")  # of the strings that xarray writes
 @pytest.mark.parametrize("form", ["x.nc", "x.h5", "2.zarr", "3.zarr", "2.zarr/t", "3.zarr/t"])
 def test_names_coordinates_and_packing_carry_over(tmp_path, form):
     values = np.where(CUBE == 5, np.nan, CUBE / 2 + 100)
@@ -201,7 +202,7 @@ def test_names_coordinates_and_packing_carry_over(tmp_path, form):
     result = read(tmp_path / form)
     np.testing.assert_array_equal(result.dense, values)
     assert result.names == ("site", "depth", "day")
-    assert result.labels == [["b", "a"], None, days.to_numpy().tolist()]
+    assert result.labels == [["b", "a"], None, list(days)]
 
 
 def test_netcdf_cells_that_were_never_written_are_missing(tmp_path):

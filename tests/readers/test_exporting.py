@@ -53,7 +53,8 @@ def test_missing_cells_are_not_exported_as_zeros(tmp_path):
 
 def test_only_an_earlier_tns_export_is_replaced(tmp_path):
     tensor = sw.save_tensor(np.eye(2), tmp_path / "x.zarr")
-    for path in (write(tmp_path / "mine.tns", "1 1 7\n"), tmp_path / "x.zarr"):
+    (tmp_path / "folder.tns").mkdir()
+    for path in (write(tmp_path / "mine.tns", "1 1 7\n"), tmp_path / "folder.tns"):
         with pytest.raises(sw.InputError, match="never overwritten"):
             export(tensor, path, overwrite=True)
     assert (tmp_path / "mine.tns").read_text() == "1 1 7\n"

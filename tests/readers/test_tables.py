@@ -63,6 +63,7 @@ def values_of(table):
         CLEAN.replace("\n", '\n\n,,\n  \n"","",""\n'),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("\n", ",,\n", 1),
+        CLEAN.replace("\n", ", , \n"),
         CLEAN.replace("1.5", '"1,5"').replace("0.25", '"0,25"'),
         ',shop,item,sold,"a\r\nb"\r\n0,b,x,1.75,"c,""d""\r\n"\r\n1,a,y,2,5" nail\r\n',
     ],
@@ -293,6 +294,11 @@ def test_an_ordered_category_keeps_its_order():
     sizes = pd.Categorical(["L", "S", "M"], ["XS", "S", "M", "L"], ordered=True)
     result = read(pd.DataFrame({"size": sizes, 0: 1, 1: [3, 1, 2]}), modes=["size", 0], value=1)
     assert (result.labels[0], result.dense.tolist()) == (["S", "M", "L"], [[1], [2], [3]])
+
+
+def test_lengths_of_time_sort_as_such():
+    frame = pd.DataFrame({"lag": pd.to_timedelta([10, 2], unit="D"), "k": 1})
+    assert read(frame, modes=["lag", "k"]).labels[0] == ["2 days 00:00:00", "10 days 00:00:00"]
 
 
 def test_levels_of_the_index_are_columns():

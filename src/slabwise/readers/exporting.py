@@ -19,6 +19,7 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, StoreError
 from slabwise.readers.coordinates.header import SHAPE_COMMENT
 from slabwise.readers.inputs import Batch
+from slabwise.readers.paths import suffix
 from slabwise.readers.routing import stored_batches
 from slabwise.readers.text import COMPRESSIONS, open_text
 from slabwise.store.boxes import grown, tiles, whole
@@ -37,9 +38,11 @@ _BYTES_A_NUMBER = 160  # as an array element, a Python object and text
 
 def write_tns(
     tensor: Tensor, path: str | os.PathLike[str], workspace: Workspace, overwrite: bool = False
-) -> None:
+) -> Path:
     """Write FROSTT text, counted from 1, with the shape in a comment. Dense zeros are left out."""
     target = _local(path)
+    if suffix(target) not in (".tns", ".txt"):
+        raise InputError(f"A tensor is exported as .tns text. End {target} in .tns or .tns.gz.")
     if os.path.lexists(target):
         _check_replace(target, _is_our_tns(target), overwrite)
     source = source_of(tensor)
@@ -60,6 +63,7 @@ def write_tns(
                 file.write("".join([line % row for row in rows]))
                 progress.advance(n_cells)
         _publish(drafts / target.name, target)
+    return target
 
 
 def _entries(source: DenseStore | SparseStore, step: int) -> Iterator[tuple[Batch, int]]:

@@ -57,7 +57,9 @@ def sorted_labels(ids: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray]:
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
     texts = sorted(set(labels))  # ties, such as 007 and 7, stay in this order
-    if all(map(_NUMBER.fullmatch, texts)):
+    if ids.inferred_type in ("timedelta", "interval", "period"):
+        texts = list(dict.fromkeys(labels[ids.argsort()]))
+    elif all(map(_NUMBER.fullmatch, texts)):
         texts.sort(key=lambda text: Decimal(text.replace(",", ".")))
     elif all(map(_DATE.match, texts)):
         texts = [texts[at] for at in _time_order(texts, name)]

@@ -13,7 +13,7 @@ _PARQUET = (".parquet", ".pq", ".parq")
 def find_files(name: str | os.PathLike[str]) -> list[Path]:
     """One file, the matches of a pattern, or the Parquet files in a folder, sorted by name."""
     path = Path(os.path.expanduser(name))
-    if os.path.isdir(path):
+    if os.path.isdir(path) and name != "":
         # Spark and Delta keep their own records under names that start with _ or a dot.
         found = [
             each
@@ -24,7 +24,7 @@ def find_files(name: str | os.PathLike[str]) -> list[Path]:
         cure = f'is a folder with no Parquet files. Name a file, or a pattern: "{path}/*.csv"'
     elif os.path.isfile(path):
         return [path]
-    elif os.path.exists(path):
+    elif os.path.exists(name):
         found, cure = [], "is a pipe or a device. Save its data to a file first"
     else:
         found = [Path(each) for each in glob.glob(str(path), recursive=True)]

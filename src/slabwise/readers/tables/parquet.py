@@ -66,7 +66,7 @@ class ParquetFile:
             return f"make_timestamp(epoch_us({cell}))"
         if kind in _WHOLE_TYPES or kind in ("FLOAT", "DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMP_NS"):
             return cell
-        return f"{cell}::VARCHAR"
+        return f"nullif({cell}::VARCHAR, '__HIVE_DEFAULT_PARTITION__')"  # a folder of missing ids
 
     @contextmanager
     def _query(self, query: str) -> Iterator[duckdb.DuckDBPyConnection]:

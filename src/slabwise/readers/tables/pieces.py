@@ -92,11 +92,12 @@ def read_pieces(path: Path, encoding: str | None, dialect: Dialect, size: int) -
 
 
 def _tidy(text: str, mark: str) -> str:
-    """Empty the rows of empty cells, and drop the padding before quoted cells."""
+    """Empty the rows of empty cells, and drop the padding of empty and quoted cells."""
     text, empty = "\n" + text, rf'(?:[ \t\xa0\x1a{mark}]|"")++(?=\n)'
-    if '  "' in text or re.search(rf"\n{empty}", text):  # ten times as quick as the change
+    padded = " " in text and re.search(rf' (?: "|(?<=[{mark}] ) *+[{mark}\n])', text)
+    if padded or re.search(rf"\n{empty}", text):  # ten times as quick as the change
         cell = rf'(?<=[\n{mark}]) *+({_IN_QUOTES}(?:"|\Z))'
-        text = re.sub(rf"(?<=\n){empty}|{cell}", r"\1", text)
+        text = re.sub(rf"(?<=\n){empty}|{cell}|(?<={mark}) ++(?=[{mark}\n])", r"\1", text)
     return text[1:]
 
 

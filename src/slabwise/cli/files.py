@@ -1,0 +1,94 @@
+"""``slabwise ingest`` and ``slabwise export``."""
+
+from typing import Any
+
+import click
+
+import slabwise as sw
+from slabwise.cli.options import Report, data_command, overwrite_option
+from slabwise.cli.reports import tensor_report
+
+
+def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+    """Names between commas. One that holds a comma goes in double quotes, as in CSV."""
+    import csv
+
+    return None if text is None else next(csv.reader([text.replace("\n", " ")]), [])
+
+
+def _integers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(word) for word in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not whole numbers between commas.") from None
+
+
+@click.command()
+@click.argument("file")
+@click.argument("store")
+@click.option("--modes", metavar="A,B,C", callback=_names, help="A table's columns of ids.")
+@click.option(
+    "--value", metavar="COLUMN", help="Its column of values. By default rows are counted."
+)
+@click.option("--no-value", is_flag=True, help="Every column of coordinate text is an index.")
+@click.option("--transform", metavar="log1p|sqrt|binary", help="Applied to summed duplicates.")
+@click.option(
+    "--index-base", metavar="0|1", callback=_integers, help="For all modes, or each as in 1,1,0."
+)
+@click.option("--shape", metavar="I,J,K", callback=_integers, help="The shape of coordinate text.")
+@click.option("--variable", metavar="NAME", help="The array to read, if the file holds several.")
+@click.option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
+@click.option("--decimal", metavar=".|,", help="A table's decimal mark, if it is in doubt.")
+@click.option("--drop-missing", is_flag=True, help="Drop a table's rows that lack an id or value.")
+@click.option("--slab-mode", metavar="MODE", help="The mode to cut along, by number or name.")
+@click.option("--dtype", metavar="TYPE", help="The type to store values in, such as float32.")
+@overwrite_option
+@data_command
+def ingest(file: str, store: str, no_value: bool, **options: Any) -> Report:
+    """Read FILE, and write it as the store STORE.
+
+    FILE is coordinate text (.tns, .mtx), a table (CSV, Parquet, or a quoted glob of them) or an
+    array file (.npy, .npz, .mat, HDF5, NetCDF, Zarr).
+    """
+    if no_value:
+        if options["value"] is not None:
+            raise sw.InputError("--value and --no-value contradict each other. Leave one out.")
+        options["value"] = False
+    if len(options["index_base"] or ()) == 1:
+        (options["index_base"],) = options["index_base"]
+    if (options["slab_mode"] or "").removeprefix("-").isdecimal():
+        options["slab_mode"] = int(options["slab_mode"])
+    return tensor_report(sw.ingest(file, store, **options))
+
+
+@click.command()
+@click.argument("store")
+@click.argument("out")
+@overwrite_option
+@data_command
+def export(store: str, out: str, overwrite: bool, engine: Any) -> Report:
+    """Write STORE as text at OUT: a model as a folder of CSV files, a tensor as a .tns file."""
+    from slabwise.engine.settings import open_session
+    from slabwise.readers.exporting import write_tables, write_tns
+    from slabwise.store.header import read_header
+    from slabwise.store.location import locate
+    from slabwise.store.tensor import TENSOR_KINDS
+
+    if read_header(locate(store))["kind"] in TENSOR_KINDS:
+        with open_session(engine) as workspace:
+            files = [write_tns(sw.open_tensor(store), out, workspace, overwrite)]
+    else:
+        files = write_tables(_model_tables(sw.load_model(store)), out, overwrite)
+    return Report("\n".join(f"Wrote {path}" for path in files), {"files": list(map(str, files))})
+
+
+def _model_tables(model: Any) -> dict[str, Any]:
+    """A table for each mode, by its name, and one of the weights."""
+    import pandas as pd
+
+    tables = {name: model.to_frame(name).add_prefix("component_") for name in model.mode_names}
+    name = "weights"
+    while name in tables:
+        name += "_"
+    components = pd.RangeIndex(model.rank, name="component")
+    return tables | {name: pd.DataFrame({"weight": model.weights}, components)}
