@@ -20,6 +20,14 @@ def einsum_mttkrp(x, factors, mode):
     return np.einsum(f"{modes},{','.join(others)}->{modes[mode]}z", x.astype(float), *matrices)
 
 
+def einsum_compress(x, matrices):
+    """``x`` times a (new length, length) matrix along each mode."""
+    operands = [np.asarray(x, float), list(range(x.ndim))]
+    for mode, matrix in enumerate(matrices):
+        operands += [matrix, [x.ndim + mode, mode]]
+    return np.einsum(*operands, list(range(x.ndim, 2 * x.ndim)), optimize=("greedy", 10**8))
+
+
 def planted(shape, rank, noise=0.0, seed=0):
     """A tensor of that rank, plus noise of that relative size."""
     rng = np.random.default_rng(seed)

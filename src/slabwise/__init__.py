@@ -12,6 +12,7 @@ from slabwise.version import __version__ as __version__
 if TYPE_CHECKING:
     from slabwise.engine.settings import Engine
     from slabwise.loading import load_model
+    from slabwise.methods.compress.product import compress, compress_replicas
     from slabwise.methods.cp.fit import cp, plan_cp
     from slabwise.methods.cp.model import CPModel
     from slabwise.methods.cp.product import mttkrp
@@ -29,6 +30,8 @@ __all__ = [
     "SlabwiseError",
     "StoreError",
     "Tensor",
+    "compress",
+    "compress_replicas",
     "cp",
     "ingest",
     "load_model",
@@ -43,6 +46,8 @@ _HOMES = {
     "Engine": "engine.settings",
     "Plan": "methods.plan",
     "Tensor": "store.tensor",
+    "compress": "methods.compress.product",
+    "compress_replicas": "methods.compress.product",
     "cp": "methods.cp.fit",
     "ingest": "readers.ingesting",
     "load_model": "loading",

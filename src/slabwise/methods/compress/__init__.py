@@ -1,0 +1,1 @@
+"""Compression: Algorithm 4, and the Tucker model that is built on it."""
