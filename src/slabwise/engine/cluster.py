@@ -177,7 +177,8 @@ class ClusterJob:
     def _wait(self, future: Any, progress: Progress) -> Any:
         while True:
             with suppress(TimeoutError):
-                distributed.wait(future, timeout=_POLL_SECONDS)
+                future.exception(timeout=_POLL_SECONDS)  # distributed.wait needs a default Client
+            if future.done():
                 return future.result()
             progress.advance(0)
             if not set(self._workers) & set(self._client.nthreads()):
