@@ -1,8 +1,10 @@
 """Independent answers and small tensors that several test files use."""
 
+import socket
 import string
 import subprocess
 import sys
+import time
 
 import numpy as np
 
@@ -68,3 +70,18 @@ def added_memory(warm_up, work, *arguments):
     )
     assert result.returncode == 0, result.stderr
     return int(result.stdout.split()[-1])
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for_port(port):
+    for _ in range(1200):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", int(port))) == 0:
+                return
+        time.sleep(0.1)
+    raise TimeoutError(f"nothing listens on port {port}")

@@ -240,7 +240,7 @@ def test_a_plain_zarr_array_is_used_in_place(tmp_path, version):
 def test_a_missing_library_names_its_extra(tmp_path, monkeypatch):
     save_hdf5(tmp_path / "x.h5", {"X": CUBE})
     monkeypatch.setitem(sys.modules, "h5py", None)
-    assert "slabwise[hdf5]" in refusal(tmp_path / "x.h5")
+    assert "hdf5 extra" in refusal(tmp_path / "x.h5")
 
 
 def test_what_is_not_a_file_of_data_is_named(tmp_path):

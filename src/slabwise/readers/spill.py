@@ -3,15 +3,13 @@
 import functools
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
 
 from slabwise.engine.workspace import Workspace
-from slabwise.errors import StoreError
+from slabwise.readers.spool import writing_scratch
 
 
 class SpillFile:
@@ -26,13 +24,13 @@ class SpillFile:
 
     def write(self, position: int, array: np.ndarray) -> None:
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        with _reporting():
+        with writing_scratch():
             while len(content):
                 n_written = os.pwrite(self._file.fileno(), content.data, position)
                 content, position = content[n_written:], position + n_written
 
     def read(self, position: int, count: int, dtype: np.dtype) -> np.ndarray:
-        with _reporting():
+        with writing_scratch():
             content = os.pread(self._file.fileno(), count * dtype.itemsize, position)
         return np.frombuffer(content, dtype, count)
 
@@ -55,14 +53,3 @@ class SpilledVector:
     def __getitem__(self, part: slice) -> np.ndarray:
         position = self.position + part.start * self.dtype.itemsize
         return self.file.read(position, max(part.stop - part.start, 0), self.dtype)
-
-
-@contextmanager
-def _reporting() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StoreError(
-            f"Cannot spill to the scratch folder: {error}. "
-            "Name one with more room, with Engine(scratch=...) or --scratch."
-        ) from error

@@ -36,7 +36,7 @@ def import_extra(module: str, extra: str, where: object) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f'Reading {where} needs {module}. Install it with: pip install "slabwise[{extra}]"'
+            f"Reading {where} needs {module}. Install it, or Slabwise's {extra} extra."
         ) from error
 
 

@@ -1,0 +1,140 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sparse
+from support import planted
+
+import slabwise as sw
+
+X = planted((30, 40, 50), 2)
+TINY = sw.Engine(memory="1.1MB", threads=1)
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+faults = pytest.mark.parametrize(
+    "fault",
+    [os.remove, lambda path: os.truncate(path, path.stat().st_size - 3), flip_a_bit],
+    ids=["deleted", "short", "flipped"],
+)
+
+
+def edit_attributes(path, **changes):
+    document = json.loads((path / "zarr.json").read_text())
+    document["attributes"] |= changes
+    (path / "zarr.json").write_text(json.dumps(document))
+
+
+@faults
+@pytest.mark.parametrize("chunk", ["data/c/0/0/1", "values/c/1", "coords/c/2/0", "offsets/c/0"])
+def test_a_bad_chunk_is_named_and_gives_no_number(tmp_path, fault, chunk):
+    source = X if chunk.startswith("data") else sparse.COO(X)
+    tensor = sw.save_tensor(source, tmp_path / "x", engine=TINY)
+    tensor.verify()
+    fault(tmp_path / "x" / chunk)
+    threads = sw.Engine(threads=2, slices_per_task=7)
+    reads = [
+        tensor.verify,
+        lambda: sw.open_tensor(tensor.path).to_numpy(),
+        lambda: sw.cp(tensor.path, 2),
+        lambda: sw.cp(tensor.path, 2, engine=threads),
+    ]
+    for read in reads:
+        with pytest.raises(sw.StoreError, match=chunk):
+            read()
+
+
+def test_damage_after_a_first_read_is_seen(tmp_path):
+    tensor = sw.save_tensor(X, tmp_path / "x")
+    chunk = tmp_path / "x/data/c/0/0/0"
+    os.utime(chunk, (0, 0))
+    tensor.to_numpy()
+    flip_a_bit(chunk)
+    with pytest.raises(sw.StoreError, match="checksum"):
+        tensor.to_numpy()
+
+
+@faults
+@pytest.mark.parametrize("chunk", ["factors/1/c/0/0", "weights/c/0", "labels/0/c/0"])
+def test_a_bad_chunk_of_a_model_is_named(tmp_path, fault, chunk):
+    tensor = sw.save_tensor(X, tmp_path / "x", labels={0: [f"row {n}" for n in range(30)]})
+    sw.cp(tensor, 2).save(tmp_path / "model")
+    fault(tmp_path / "model" / chunk)
+    with pytest.raises(sw.StoreError, match=chunk):
+        sw.load_model(tmp_path / "model")
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path):
+    sw.save_tensor(X, tmp_path / "x")
+    edit_attributes(tmp_path / "x", format_version=2)
+    with pytest.raises(sw.StoreError, match="format version 2"):
+        sw.cp(tmp_path / "x", 2)
+
+
+def test_a_store_with_no_header_is_unfinished(tmp_path):
+    sw.save_tensor(X, tmp_path / "x")
+    os.remove(tmp_path / "x/zarr.json")
+    for read in (sw.open_tensor, lambda path: sw.cp(path, 2)):
+        with pytest.raises(sw.StoreError, match="unfinished"):
+            read(tmp_path / "x")
+
+
+def test_coordinates_outside_an_edited_shape_never_reach_a_kernel(tmp_path):
+    sw.save_tensor(sparse.COO(X), tmp_path / "x")
+    edit_attributes(tmp_path / "x", shape=[3, 40, 50])
+    with pytest.raises(sw.StoreError, match="outside its shape"):
+        sw.cp(tmp_path / "x", 2)
+
+
+def test_a_tensor_whose_store_was_replaced_says_so(tmp_path):
+    old = sw.save_tensor(X, tmp_path / "x")
+    sw.save_tensor(2 * X, tmp_path / "x", overwrite=True)
+    with pytest.raises(sw.StoreError, match="replaced"):
+        sw.cp(old, 2)
+
+
+def test_the_wrong_thing_to_open_is_named(tmp_path):
+    sw.cp(sw.save_tensor(X, tmp_path / "x"), 2).save(tmp_path / "model")
+    for call, name, message in [
+        (sw.open_tensor, "model", "load_model"),
+        (sw.load_model, "x", "open_tensor"),
+        (sw.open_tensor, "absent", "does not exist"),
+        (sw.open_tensor, ".", "not a Slabwise store"),
+    ]:
+        with pytest.raises(sw.InputError, match=message):
+            call(tmp_path / name)
+
+
+def test_reading_a_read_only_store_changes_nothing(tmp_path):
+    sw.save_tensor(X, tmp_path / "x")
+    paths = [tmp_path / "x", *(tmp_path / "x").rglob("*")]
+    for path in paths:
+        path.chmod(0o555)
+    times = [path.stat().st_mtime_ns for path in paths]
+    assert sw.cp(tmp_path / "x", 2).fit > 0.9999
+    assert [path.stat().st_mtime_ns for path in paths] == times
+    for path in paths:
+        path.chmod(0o755)
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "cp", "checkpoint"])
+def test_stores_of_format_1_open(kind, tmp_path):
+    """The fixtures hold the outer product of [1, 2], [1, 3] and [1, 5, 7], with labels."""
+    path = shutil.copytree(Path(__file__).parent / "fixtures/v1" / kind, tmp_path / kind)
+    x = np.einsum("i,j,k->ijk", [1, 2], [1, 3], [1, 5, 7])
+    if kind in ("dense", "sparse"):
+        found = sw.open_tensor(path)
+        np.testing.assert_array_equal(found.to_numpy(), x)
+    else:
+        found = sw.load_model(path)
+        np.testing.assert_allclose(found.predict(np.argwhere(x)), x.ravel())
+    assert found.mode_names == ("who", "where", "when")
+    assert [list(labels) for labels in found.labels[:2]] == [["ann", "bo"], [10, 20]]

@@ -1,0 +1,101 @@
+"""Stores on a real S3 server process."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import s3fs
+import sparse
+import zarr
+from support import assert_same_model, free_port, planted, wait_for_port
+
+import slabwise as sw
+
+X = planted((20, 30, 40), 2, noise=0.1)
+SWEEPS = {"n_iter_max": 3, "tol": 0}
+
+
+@pytest.fixture(scope="module")
+def s3():
+    port = free_port()
+    environment = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_PROXY": "127.0.0.1",
+    }
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        wait_for_port(port)
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in environment.items():
+                patch.setenv(name, value)
+            filesystem = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+            filesystem.mkdir("bucket")
+            yield filesystem, environment
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.COO])
+def test_a_store_and_its_model_round_trip(s3, kind, tmp_path):
+    url = f"s3://bucket/{kind.__name__}"
+    sw.save_tensor(kind(X), url, labels={0: range(20)}, engine=sw.Engine(memory="1.1MB", threads=1))
+    tensor = sw.open_tensor(url)
+    tensor.verify()
+    np.testing.assert_array_equal(tensor.to_numpy(), X)
+    assert zarr.open_group(url, mode="r")["labels/0"][:].tolist() == list(range(20))
+    sw.cp(url, 2, engine=sw.Engine(slices_per_task=9), **SWEEPS).save(f"{url}-model")
+    local = sw.cp(sw.save_tensor(X, tmp_path / "x"), 2, **SWEEPS)
+    assert_same_model(sw.load_model(f"{url}-model"), local)
+
+
+def test_workers_read_with_their_own_credentials(s3, client):
+    tensor = sw.save_tensor(X, "s3://bucket/for-workers")
+    client.run(lambda values: os.environ.update(values), s3[1])
+    try:
+        on_cluster = sw.cp(tensor, 2, engine=sw.Engine(client), **SWEEPS)
+    finally:
+        client.run(lambda names: [os.environ.pop(name) for name in names], list(s3[1]))
+    assert_same_model(on_cluster, sw.cp(tensor, 2, **SWEEPS))
+
+
+def test_a_checkpoint_resumes(s3):
+    sw.cp(X, 2, n_iter_max=2, tol=0, checkpoint="s3://bucket/checkpoint")
+    seen = []
+    resumed = sw.cp(X, 2, checkpoint="s3://bucket/checkpoint", callback=seen.append, **SWEEPS)
+    assert_same_model(resumed, sw.cp(X, 2, **SWEEPS))
+    assert (len(seen), len(s3[0].ls("bucket/checkpoint"))) == (1, 2)
+
+
+def test_overwriting_is_refused(s3):
+    sw.save_tensor(X, "s3://bucket/kept")
+    with pytest.raises(sw.InputError, match="cannot overwrite"):
+        sw.save_tensor(2 * X, "s3://bucket/kept", overwrite=True)
+    np.testing.assert_array_equal(sw.open_tensor("s3://bucket/kept").to_numpy(), X)
+
+
+def test_damage_is_named(s3):
+    url, chunk = "s3://bucket/damaged", "data/c/0/0/0"
+    sw.save_tensor(X, url)
+    s3[0].pipe(f"{url}/{chunk}", bytes(X.nbytes + 4))
+    with pytest.raises(sw.StoreError, match=f"{chunk} fails its checksum"):
+        sw.cp(url, 2)
+    s3[0].rm(f"{url}/{chunk}")
+    with pytest.raises(sw.StoreError, match=f"{chunk} is missing"):
+        sw.cp(url, 2)
+
+
+def test_a_missing_bucket_and_a_failed_write_are_reported(s3):
+    with pytest.raises(sw.StoreError, match="Cannot write s3://absent/x"):
+        sw.save_tensor(X, "s3://absent/x")
+    slices = iter([*np.ones((50, 60, 60)), np.ones(3)])
+    with pytest.raises(sw.InputError, match="Slice 50"):
+        sw.save_tensor(slices, "s3://bucket/failed", engine=sw.Engine(memory="1.1MB"))
+    assert not s3[0].exists("bucket/failed")

@@ -1,0 +1,88 @@
+import os
+import signal
+
+import numpy as np
+import pytest
+from support import run_python
+
+import slabwise as sw
+from slabwise.store import writing
+
+OLD, NEW = np.ones((3, 4, 5)), np.arange(24.0).reshape(2, 3, 4)
+
+
+@pytest.fixture
+def path(tmp_path):
+    sw.save_tensor(OLD, tmp_path / "x")
+    return tmp_path / "x"
+
+
+def assert_only(path, x):
+    np.testing.assert_array_equal(sw.open_tensor(path).to_numpy(), x)
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_store_is_replaced_only_on_request(path, can_exchange, monkeypatch):
+    if not can_exchange:
+        monkeypatch.setattr(writing, "_exchange", lambda *_: False)
+    with pytest.raises(sw.InputError, match="overwrite=True"):
+        sw.save_tensor(NEW, path)
+    assert_only(path, OLD)
+    sw.save_tensor(NEW, path, overwrite=True)
+    assert_only(path, NEW)
+
+
+def test_what_is_not_ours_is_never_overwritten(path, tmp_path):
+    (path / "notes.txt").write_text("mine")
+    for target in (path, path / "notes.txt", path / "notes.txt/inside", tmp_path):
+        with pytest.raises(sw.InputError, match=r"Choose another path|choose another path"):
+            sw.save_tensor(NEW, target, overwrite=True)
+    assert (path / "notes.txt").read_text() == "mine"
+    assert_only(path, OLD)
+
+
+def test_a_store_can_be_rewritten_from_itself(path):
+    assert sw.save_tensor(path, path, slab_mode=0, overwrite=True).slab_mode == 0
+    sw.save_tensor(2 * sw.open_tensor(path).to_dask(), path, overwrite=True)
+    assert_only(path, 2 * OLD)
+
+
+def test_a_killed_write_leaves_the_old_store_and_a_draft_that_never_opens(path):
+    code = (
+        "import os, sys, numpy as np, slabwise as sw\n"
+        "def slices():\n"
+        "    yield from np.zeros((50, 100, 100))\n"
+        "    os.kill(os.getpid(), 9)\n"
+        "sw.save_tensor(slices(), sys.argv[1], overwrite=True, engine=sw.Engine(memory='2MB'))"
+    )
+    assert run_python(code, path).returncode == -signal.SIGKILL
+    np.testing.assert_array_equal(sw.open_tensor(path).to_numpy(), OLD)
+    (draft,) = set(path.parent.iterdir()) - {path}
+    with pytest.raises(sw.StoreError, match="unfinished"):
+        sw.open_tensor(draft)
+    sw.save_tensor(NEW, path, overwrite=True)
+    assert_only(path, NEW)
+
+
+def test_a_full_disk_leaves_the_old_store(path):
+    code = (
+        "import resource, sys, numpy as np, slabwise as sw\n"
+        "save = sw.save_tensor\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\n"
+        "save(np.ones((50, 50, 50)), sys.argv[1], overwrite=True)"
+    )
+    last_line = run_python(code, path).stderr.splitlines()[-1]
+    assert "StoreError: Cannot write" in last_line
+    assert "free space" in last_line
+    assert_only(path, OLD)
+
+
+def test_an_error_in_the_source_leaves_nothing(tmp_path):
+    def slices():
+        yield from np.zeros((50, 100, 100))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sw.save_tensor(slices(), tmp_path / "x", engine=sw.Engine(memory="2MB"))
+    assert not os.listdir(tmp_path)
