@@ -39,7 +39,8 @@ def planted(shape, rank, noise=0.0, seed=0):
 
 def with_zeros(shape, density=0.5, seed=0):
     rng = np.random.default_rng(seed)
-    return rng.standard_normal(shape) * (rng.random(shape) < density)
+    values = rng.standard_normal(shape)
+    return np.where(rng.random(shape) < density, values, 0)
 
 
 def assert_same_model(a, b, tolerance=1e-10):

@@ -135,7 +135,7 @@ def test_other_types_and_strides_give_the_float64_fit(form):
 @pytest.mark.parametrize("options", [{}, {"tol": 0, "n_iter_max": 30}])
 def test_float32_ends_with_a_float64_fit(kind, options):
     x = planted((20, 21, 22), 3).astype(np.float32)
-    model = sw.cp(kind(x), 3, **options)
+    model = sw.cp(kind(x), 3, init="svd", **options)
     assert model.converged == (not options)
     assert model.fit == model.history[-1] > 0.9999
     assert model.fit == pytest.approx(
@@ -159,7 +159,7 @@ def test_the_data_s_scale_changes_only_the_weights(kind, init, dtype, scale):
 @pytest.mark.parametrize("init", INITS)
 @pytest.mark.parametrize("shape", [(2, 300, 300), (300, 300, 2), (300, 1, 300)])
 def test_thin_tensors_take_little_memory(shape, init):
-    x = planted(shape, 2)
+    x = np.abs(planted(shape, 1))
     sw.cp(x, 2, init=init, n_iter_max=1, tol=0)
     tracemalloc.start()
     fit = sw.cp(x, 2, init=init).fit

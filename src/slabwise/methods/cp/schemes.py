@@ -51,7 +51,8 @@ class Scheme:
         # The old factors and the new, and the slab mode's rows before and after they are joined.
         shared = 2 * (sum(source.extents) + source.extents[0]) * row_bytes
         partial = max(total_rows(step, source.extents) for step in self.steps) * row_bytes
-        return Needs(shared, partial, scratch)
+        gram = self.width * row_bytes  # two for each factor, and several in a solve
+        return Needs(shared + 2 * len(source.shape) * gram, partial, scratch + 8 * gram)
 
 
 def update_order(source: Source) -> list[int]:
