@@ -29,7 +29,7 @@ class Plan:
 
     Examples
     --------
-    >>> sw.plan_cp(np.ones((20, 30, 40)), 3).n_reads
+    >>> sw.plan_cp(np.ones((20, 300, 400)), 3).n_reads
     2
     """
 
