@@ -92,9 +92,9 @@ def test_an_array_is_sent_once_and_a_factor_once_a_sweep(client, monkeypatch):
         ClusterJob, "_send", lambda job, value, to: sent.append(value) or send(job, value, to)
     )
     sw.cp(X, 3, engine=sw.Engine(client, slices_per_task=2), **FOUR)
-    slabs = [slab for value in sent if isinstance(value, list) for slab in value]
+    slabs = [slab for value in sent if isinstance(value, list) for slab in value[0]]
     assert sum(slab.cells.size for slab in slabs) == X.size
-    assert sum(not isinstance(value, list) for value in sent) == 4 * X.ndim
+    assert [len(value) for value in sent if isinstance(value, dict) and value] == [X.ndim] * 4
 
 
 def test_a_bad_chunk_is_named_from_a_worker(client, tmp_path):

@@ -119,6 +119,9 @@ class ClusterJob:
         self._sends_slabs = source.in_memory or source.private
         recipe = pickle.dumps(None if self._sends_slabs else source)
         self._ticket = worker.Ticket(uuid.uuid4().hex, recipe, layout.kept_bytes, layout.lanes)
+        # If the scheduler is in this process, the workers can be reached without a hop through it.
+        scheduler = getattr(self._client.cluster, "scheduler", None)
+        self._direct = isinstance(scheduler, distributed.Scheduler) or None
         self._workers: list[str] = []
         self._homes: list[str] = []
         self._held: list[Any] = [None] * len(self._tasks)
@@ -155,14 +158,10 @@ class ClusterJob:
 
     def _attempt(self, build: Step, args: tuple, progress: Progress) -> Any:
         self._place()
-        sent: list[Any] = []  # the futures must outlive the graph
-
-        def send(value: Any) -> Any:
-            sent.append(self._send(value, self._workers[len(sent) % len(self._workers)]))
-            return sent[-1]
-
-        flow = GraphFlow(self._ticket, self._tasks, send, self._held if self._sends_slabs else None)
+        held = self._held if self._sends_slabs else None
+        flow = GraphFlow(self._ticket, self._tasks, remote=True, held=held)
         result = build(flow, *args)
+        _sent = flow.inputs and self._send(flow.inputs, self._workers)  # kept until the graph ends
         future = self._client.get(self._pinned(flow), result.key, sync=False)
         try:
             value = self._wait(future, progress)
@@ -179,7 +178,7 @@ class ClusterJob:
             with suppress(TimeoutError):
                 future.exception(timeout=_POLL_SECONDS)  # distributed.wait needs a default Client
             if future.done():
-                return future.result()
+                return self._client.gather(future, direct=self._direct)
             progress.advance(0)
             if not set(self._workers) & set(self._client.nthreads()):
                 raise ConnectionError("every worker left")  # pinned tasks would wait for ever
@@ -198,7 +197,7 @@ class ClusterJob:
         for task, held in enumerate(self._held if self._sends_slabs else []):
             if held is None or held.status != "finished":
                 slabs = list(self._source.read(self._tasks[task]))
-                self._held[task] = self._send(slabs, self._homes[task])
+                self._held[task] = self._send([slabs], [self._homes[task]])[0]
 
     def _check_visible(self, workers: list[str]) -> None:
         found = self._client.run(
@@ -215,8 +214,8 @@ class ClusterJob:
                     "name a shared folder with Engine(scratch=...) or --scratch."
                 )
 
-    def _send(self, value: Any, address: str) -> Any:
-        return self._client.scatter([value], workers=[address], hash=False, timeout=5)[0]
+    def _send(self, values: Any, workers: list[str]) -> Any:
+        return self._client.scatter(values, workers, direct=self._direct, hash=False, timeout=5)
 
     def _pinned(self, flow: GraphFlow) -> HighLevelGraph:
         """The graph, with loose pins: strict ones hang when their worker dies."""

@@ -2,7 +2,7 @@
 
 import copy
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from dask.task_spec import DataNode, List, Task, TaskRef
@@ -14,28 +14,26 @@ from slabwise.engine.flow import Step
 class GraphFlow:
     """Adds each step to ``graph``.
 
-    ``home.here()`` gives a task its ``Site``. ``send`` puts an input on a cluster. ``held`` has,
-    for each task, slabs that are there already.
+    ``home.here()`` gives a task its ``Site``. On a cluster (``remote``), inputs stay out of the
+    graph, in ``inputs``, and ``held`` may have for each task the slabs that are there already.
     """
 
     def __init__(
-        self,
-        home: Any,
-        tasks: Tasks,
-        send: Callable[[Any], Any] | None = None,
-        held: Sequence[Any] | None = None,
+        self, home: Any, tasks: Tasks, *, remote: bool = False, held: Sequence[Any] | None = None
     ) -> None:
-        self._home, self._tasks, self._send, self._held = home, tasks, send, held
+        self._home, self._tasks, self._remote, self._held = home, tasks, remote, held
+        self.inputs: dict[Any, Any] = {}
         self._token = uuid.uuid4().hex  # a Client gives the old result for a key that it has seen
         self.graph: dict[Any, Any] = {}
         self.readers: dict[Any, int] = {}  # the key of each task that reads, and whose slabs
         self.n_reads = 0
 
     def input(self, value: Any) -> Any:
-        if self._send is not None:
-            return self._send(value)
         key = self._key("input")
-        self.graph[key] = DataNode(key, value)
+        if self._remote:
+            self.inputs[key] = value
+        else:
+            self.graph[key] = DataNode(key, value)
         return TaskRef(key)
 
     def each(self, function: Step, *args: Any) -> list[Any]:
@@ -64,12 +62,10 @@ class GraphFlow:
         half = len(parts) // 2
         left, right = self._tree(merge, parts[:half]), self._tree(merge, parts[half:])
         # A cluster may run a task twice, so there a merge works on a copy.
-        return self._add(
-            merge.__name__, _call if self._send is None else _on_copy, merge, left, right
-        )
+        return self._add(merge.__name__, _on_copy if self._remote else _call, merge, left, right)
 
     def _key(self, name: str) -> tuple[str, int]:
-        return f"{name.strip('_')}-{self._token}", len(self.graph)
+        return f"{name.strip('_')}-{self._token}", len(self.graph) + len(self.inputs)
 
     def _add(self, name: str, runner: Step, *args: Any) -> TaskRef:
         key = self._key(name)

@@ -41,6 +41,15 @@ def padded(matrix: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return result
 
 
+def realigned(matrix: np.ndarray) -> np.ndarray:
+    """``matrix``, or a copy if it does not start on a cache line."""
+    if matrix.ctypes.data % _CACHE_LINE == 0 and matrix.flags.c_contiguous:
+        return matrix
+    result = aligned(matrix.shape, matrix.dtype, zero=False)
+    result[...] = matrix
+    return result
+
+
 def khatri_rao(matrices: Sequence[np.ndarray]) -> np.ndarray:
     """``result[(i, j, ...), :] = A[i] * B[j] * ...``, with the last index running fastest."""
     result = matrices[0]

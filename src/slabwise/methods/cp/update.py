@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.engine.site import by_row_blocks
-from slabwise.kernels.rows import aligned
+from slabwise.kernels.rows import aligned, realigned
 
 Solver = Callable[[np.ndarray], np.ndarray]
 _WELL_CONDITIONED = 1e-5  # the least ratio of eigenvalues at which an explicit inverse is accurate
@@ -23,6 +23,14 @@ class Factor(NamedTuple):
     matrix: np.ndarray
     gram: np.ndarray
     inner: float = 0.0
+
+    def __reduce__(self) -> tuple:
+        return _received, tuple(self)
+
+
+def _received(matrix: np.ndarray, *rest: Any) -> Factor:
+    """A factor from the network lies wherever its message did, which slows the kernels."""
+    return Factor(realigned(matrix), *rest)
 
 
 def with_gram(matrix: np.ndarray) -> Factor:
