@@ -12,7 +12,9 @@ from slabwise.version import __version__ as __version__
 if TYPE_CHECKING:
     from slabwise.engine.settings import Engine
     from slabwise.loading import load_model
+    from slabwise.methods.compress.model import TuckerModel
     from slabwise.methods.compress.product import compress, compress_replicas
+    from slabwise.methods.compress.tucker import tucker
     from slabwise.methods.cp.fit import cp, plan_cp
     from slabwise.methods.cp.model import CPModel
     from slabwise.methods.cp.product import mttkrp
@@ -30,6 +32,7 @@ __all__ = [
     "SlabwiseError",
     "StoreError",
     "Tensor",
+    "TuckerModel",
     "compress",
     "compress_replicas",
     "cp",
@@ -39,6 +42,7 @@ __all__ = [
     "open_tensor",
     "plan_cp",
     "save_tensor",
+    "tucker",
 ]
 
 _HOMES = {
@@ -46,6 +50,7 @@ _HOMES = {
     "Engine": "engine.settings",
     "Plan": "methods.plan",
     "Tensor": "store.tensor",
+    "TuckerModel": "methods.compress.model",
     "compress": "methods.compress.product",
     "compress_replicas": "methods.compress.product",
     "cp": "methods.cp.fit",
@@ -55,6 +60,7 @@ _HOMES = {
     "open_tensor": "store.tensor",
     "plan_cp": "methods.cp.fit",
     "save_tensor": "readers.saving",
+    "tucker": "methods.compress.tucker",
 }
 
 

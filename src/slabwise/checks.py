@@ -14,10 +14,25 @@ def _is_whole(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
-def check_count(name: str, value: Any) -> int:
-    if not _is_whole(value) or value < 1:
-        raise InputError(f"{name} must be a whole number of 1 or more, but it is {value!r:.60}.")
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if not _is_whole(value) or value < least:
+        raise InputError(
+            f"{name} must be a whole number of {least} or more, but it is {value!r:.60}."
+        )
     return int(value)
+
+
+def check_counts(name: str, values: Any, ndim: int) -> tuple[int, ...]:
+    """A count for each mode, from a list of them or from one for all."""
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    if not isinstance(values, list | tuple | range):
+        return (check_count(name, values),) * ndim
+    if len(values) != ndim:
+        raise InputError(
+            f"{name} has {len(values)} numbers, but the tensor has {ndim} modes. Give one for "
+            "each mode, or a single number for all."
+        )
+    return tuple(check_count(f"{name}[{mode}]", value) for mode, value in enumerate(values))
 
 
 def check_tolerance(name: str, value: Any) -> float:

@@ -1,6 +1,8 @@
 """``load_model``: the one place that knows every kind of model."""
 
 from slabwise.errors import InputError, StoreError
+from slabwise.methods.compress import model as tucker
+from slabwise.methods.compress.model import TuckerModel
 from slabwise.methods.cp import storage
 from slabwise.methods.cp.model import CPModel, read_model
 from slabwise.store import checkpoints
@@ -9,7 +11,7 @@ from slabwise.store.location import PathLike, locate
 from slabwise.store.tensor import TENSOR_KINDS
 
 
-def load_model(path: PathLike) -> CPModel:
+def load_model(path: PathLike) -> CPModel | TuckerModel:
     """Read a saved model, or the model that a checkpoint has reached.
 
     Parameters
@@ -34,6 +36,8 @@ def load_model(path: PathLike) -> CPModel:
         from slabwise.methods.cp.checkpoint import model_of_state
 
         return model_of_state(header)
+    if header["kind"] == tucker.KIND:
+        return tucker.read_tucker(header)
     if header["kind"] in TENSOR_KINDS:
         raise InputError(f"{path} holds a tensor, not a model. Open it with open_tensor.")
     raise StoreError(f"{path} is of the unknown kind {header['kind']}. Upgrade Slabwise.")

@@ -114,3 +114,15 @@ def test_the_demo_finds_airlines_and_their_hubs_and_runs_twice(run):
     assert sw.load_model("slabwise-demo/model.zarr").fit > 0.68
     assert json.loads(run("demo --json")[1])["shape"] == [365, 16, 105]
     assert sorted(os.listdir("slabwise-demo-2")) == ["components.png", "flights.zarr", "model.zarr"]
+
+
+def test_a_tucker_model_is_fitted_shown_and_exported(run):
+    status, output, _ = run("tucker x.zarr --ranks 2,3,2 --out m.zarr --json")
+    expected, fields = sw.tucker("x.zarr", (2, 3, 2)), json.loads(output)
+    assert (status, fields["fit"], fields["ranks"]) == (0, expected.fit, [2, 3, 2])
+    assert json.loads(run("info m.zarr --json")[1]) == fields
+    assert run("export m.zarr tables")[0] == 0
+    cells = np.loadtxt("tables/core.csv", delimiter=",", skiprows=1)
+    np.testing.assert_allclose(expected.core[tuple(cells[:, :3].T.astype(int))], cells[:, 3])
+    assert run("tucker x.zarr --ranks 2 --out m.zarr")[0] == 2
+    assert run("tucker x.zarr --ranks 2,x")[0] == 2

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, data_command, overwrite_option
+from slabwise.cli.options import Report, check_outputs, data_command, overwrite_option
 from slabwise.cli.reports import model_report, plan_report
 
 
@@ -34,7 +34,7 @@ def cp(
     **options: Any,
 ) -> Report:
     """Fit a CP model to INPUT, a store or a file."""
-    _check_outputs(tensor, options["checkpoint"], out, plot, overwrite)
+    check_outputs(tensor, options["checkpoint"], out, plot, overwrite)
     start = _start(init)
     if dry_run:
         return plan_report(sw.plan_cp(tensor, rank, init=start, engine=engine))
@@ -55,22 +55,3 @@ def _start(init: str) -> Any:
 
     named = init in ("random", "svd") or find_header(locate(init)) is None
     return init if named else sw.load_model(init)
-
-
-def _check_outputs(
-    tensor: str, checkpoint: str | None, out: str | None, plot: str | None, overwrite: bool
-) -> None:
-    """Refuse now what would otherwise be refused after the fit."""
-    from slabwise.store.location import locate
-    from slabwise.store.writing import check_destination
-
-    if out is not None:
-        if str(locate(out)) in [str(locate(path)) for path in (tensor, checkpoint) if path]:
-            raise sw.InputError(
-                f"--out {out} would replace the input or the checkpoint. Choose another path."
-            )
-        check_destination(out, overwrite)
-    if plot is not None:
-        from slabwise.plots.figures import check_picture_path
-
-        check_picture_path(plot, overwrite)

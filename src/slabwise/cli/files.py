@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, data_command, overwrite_option
+from slabwise.cli.options import Report, data_command, integers, overwrite_option
 from slabwise.cli.reports import tensor_report
 
 
@@ -14,13 +14,6 @@ def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str]
     import csv
 
     return None if text is None else next(csv.reader([text.replace("\n", " ")]), [])
-
-
-def _integers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
-    try:
-        return None if text is None else [int(word) for word in text.split(",")]
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not whole numbers between commas.") from None
 
 
 @click.command()
@@ -33,9 +26,9 @@ def _integers(_: click.Context, __: click.Parameter, text: str | None) -> list[i
 @click.option("--no-value", is_flag=True, help="Every column of coordinate text is an index.")
 @click.option("--transform", metavar="log1p|sqrt|binary", help="Applied to summed duplicates.")
 @click.option(
-    "--index-base", metavar="0|1", callback=_integers, help="For all modes, or each as in 1,1,0."
+    "--index-base", metavar="0|1", callback=integers, help="For all modes, or each as in 1,1,0."
 )
-@click.option("--shape", metavar="I,J,K", callback=_integers, help="The shape of coordinate text.")
+@click.option("--shape", metavar="I,J,K", callback=integers, help="The shape of coordinate text.")
 @click.option("--variable", metavar="NAME", help="The array to read, if the file holds several.")
 @click.option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
 @click.option("--decimal", metavar=".|,", help="A table's decimal mark, if it is in doubt.")
@@ -83,12 +76,16 @@ def export(store: str, out: str, overwrite: bool, engine: Any) -> Report:
 
 
 def _model_tables(model: Any) -> dict[str, Any]:
-    """A table for each mode, by its name, and one of the weights."""
+    """A table for each mode, by its name, and one of the weights or of the core."""
     import pandas as pd
 
     tables = {name: model.to_frame(name).add_prefix("component_") for name in model.mode_names}
-    name = "weights"
+    if isinstance(model, sw.TuckerModel):
+        cells = pd.MultiIndex.from_product(list(map(range, model.ranks)), names=model.mode_names)
+        name, table = "core", pd.DataFrame({"value": model.core.ravel()}, cells)
+    else:
+        components = pd.RangeIndex(model.rank, name="component")
+        name, table = "weights", pd.DataFrame({"weight": model.weights}, components)
     while name in tables:
         name += "_"
-    components = pd.RangeIndex(model.rank, name="component")
-    return tables | {name: pd.DataFrame({"weight": model.weights}, components)}
+    return tables | {name: table}

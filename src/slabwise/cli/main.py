@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from slabwise.cli import cp, demo, files, info
+from slabwise.cli import compress, cp, demo, files, info
 from slabwise.errors import InputError, SlabwiseError, note
 from slabwise.version import __version__
 
@@ -19,7 +19,7 @@ def commands() -> None:
     """Factorise tensors that are too big for memory. Try `slabwise demo`."""
 
 
-for command in (demo.demo, files.ingest, info.info, cp.cp, files.export):
+for command in (demo.demo, files.ingest, info.info, cp.cp, compress.tucker, files.export):
     commands.add_command(command)
 
 

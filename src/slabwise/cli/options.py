@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from slabwise.errors import InputError
+
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
 
 _SHARED = (
@@ -53,3 +55,29 @@ def data_command(function: Callable[..., Report]) -> Callable[..., None]:
     for option in reversed(_SHARED):
         run = option(run)
     return run
+
+
+def integers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(word) for word in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not whole numbers between commas.") from None
+
+
+def check_outputs(
+    tensor: str, checkpoint: str | None, out: str | None, plot: str | None, overwrite: bool
+) -> None:
+    """Refuse now what would otherwise be refused after the fit."""
+    from slabwise.store.location import locate
+    from slabwise.store.writing import check_destination
+
+    if out is not None:
+        if str(locate(out)) in [str(locate(path)) for path in (tensor, checkpoint) if path]:
+            raise InputError(
+                f"--out {out} would replace the input or the checkpoint. Choose another path."
+            )
+        check_destination(out, overwrite)
+    if plot is not None:
+        from slabwise.plots.figures import check_picture_path
+
+        check_picture_path(plot, overwrite)

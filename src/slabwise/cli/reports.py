@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import slabwise as sw
 from slabwise.cli.options import Report
 
 
@@ -13,6 +14,9 @@ def tensor_report(tensor: Any) -> Report:
 
 def model_report(model: Any, n_top: int = 3) -> Report:
     """The model's summary and, for modes that have labels, each component's top ones."""
+    if isinstance(model, sw.TuckerModel):
+        small = _fields(model, ("shape", "ranks", "fit", "n_reads", "mode_names"))
+        return Report(repr(model), {"kind": "tucker"} | small)
     names = ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "mode_order", "mode_names")
     fields = {"kind": "cp", "weights": model.weights.tolist()} | _fields(model, names)
     lines = [repr(model)]

@@ -51,8 +51,12 @@ def realigned(matrix: np.ndarray) -> np.ndarray:
 
 
 def khatri_rao(matrices: Sequence[np.ndarray]) -> np.ndarray:
-    """``result[(i, j, ...), :] = A[i] * B[j] * ...``, with the last index running fastest."""
+    """``result[(i, j, ...), :] = A[i] * B[j] * ...``, with the last index running fastest.
+
+    Stacks of matrices give a stack of products.
+    """
     result = matrices[0]
     for matrix in matrices[1:]:
-        result = (result[:, None, :] * matrix).reshape(-1, matrix.shape[1])
+        result = result[..., None, :] * matrix[..., None, :, :]
+        result = result.reshape(*result.shape[:-3], -1, matrix.shape[-1])
     return result

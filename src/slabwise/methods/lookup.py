@@ -8,6 +8,12 @@ import pandas as pd
 from slabwise.errors import InputError
 
 
+def factor_frame(factor: np.ndarray, name: str, labels: np.ndarray | None) -> pd.DataFrame:
+    """A copy of a mode's factor, with a row for each label and a column for each component."""
+    index = pd.RangeIndex(len(factor), name=name) if labels is None else pd.Index(labels, name=name)
+    return pd.DataFrame(factor, index, pd.RangeIndex(factor.shape[1], name="component"), copy=True)
+
+
 def positions_of_indices(indices: Any, length: int, name: str) -> np.ndarray:
     indices = np.asarray(indices)
     if indices.dtype.kind not in "iuf" and len(indices):

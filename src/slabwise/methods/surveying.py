@@ -31,6 +31,23 @@ def refuse_non_finite(found: Survey) -> None:
         )
 
 
+def usable_norm(found: Survey) -> float:
+    """The norm of data to be fitted by a method that cannot do without any cell."""
+    refuse_non_finite(found)
+    return checked_norm(found)
+
+
+def checked_norm(found: Survey) -> float:
+    if found.norm == 0:
+        cause = "Every cell is missing or zero" if found.n_missing else "The tensor is all zeros"
+        raise InputError(f"{cause}, so there is nothing to fit. Check the data.")
+    if not 1e-290 < found.norm < 1e300:
+        raise InputError(
+            f"The data's norm, {found.norm:.1e}, is at the edge of float64. Rescale it."
+        )
+    return found.norm
+
+
 def _survey_pass(flow: Flow, modes: tuple[int, ...]) -> Any:
     return flow.fold(survey_slabs, merge_surveys, modes)
 

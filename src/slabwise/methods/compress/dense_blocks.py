@@ -1,7 +1,7 @@
 """Algorithm 4 on dense slabs, a block at a time. Axes are in storage order."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ from slabwise.kernels.rows import padded_width
 from slabwise.store import boxes
 from slabwise.store.sources import DenseSlab
 
-_BLOCK_CELLS = 1 << 19  # stays in the cache from one replica to the next
+_BLOCK_CELLS = 1 << 19  # stays in the cache from one product to the next
+_MOST_GROWTH = 4  # with several replicas, larger blocks spread the cost of fetching their matrices
 _CELLS_PER_RESULT_CELL = 4  # each block visits the whole result, so must be larger than that
 
 
@@ -20,6 +21,9 @@ class Block(NamedTuple):
 
     rows: boxes.Box
     cells: np.ndarray
+
+    def renumbered(self) -> "Block":
+        return self
 
     def add_core(self, matrices: Sequence[np.ndarray], core: np.ndarray) -> None:
         core += chain(self.cells, matrices)
@@ -50,23 +54,25 @@ class Block(NamedTuple):
         core += chain(done, growing)
 
 
-def block_extents(extents: Sequence[int], result_cells: int) -> tuple[int, ...]:
-    cells = max(_BLOCK_CELLS, _CELLS_PER_RESULT_CELL * result_cells)
+def block_cells(shapes: Mapping[tuple[int, ...], int]) -> int:
+    """The size of a block, for a count of results of each shape."""
+    least = _BLOCK_CELLS * min(sum(shapes.values()), _MOST_GROWTH)
+    return max(least, _CELLS_PER_RESULT_CELL * max(map(math.prod, shapes)))
+
+
+def block_extents(extents: Sequence[int], cells: int) -> tuple[int, ...]:
     return boxes.grown([1] * len(extents), extents, cells)
 
 
-def blocks(slab: DenseSlab, result_cells: int) -> Iterator[Block]:
+def blocks(slab: DenseSlab, most_cells: int) -> Iterator[Block]:
     shape = slab.cells.shape
-    for part in boxes.tiles(boxes.whole(shape), block_extents(shape, result_cells)):
+    for part in boxes.tiles(boxes.whole(shape), block_extents(shape, most_cells)):
         cells = np.require(slab.cells[part], np.float64, ("C", "A"))
         yield Block(boxes.shifted(part, slab.box), cells)
 
 
-def scratch_cells(
-    extents: Sequence[int], widths: Sequence[int], result_cells: int, copies: int
-) -> int:
+def scratch_cells(block: Sequence[int], widths: Sequence[int], copies: int) -> int:
     """Two converted blocks, ``copies`` of the largest step, and the matrices' rows for a block."""
-    block = block_extents(extents, result_cells)
     step = largest_step(block, widths)
     padding = max(padded_width(width) / width for width in widths)
     rows = sum(n * padded_width(width) for n, width in zip(block, widths, strict=True))

@@ -4,9 +4,10 @@ A *replica* is given as a (length, width) matrix for each axis, in storage order
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from slabwise.engine.flow import Flow
 from slabwise.engine.planner import Needs
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
+from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.methods.compress import dense_blocks, sparse_trees
 from slabwise.methods.surveying import finite_norm, refuse_non_finite
 from slabwise.sizes import shape_text
@@ -25,48 +27,62 @@ Piece = dense_blocks.Block | sparse_trees.Tree
 
 @dataclass(frozen=True)
 class CompressWay:
-    """A read into results of these ``shapes``, by axis.
+    """A read into results, given as a count for each shape, by axis.
 
     ``extra`` is what its user holds beside them. With ``ranges``, pieces run ``add_ranges``.
+    ``matrix_bytes`` gives, for a slab's extents, the memory of matrices that a task makes itself.
     """
 
     source: Source
-    shapes: Sequence[tuple[int, ...]]
+    shapes: Mapping[tuple[int, ...], int]
     extra: Needs
     ranges: bool = False
+    matrix_bytes: Callable[[Sequence[int]], int] | None = None
     whole_slices = False
     min_slices = 1
 
     @property
     def seconds_per_cell(self) -> float:
+        shapes = self.shapes.items()
         if isinstance(self.source, DenseSource):
-            return 5e-11 * sum(max(min(shape), 8) for shape in self.shapes)
-        return 2e-8 + 1e-10 * sum(math.prod(shape[-2:]) for shape in self.shapes)
+            return 5e-11 * sum(count * max(min(shape), 8) for shape, count in shapes)
+        return 2e-8 + 1e-10 * sum(count * math.prod(shape[-2:]) for shape, count in shapes)
 
     def needs(self, size: SlabSize) -> Needs:
-        cells = list(map(math.prod, self.shapes))
-        largest, copies = max(cells), 4 if self.ranges else 2
-        if isinstance(self.source, DenseSource):
-            scratch = max(
-                dense_blocks.scratch_cells(size.extents, shape, largest, copies)
-                for shape in set(self.shapes)
-            )
+        source, copies = self.source, 4 if self.ranges else 2
+        if isinstance(source, DenseSource):
+            block = dense_blocks.block_extents(size.extents, dense_blocks.block_cells(self.shapes))
+            scratch = max(dense_blocks.scratch_cells(block, shape, copies) for shape in self.shapes)
         else:
             scratch = max(
-                sparse_trees.scratch_cells(size.extents, self.source.extents, shape, copies - 1)
-                for shape in set(self.shapes)
+                sparse_trees.scratch_cells(size.extents, source.extents, shape, copies - 1)
+                for shape in self.shapes
             )
+        cells = sum(count * math.prod(shape) for shape, count in self.shapes.items())
         shared, partial, own = self.extra
-        return Needs(shared, partial + 8 * sum(cells), own + 8 * scratch)
+        own += self.matrix_bytes(size.extents) if self.matrix_bytes else 0
+        return Needs(shared, partial + 8 * cells, own + 8 * scratch)
 
 
-def pieces(slabs: Iterable[Any], result_cells: int) -> Iterator[Piece]:
-    """The slabs, in pieces that are small enough to serve every replica from the cache."""
+def pieces(slabs: Iterable[Any], shapes: Mapping[tuple[int, ...], int]) -> Iterator[Piece]:
+    """The slabs, in pieces of a good size for results of these shapes."""
+    cells = dense_blocks.block_cells(shapes)
     for slab in slabs:
         if isinstance(slab, DenseSlab):
-            yield from dense_blocks.blocks(slab, result_cells)
+            yield from dense_blocks.blocks(slab, cells)
         else:
             yield from sparse_trees.trees(slab)
+
+
+def resurveyed(found: Survey, piece: Piece, modes: Sequence[int] | None) -> Survey:
+    """``found`` with the piece's cells too, unless ``modes`` is None. This saves a read."""
+    if modes is None or not isinstance(piece, dense_blocks.Block):
+        return found
+    return merge_surveys(found, survey(piece.cells, piece.rows, modes))
+
+
+def modes_to_survey(source: Source) -> tuple[int, ...] | None:
+    return None if source.prepared().survey else source.modes
 
 
 def own_rows(piece: Piece, matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -75,7 +91,7 @@ def own_rows(piece: Piece, matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def compress_slabs(slabs: Iterator[Any], replicas: list[list[np.ndarray]]) -> list[np.ndarray]:
     cores = [np.zeros([matrix.shape[1] for matrix in matrices]) for matrices in replicas]
-    for piece in pieces(slabs, max(core.size for core in cores)):
+    for piece in pieces(slabs, Counter(core.shape for core in cores)):
         for matrices, core in zip(replicas, cores, strict=True):
             piece.add_core(own_rows(piece, matrices), core)
     return cores
@@ -83,6 +99,17 @@ def compress_slabs(slabs: Iterator[Any], replicas: list[list[np.ndarray]]) -> li
 
 def add_arrays(left: list[np.ndarray], right: list[np.ndarray]) -> list[np.ndarray]:
     return [np.add(a, b, out=a) for a, b in zip(left, right, strict=True)]
+
+
+class Sums(NamedTuple):
+    """Arrays that add up over tasks, and what was seen of the cells on the way."""
+
+    arrays: list[np.ndarray]
+    survey: Survey
+
+
+def merge_sums(left: Sums, right: Sums) -> Sums:
+    return Sums(add_arrays(left.arrays, right.arrays), merge_surveys(left.survey, right.survey))
 
 
 def compress_pass(flow: Flow, replicas: list[list[np.ndarray]]) -> Any:
@@ -97,7 +124,9 @@ def compress_source(
         refuse_non_finite(source.survey)
     shapes = [tuple(len(matrices[mode]) for mode in source.modes) for matrices in replicas]
     copies = sum(matrix.size for matrices in replicas for matrix in matrices)
-    way = CompressWay(source, shapes, Needs(8 * (copies + max(map(math.prod, shapes))), 0, 0))
+    way = CompressWay(
+        source, Counter(shapes), Needs(8 * (copies + max(map(math.prod, shapes))), 0, 0)
+    )
     what = f"Compressing to {shape_text(list(map(len, replicas[0])))}"
     layout = session.plan(
         source, [way], f"{what} ({len(shapes):,} replicas)" if shapes[1:] else what

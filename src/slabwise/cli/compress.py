@@ -1,0 +1,41 @@
+"""``slabwise tucker`` and ``slabwise paracomp``."""
+
+from typing import Any
+
+import click
+
+import slabwise as sw
+from slabwise.cli.options import Report, check_outputs, data_command, integers, overwrite_option
+from slabwise.cli.reports import model_report
+
+
+def _lengths(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    """One number for all modes, or one for each."""
+    numbers = integers(context, parameter, text)
+    return numbers[0] if numbers and len(numbers) == 1 else numbers
+
+
+@click.command()
+@click.argument("tensor", metavar="INPUT")
+@click.option(
+    "--ranks", metavar="P,Q,R", required=True, callback=_lengths, help="The core's shape."
+)
+@click.option("--n-iter-max", type=int, help="The most HOOI sweeps to add. By default 0.")
+@click.option("--tol", type=float, help="Stop when the fit changes by less. By default 1e-7.")
+@click.option("--random-state", type=int, help="The seed of the sketch. By default 0.")
+@click.option("--out", metavar="MODEL", help="Save the model here.")
+@overwrite_option
+@data_command
+def tucker(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Report:
+    """Fit a Tucker model to INPUT, a store or a file, in a few reads."""
+    return _fitted(sw.tucker, tensor, out, overwrite, options)
+
+
+def _fitted(
+    method: Any, tensor: str, out: str | None, overwrite: bool, options: dict[str, Any]
+) -> Report:
+    check_outputs(tensor, None, out, None, overwrite)
+    model = method(tensor, **{name: value for name, value in options.items() if value is not None})
+    if out is not None:
+        model.save(out, overwrite=overwrite)
+    return model_report(model)
