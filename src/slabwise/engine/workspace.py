@@ -17,10 +17,14 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
+class OverBudgetError(InputError):
+    """A job cannot fit the budget. A method that has a thriftier plan may catch this."""
+
+
 def over_budget(what: str, needed: int, budget: int, cure: str = "") -> InputError:
     """The refusal of a job that cannot fit, with the smallest budget that would do."""
     enough = bytes_text(needed)
-    return InputError(
+    return OverBudgetError(
         f"{what} needs a memory budget of at least {enough}, and the budget is "
         f'{bytes_text(budget)}. Pass Engine(memory="{enough}") or --memory {enough}{cure}.'
     )

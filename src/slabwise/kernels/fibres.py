@@ -11,9 +11,10 @@ from slabwise.kernels.jit import array, compile_kernel
 def add_dense_fibres(
     cells: np.ndarray, axis: int, basis: np.ndarray, scale: float, out: np.ndarray
 ) -> None:
-    """``out += Σ f fᵀ basis`` over the fibres f of ``scale * cells`` along ``axis``."""
+    """``out += Σ f fᵀ basis`` over the fibres f of ``scale * cells`` along ``axis``. NaN is 0."""
     fibres = np.multiply(np.moveaxis(cells, axis, -1), scale, dtype=np.float64, order="C")
     fibres = fibres.reshape(-1, len(basis))
+    fibres[np.isnan(fibres)] = 0
     out += fibres.T @ (fibres @ basis)
 
 

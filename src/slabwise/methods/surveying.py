@@ -16,9 +16,14 @@ _PART_CELLS = 1 << 19  # of a slab that is not contiguous, only this much is cop
 
 def finite_norm(source: Source, job: Job) -> float:
     """The data's norm. It takes a read unless a store knows it. NaN and infinity are refused."""
-    found = source.prepared().survey or job.run(_survey_pass, source.modes)
+    found = surveyed(source, job)
     refuse_non_finite(found)
     return found.norm
+
+
+def surveyed(source: Source, job: Job) -> Survey:
+    """The data's survey. It takes a read unless a store knows it."""
+    return source.prepared().survey or job.run(_survey_pass, source.modes)
 
 
 def refuse_non_finite(found: Survey) -> None:
@@ -26,8 +31,8 @@ def refuse_non_finite(found: Survey) -> None:
     if found.n_missing:
         others = f", and so are {found.n_missing - 1:,} more" if found.n_missing > 1 else ""
         raise InputError(
-            f"Cell {found.missing} is NaN or masked{others}. Missing cells are not supported: "
-            "fill them in, or cut away the parts that hold them."
+            f"Cell {found.missing} is NaN or masked{others}. Only cp and scan_ranks fit around "
+            "missing cells. For this, fill them in, or cut away the parts that hold them."
         )
 
 

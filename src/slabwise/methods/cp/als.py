@@ -1,33 +1,37 @@
-"""Alternating least squares: the start, the loop of sweeps, and the end."""
+"""Alternating least squares: the plan, the starts, the loop of sweeps, and the end."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from slabwise.engine.jobs import Job
-from slabwise.engine.progress import Progress
+from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
+from slabwise.engine.workspace import OverBudgetError
 from slabwise.errors import InputError
-from slabwise.kernels.rows import padded, padded_width
+from slabwise.kernels.rows import padded_width
+from slabwise.kernels.survey import Survey
 from slabwise.methods.checkpointing import checkpointed
-from slabwise.methods.cp.checkpoint import Checkpoint
+from slabwise.methods.cp.checkpoint import Checkpoint, Reached
 from slabwise.methods.cp.model import CPModel
-from slabwise.methods.cp.schemes import sweep_schemes, update_order
-from slabwise.methods.cp.starts import Start, as_factor
-from slabwise.methods.cp.state import State
-from slabwise.methods.cp.steps import Setup, Step
+from slabwise.methods.cp.options import Options, has_gaps
+from slabwise.methods.cp.schemes import sweep_schemes
+from slabwise.methods.cp.starts import Start, first_factors
+from slabwise.methods.cp.state import State, best_model
 from slabwise.methods.cp.svd import SvdWay, singular_start
-from slabwise.methods.cp.sweep import fit_of, one_mttkrp, sweep
-from slabwise.methods.cp.update import Factor, LeastSquares
+from slabwise.methods.cp.sweep import sweep
+from slabwise.methods.cp.sweeper import FLOAT64, Sweeper, batches, lineup_of
 from slabwise.methods.plan import Plan, make_plan
-from slabwise.methods.surveying import finite_norm, refuse_non_finite
+from slabwise.methods.surveying import surveyed
 from slabwise.readers.opening import Opened
 from slabwise.store.sources import Source
 
-_FLOAT64 = np.dtype(np.float64)
+Callback = Callable[[CPModel], Any]
+_MOST_COLUMNS = 512  # side by side: the solves grow with the square of this
 
 
 def kernel_dtype(source: Source, norm: float) -> np.dtype:
@@ -37,113 +41,177 @@ def kernel_dtype(source: Source, norm: float) -> np.dtype:
     return np.dtype(np.float32 if single and safe else np.float64)
 
 
-def checked_norm(source: Source, job: Job) -> float:
-    norm = finite_norm(source, job)
-    if norm == 0:
-        raise InputError("The tensor is all zeros, so there is nothing to fit. Check the data.")
-    if not 1e-290 < norm < 1e300:
-        raise InputError(f"The data's norm, {norm:.1e}, is at the edge of float64. Rescale it.")
-    return norm
+def checked_norm(found: Survey) -> float:
+    if found.norm == 0:
+        cause = "Every cell is missing or zero" if found.n_missing else "The tensor is all zeros"
+        raise InputError(f"{cause}, so there is nothing to fit. Check the data.")
+    if not 1e-290 < found.norm < 1e300:
+        raise InputError(
+            f"The data's norm, {found.norm:.1e}, is at the edge of float64. Rescale it."
+        )
+    return found.norm
 
 
 class Fitter:
-    """One fit. Making it plans the job, so what cannot fit the budget is refused at once."""
+    """The fits of one call: ``options.n_starts`` starts at each of the ``ranks``.
 
-    def __init__(self, data: Opened, rank: int, start: Start, session: Session) -> None:
-        self._data, self._rank, self._start, self._session = data, rank, start, session
-        self._source = source = data.source
-        if source.survey is not None:
-            refuse_non_finite(source.survey)
-        jobs: dict[str, Any] = {f"CP at rank {rank}": sweep_schemes(source, padded_width(rank))}
-        if start.name == "svd":
-            jobs[f'CP at rank {rank} with init="svd"'] = [SvdWay(source, rank)]
-        self._layout, *self._svd_layouts = session.plan_all(source, jobs)
+    Making it plans the job, so what cannot fit the budget is refused at once.
+    """
+
+    def __init__(
+        self,
+        data: Opened,
+        ranks: Sequence[int],
+        start: Start,
+        session: Session,
+        options: Options,
+    ) -> None:
+        self._data, self._source, self._session = data, data.source, session
+        self._ranks, self._start, self._options = list(ranks), start, options
+        self._layout, *self._start_layouts = self._planned(data.source.survey)
+        self.survey = data.source.survey
 
     def plan(self) -> Plan:
         placeholders = [None] * len(self._source.shape)
-        plan = make_plan(
-            self._layout, sweep, placeholders, self._layout.way, self._setup(1.0, _FLOAT64)
+        plan = make_plan(self._layout, sweep, placeholders, self._layout.way, None)
+        peaks = [layout.peak_memory for layout in (self._layout, *self._start_layouts)]
+        turns = len(list(batches(self._ranks * self._options.n_starts, self._layout.way)))
+        return replace(
+            plan, n_tasks=turns * plan.n_tasks, n_reads=turns * plan.n_reads, peak_memory=max(peaks)
         )
-        peaks = [layout.peak_memory for layout in (self._layout, *self._svd_layouts)]
-        return replace(plan, peak_memory=max(peaks))
 
     def fit(
         self,
         n_iter_max: int,
         tol: float,
-        checkpoint: Checkpoint | None,
-        callback: Callable[[CPModel], Any] | None,
-    ) -> CPModel:
+        checkpoint: Checkpoint | None = None,
+        callback: Callback | None = None,
+    ) -> list[CPModel]:
+        """The best model of each rank."""
         session = self._session
         with (
-            session.job(self._source, self._layout) as job,
+            ExitStack() as jobs,
             checkpointed(checkpoint.write if checkpoint else None) as offer,
             session.progress("CP", n_iter_max) as progress,
         ):
-            state = self._first_state(job, checkpoint)
-            progress.advance(len(state.history))
-            while len(state.history) < n_iter_max and not state.has_converged(tol):
-                if state.needs_float64(tol):
-                    state = self._in_float64(job, state)
-                state = self._swept(job, state, progress)
-                offer(state)
-                if callback is not None and callback(self._model(state, state.has_converged(tol))):
+            job, norm = self._opened(jobs)
+            sweeper = Sweeper(job, self._layout.way, self._options, norm, tol)
+            states = self._resumed(sweeper, norm, checkpoint) or self._first_states(job, norm)
+            progress.advance(max(len(state.history) for state in states))
+            while running := _running(states, n_iter_max, tol):
+                if any(states[n].needs_float64(tol) for n in running):
+                    states = sweeper.in_float64(states)
+                swept = iter(sweeper.swept([states[n] for n in running], progress))
+                states = [next(swept) if n in running else s for n, s in enumerate(states)]
+                fit = max(state.history[-1] for state in states)
+                progress.show(f"sweep {len(states[running[0]].history)}, fit {fit:.6f}")
+                offer(Reached(states, session.n_reads))
+                if callback is not None and callback(*self._models(states, states, tol)):
                     break
-            converged = state.has_converged(tol)
-            if state.dtype != _FLOAT64:
-                state = self._in_float64(job, state)
-        return self._model(replace(state, n_reads=session.n_reads), converged)
+            final = states if states[0].dtype == FLOAT64 else sweeper.in_float64(states)
+        return self._models(final, states, tol)
 
-    def _swept(self, job: Job, state: State, progress: Progress) -> State:
-        setup = self._setup(state.norm, state.dtype)
-        factors = job.run(sweep, state.factors, self._layout.way, setup, progress=progress)
-        history = [*state.history, fit_of(factors, factors[update_order(self._source)[-1]].inner)]
-        progress.show(f"sweep {len(history)}, fit {history[-1]:.6f}")
-        return replace(state, factors=factors, history=history, n_reads=self._session.n_reads)
+    def _planned(self, found: Survey | None) -> list[Layout]:
+        """The layouts of the sweeps, with as many starts side by side as fit, and of the start."""
+        source, options = self._source, self._options
+        gaps = has_gaps(source, options.missing, found)
+        ranks = sorted(self._ranks * options.n_starts, reverse=True)
+        what = f"CP at rank {ranks[0]}" + (" with missing cells" if gaps else "")
 
-    def _setup(self, norm: float, dtype: np.dtype) -> Setup:
-        rule = LeastSquares(self._rank, norm, dtype)
-        return Setup(self._source.extents, padded_width(self._rank), rule)
+        def layouts(together: int) -> list[Layout]:
+            width = lineup_of(tuple(ranks[:together]), gaps).width
+            held = _held_bytes(source, ranks, options, gaps)
+            jobs: dict[str, Any] = {what: sweep_schemes(source, width, has_gaps=gaps, held=held)}
+            if self._start.name == "svd":
+                jobs[f'{what} with init="svd"'] = [SvdWay(source, ranks[0])]
+            return self._session.plan_all(source, jobs)
 
-    def _model(self, state: State, converged: bool) -> CPModel:
-        return state.model(self._data.mode_names, self._data.read_labels(), converged)
+        together = int(np.searchsorted(np.cumsum(ranks), _MOST_COLUMNS, side="right"))
+        while together > 1:
+            with suppress(OverBudgetError):
+                return layouts(together)
+            together = -(-together // 2)
+        return layouts(1)
 
-    def _first_state(self, job: Job, checkpoint: Checkpoint | None) -> State:
+    def _opened(self, jobs: ExitStack) -> tuple[Job, float]:
+        """The sweeps' job, and the data's norm. Gaps that only a read shows call for a new plan."""
+        session, source = self._session, self._source
+        job = jobs.enter_context(session.job(source, self._layout))
+        self.survey = found = surveyed(source, job)
+        gaps, norm = has_gaps(source, self._options.missing, found), checked_norm(found)
+        if gaps != self._layout.way.has_gaps:
+            jobs.close()
+            self._layout, *self._start_layouts = self._planned(found)
+            job = jobs.enter_context(session.job(source, self._layout))
+        return job, norm
+
+    def _resumed(self, sweeper: Sweeper, norm: float, checkpoint: Checkpoint | None) -> list[State]:
+        if checkpoint is None:
+            return []
+        # Data with no store's id to vouch for it is known by a few random projections.
+        marks = [] if self._data.store_id is not None else sweeper.projections(self._ranks[0])
+        if (reached := checkpoint.resume([norm, *marks])) is None:
+            return []
+        self._session.n_reads = reached.n_reads
+        return reached.states
+
+    def _first_states(self, job: Job, norm: float) -> list[State]:
+        """At each rank, the start that was asked for, and then random ones."""
+        source, options = self._source, self._options
+        dtype = FLOAT64 if self._layout.way.has_gaps else kernel_dtype(source, norm)
+        bounded = [mode in options.non_negative for mode in source.modes]
+        chosen = self._chosen_start(job, norm)
+
+        def starts(rank: int) -> Iterator[list[np.ndarray]]:
+            if chosen is not None:
+                yield [matrix[:, :rank] for matrix in chosen]
+            for _ in range(options.n_starts - (chosen is not None)):
+                by_mode = [self._start.rng.random((n, rank)) for n in source.shape]
+                yield [by_mode[mode] for mode in source.modes]
+
+        return [
+            State(first_factors(matrices, bounded, dtype), source.modes, rank, norm, [])
+            for rank in self._ranks
+            for matrices in starts(rank)
+        ]
+
+    def _chosen_start(self, job: Job, norm: float) -> list[np.ndarray] | None:
+        """A matrix for each axis, at the largest rank, unless the start is random."""
         source, start = self._source, self._start
-        norm = checked_norm(source, job)
-        if checkpoint and (state := checkpoint.resume(self._fingerprint(job, norm))):
-            self._session.n_reads = state.n_reads
-            return state
-        dtype = kernel_dtype(source, norm)
         if start.name == "svd":
             job.release()
-            (layout,) = self._svd_layouts
+            (layout,) = self._start_layouts
             with self._session.job(source, layout) as svd_job:
-                factors = [
-                    as_factor(m, dtype)
-                    for m in singular_start(svd_job, layout.way, norm, start.rng)
-                ]
-        else:
-            matrices = start.matrices or (start.rng.random((n, self._rank)) for n in source.shape)
-            by_mode = [as_factor(matrix, dtype) for matrix in matrices]
-            factors = [by_mode[mode] for mode in source.modes]
-        return State(factors, source.modes, self._rank, norm, [], 0)
+                return singular_start(svd_job, layout.way, norm, start.rng)
+        return start.matrices and [start.matrices[mode] for mode in source.modes]
 
-    def _slab_mttkrp(self, job: Job, factors: list[Factor], setup: Setup) -> np.ndarray:
-        return job.run(one_mttkrp, factors, self._layout.way, Step((0,)), setup)
+    def _models(self, states: list[State], judged: list[State], tol: float) -> list[CPModel]:
+        """``judged`` are the same states, in the precision that their sweeps had."""
+        count, data = self._options.n_starts, self._data
+        return [
+            best_model(
+                states[first : first + count],
+                [state.has_converged(tol) for state in judged[first : first + count]],
+                self._options,
+                n_reads=self._session.n_reads,
+                mode_names=data.mode_names,
+                labels=data.read_labels(),
+            )
+            for first in range(0, len(states), count)
+        ]
 
-    def _fingerprint(self, job: Job, norm: float) -> list[float]:
-        """The norm and, if no store's id vouches for the data, a few random projections of it."""
-        if self._data.store_id is not None:
-            return [norm]
-        rng, setup = np.random.default_rng(0), self._setup(norm, _FLOAT64)
-        probes = [Factor(rng.standard_normal((n, setup.width)), np.empty(0)) for n in setup.extents]
-        projections = np.einsum("kr,kr->r", self._slab_mttkrp(job, probes, setup), probes[0].matrix)
-        return [norm, *projections[:4].tolist()]
 
-    def _in_float64(self, job: Job, state: State) -> State:
-        """The state in float64, with its last fit worked out again, which takes a read."""
-        wide = [f._replace(matrix=padded(f.matrix, _FLOAT64)) for f in state.factors]
-        mttkrp = self._slab_mttkrp(job, wide, self._setup(state.norm, _FLOAT64))
-        fit = fit_of(wide, float(np.vdot(mttkrp, wide[0].matrix)) / state.norm)
-        return replace(state, factors=wide, history=[*state.history[:-1], fit])
+def _running(states: Sequence[State], n_iter_max: int, tol: float) -> list[int]:
+    return [
+        n
+        for n, state in enumerate(states)
+        if len(state.history) < n_iter_max and not state.has_converged(tol)
+    ]
+
+
+def _held_bytes(source: Source, ranks: Sequence[int], options: Options, gaps: bool) -> int:
+    """What the starts keep, beside the old and the new factors of the sweep itself."""
+    apart = gaps or len(ranks) > 1  # then each has old and new factors of its own
+    altered = options.accelerate or options.non_negative or options.l2 > 0
+    copies = 2 * apart + bool(altered) + options.accelerate
+    return 8 * copies * sum(source.extents) * sum(map(padded_width, ranks))

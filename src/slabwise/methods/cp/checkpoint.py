@@ -1,23 +1,40 @@
 """The checkpoints of a CP fit. They hold the raw state, so a resumed fit gives the same bits."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.kernels.rows import padded
 from slabwise.methods.checkpointing import check_settings, foreign_checkpoint
 from slabwise.methods.cp.model import CPModel
-from slabwise.methods.cp.state import State
-from slabwise.methods.cp.storage import STATE_KIND, read_factor, read_history, write_factors
+from slabwise.methods.cp.options import Options
+from slabwise.methods.cp.state import State, best_model
+from slabwise.methods.cp.storage import (
+    STATE_KIND,
+    read_factor,
+    read_history,
+    read_unobserved,
+    write_factors,
+    write_group,
+    write_unobserved,
+)
 from slabwise.methods.cp.update import Factor
 from slabwise.readers.opening import Opened
 from slabwise.store.checkpoints import find_checkpoint, new_state
 from slabwise.store.chunks import read_array, write_array
 from slabwise.store.header import Attributes
 from slabwise.store.labels import read_labels, write_labels
-from slabwise.store.location import PathLike
+from slabwise.store.location import Location, PathLike
 
 _SAME_DATA = 1e-11  # between fingerprints, in units of the data's norm
+_PLAIN_START = {"penalty": 0.0, "streak": 0, "moving": False}
+
+
+class Reached(NamedTuple):
+    """Every start's state, and the reads that it took to get there."""
+
+    states: list[State]
+    n_reads: int
 
 
 class Checkpoint:
@@ -39,7 +56,7 @@ class Checkpoint:
         if saved["n_iter"] > n_iter_max:
             raise foreign_checkpoint(saved, f"after {saved['n_iter']} sweeps, beyond n_iter_max")
 
-    def resume(self, fingerprint: list[float]) -> State | None:
+    def resume(self, fingerprint: list[float]) -> Reached | None:
         """The saved state, if any. ``fingerprint`` tells apart data that has no store's id."""
         self._fingerprint = fingerprint
         if self._saved is None:
@@ -47,37 +64,77 @@ class Checkpoint:
         theirs = self._saved["fingerprint"]
         if not np.allclose(theirs, fingerprint, rtol=0, atol=_SAME_DATA * fingerprint[0]):
             raise foreign_checkpoint(self._saved, "for other data")
-        return read_state(self._saved)
+        return read_reached(self._saved)
 
-    def write(self, state: State) -> None:
-        data = self._data
+    def write(self, reached: Reached) -> None:
+        data, first = self._data, reached.states[0]
         with new_state(self._location, STATE_KIND) as (location, attributes):
-            by_mode = [state.factors[axis] for axis in np.argsort(state.modes)]
-            write_factors(location, [factor.matrix[:, : state.rank] for factor in by_mode])
-            write_array(location, "grams", np.array([factor.gram for factor in by_mode]))
-            write_array(location, "history", np.array(state.history))
+            pairs = zip(first.modes, first.unobserved, strict=True)
+            attributes |= write_unobserved(location, {m: rows for m, rows in pairs if len(rows)})
             attributes |= write_labels(location, data.mode_names, data.read_labels())
             attributes |= {
                 "shape": data.source.shape,
-                "rank": state.rank,
-                "modes": state.modes,
-                "norm": state.norm,
-                "n_iter": len(state.history),
-                "n_reads": state.n_reads,
+                "rank": first.rank,
+                "modes": first.modes,
+                "norm": first.norm,
+                "starts": [_write_start(location, *pair) for pair in enumerate(reached.states)],
+                "n_iter": max(len(state.history) for state in reached.states),
+                "n_reads": reached.n_reads,
                 "settings": self._settings,
                 "store_id": data.store_id,
                 "fingerprint": self._fingerprint,
             }
 
 
-def read_state(header: Attributes) -> State:
-    grams, factors = read_array(header.location, "grams", header["id"]), []
-    for mode in header["modes"]:
-        matrix = read_factor(header, mode)
-        factors.append(Factor(padded(matrix, matrix.dtype), grams[mode]))
-    modes, history = tuple(header["modes"]), read_history(header)
-    return State(factors, modes, header["rank"], header["norm"], history, header["n_reads"])
+def _name(array: str, start: int) -> str:
+    return f"{array}-{start}" if start else array
+
+
+def _write_start(location: Location, number: int, state: State) -> dict[str, Any]:
+    by_mode = [state.factors[axis] for axis in np.argsort(state.modes)]
+    write_factors(location, [f.matrix[:, : state.rank] for f in by_mode], _name("factors", number))
+    write_array(location, _name("grams", number), np.array([factor.gram for factor in by_mode]))
+    write_array(location, _name("history", number), np.array(state.history))
+    if state.previous is not None:
+        previous = zip(state.modes[1:], state.previous, strict=True)
+        write_group(
+            location, _name("previous", number), {n: m[:, : state.rank] for n, m in previous}
+        )
+    return {"penalty": state.penalty, "streak": state.streak, "moving": state.previous is not None}
+
+
+def read_reached(header: Attributes) -> Reached:
+    modes, listed = tuple(header["modes"]), read_unobserved(header)
+    unobserved = tuple(listed.get(mode, np.empty(0, np.int64)) for mode in modes)
+
+    def matrices(group: str, modes: tuple[int, ...]) -> list[np.ndarray]:
+        return [padded(m := read_factor(header, mode, group), m.dtype) for mode in modes]
+
+    def state(number: int, start: dict[str, Any]) -> State:
+        grams = read_array(header.location, _name("grams", number), header["id"])[list(modes)]
+        return State(
+            list(map(Factor, matrices(_name("factors", number), modes), grams)),
+            modes,
+            header["rank"],
+            header["norm"],
+            read_history(header, _name("history", number)),
+            start["penalty"],
+            unobserved,
+            matrices(_name("previous", number), modes[1:]) if start["moving"] else None,
+            start["streak"],
+        )
+
+    starts = header.get("starts", [_PLAIN_START])
+    return Reached([state(*pair) for pair in enumerate(starts)], header["n_reads"])
 
 
 def model_of_state(header: Attributes) -> CPModel:
-    return read_state(header).model(tuple(header["mode_names"]), read_labels(header), False)
+    (states, n_reads), settings = read_reached(header), Options().settings | header["settings"]
+    return best_model(
+        states,
+        [False] * len(states),
+        Options(len(states), tuple(settings["non_negative"]), settings["l2"], settings["missing"]),
+        n_reads=n_reads,
+        mode_names=tuple(header["mode_names"]),
+        labels=read_labels(header),
+    )

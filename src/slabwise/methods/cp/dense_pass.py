@@ -14,8 +14,9 @@ import numpy as np
 
 from slabwise.kernels.dense import add_slices, slice_products, sum_rows
 from slabwise.kernels.rows import aligned, khatri_rao
+from slabwise.methods.cp.rules import Solver
 from slabwise.methods.cp.steps import Partial, Setup, Step, begin, solved_rows
-from slabwise.methods.cp.update import Factor, Solver
+from slabwise.methods.cp.update import Factor
 from slabwise.store.sources import DenseSlab
 
 _Z_CELLS = 1 << 17  # z for a run of slices stays in the cache
@@ -61,11 +62,12 @@ class _View(NamedTuple):
         return cls(kept, summed, flat, min(max(run, _FLAT_RUN if flat else 1), extents[0]))
 
 
-def scratch_bytes(extents: Sequence[int], step: Step, width: int, converts: bool) -> int:
-    view = _View.of(extents, step, width, converts)
+def scratch_bytes(extents: Sequence[int], step: Step, width: int, copies: int) -> int:
+    """``copies`` counts those that are made of a run, to convert it or to split off its gaps."""
+    view = _View.of(extents, step, width, copies > 0)
     kept, summed = (math.prod(extents[axis] for axis in side) for side in (view.kept, view.summed))
     weights = 2 * summed * (len(view.summed) > 1) + 3 * kept
-    run = view.run * math.prod(extents[1:]) * converts
+    run = view.run * math.prod(extents[1:]) * copies
     return 8 * (width * (view.run * (kept + 4) + weights) + run)
 
 
@@ -88,8 +90,9 @@ def _add_slab(
     solve: Solver | None,
 ) -> None:
     """``own`` has the factors' rows for the slab's box."""
-    (box, cells), width, dtype = slab, setup.width, setup.rule.dtype
-    view = _View.of(cells.shape, step, width, cells.dtype != dtype or not cells.flags.c_contiguous)
+    (box, cells), width, dtype = slab, setup.width, setup.dtype
+    copies = cells.dtype != dtype or not cells.flags.c_contiguous or setup.lineup.has_gaps
+    view = _View.of(cells.shape, step, width, copies)
     target, wants_rows = step.targets[0], step.solves or step.targets == (0,)
     n_kept = math.prod(cells.shape[axis] for axis in view.kept)
     transposed = view.kept.start > view.summed.start
@@ -102,21 +105,34 @@ def _add_slab(
         kept_weights = khatri_rao([own[axis] for axis in view.kept] or [np.ones((1, width))])
     buffer = aligned((view.run, n_kept, width), zero=False)
     for start in range(0, len(cells), view.run):
-        x = np.require(cells[start : start + view.run], dtype, ("C", "A"))
-        z, rows = buffer[: len(x)], own[0][start : start + view.run]
+        parts = setup.lineup.parts(np.require(cells[start : start + view.run], dtype, ("C", "A")))
+        rows = own[0][start : start + view.run]
+        z, first = buffer[: len(rows)], box[0].start + start
         if wants_rows or not view.flat:
-            shape = (len(x), -1, n_kept) if transposed else (len(x), n_kept, -1)
-            slice_products(x.reshape(shape), weights, z, transposed=transposed)
+            shape = (len(z), -1, n_kept) if transposed else (len(z), n_kept, -1)
+            _products(parts, shape, weights, z, transposed=transposed)
         if wants_rows:
-            rows = sum_rows(z, kept_weights)
-            rows = rows if solve is None else solved_rows(rows, solve, setup)
-            partial.rows.append((slice(box[0].start + start, box[0].start + start + len(x)), rows))
+            mttkrp = sum_rows(z, kept_weights)
+            rows = mttkrp if solve is None else solved_rows(mttkrp, rows, solve, setup)
+            partial.rows.append((slice(first, first + len(z)), rows))
         if view.flat:
-            slice_products(x.reshape(1, len(x), -1), rows, sums[None], transposed=True, add=True)
+            _products(parts, (1, len(z), -1), rows, sums[None], transposed=True, add=True)
         elif target > 0:
             add_slices(z, rows, sums)
+        del parts
     if narrows:
         total += narrowed(sums, {axis: own[axis] for axis in view.kept}, target)
+
+
+def _products(
+    parts: list[tuple[np.ndarray, slice]],
+    shape: tuple[int, ...],
+    weights: np.ndarray,
+    out: np.ndarray,
+    **how: bool,
+) -> None:
+    for x, columns in parts:
+        slice_products(x.reshape(shape), weights[:, columns], out[..., columns], **how)
 
 
 def narrowed(total: np.ndarray, matrices: dict[int, np.ndarray], target: int) -> np.ndarray:

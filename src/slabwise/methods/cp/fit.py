@@ -1,15 +1,16 @@
 """``cp`` and ``plan_cp``."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from slabwise.checks import check_count, check_tolerance
 from slabwise.engine.settings import Engine, open_session
-from slabwise.errors import ConvergenceWarning, InputError
+from slabwise.errors import InputError
 from slabwise.methods.cp.als import Fitter
 from slabwise.methods.cp.checkpoint import Checkpoint
+from slabwise.methods.cp.findings import warn_about
 from slabwise.methods.cp.model import CPModel
+from slabwise.methods.cp.options import check_options
 from slabwise.methods.cp.starts import check_start
 from slabwise.methods.plan import Plan
 from slabwise.readers.opening import open_input
@@ -24,6 +25,11 @@ def cp(
     tol: float = 1e-7,
     init: Any = "random",
     random_state: Any = 0,
+    n_starts: int = 1,
+    non_negative: Any = False,
+    l2: float = 0.0,
+    missing: str = "nan",
+    accelerate: bool | None = None,
     checkpoint: PathLike | None = None,
     callback: Callable[[CPModel], Any] | None = None,
     engine: Engine | None = None,
@@ -33,8 +39,7 @@ def cp(
     Parameters
     ----------
     tensor : tensor
-        A `Tensor`, a path or URL, or a dense or sparse array, of order 2 or more. A sparse
-        tensor's absent cells are zeros.
+        A `Tensor`, a path or URL, or a dense or sparse array, of order 2 or more.
     rank : int
         The count of components.
     n_iter_max : int
@@ -45,11 +50,25 @@ def cp(
         The start: uniform random factors, each unfolding's leading singular vectors, a model
         (also TensorLy's or pyttb's), or a (length, rank) matrix for each mode.
     random_state : int, numpy.random.Generator or None
-        The seed of the start.
+        The seed of the starts.
+    n_starts : int
+        Starts to run. They share each read, and the best is returned. The first is ``init``, and
+        the others are random.
+    non_negative : bool or list of modes
+        Keep the factors of all modes, or of these, at 0 or above.
+    l2 : float
+        Minimise ``‖X - M‖² + l2 Σ ‖factor‖²``, in the data's units, where the factors hold the
+        weights.
+    missing : {"nan", "unlisted"}
+        Which cells are unknown, and so left out of the fit. NaN and masked cells always are. A
+        sparse tensor's absent cells are zeros, or with ``"unlisted"`` unknown.
+    accelerate : bool, optional
+        Start each sweep beyond the last model, and throw away a sweep that makes it worse. By
+        default it is on, unless ``tol`` is 0.
     checkpoint : str or path, optional
         Where to save progress. The same call then resumes from there.
     callback : callable, optional
-        Called with the model after each sweep. A true result stops the fit.
+        Called with the best model so far after each sweep. A true result stops the fit.
     engine : Engine, optional
         The threads or cluster, and the memory budget.
 
@@ -60,7 +79,10 @@ def cp(
     Warns
     -----
     ConvergenceWarning
-        If ``n_iter_max`` sweeps did not meet a ``tol`` above 0.
+        If ``n_iter_max`` sweeps did not meet a ``tol`` above 0, or if two components are
+        degenerate: they nearly cancel.
+    UserWarning
+        If a row has no observed cell.
 
     Examples
     --------
@@ -76,25 +98,41 @@ def cp(
     with open_session(engine) as session:
         data = open_input(tensor, session)
         start = check_start(init, random_state, data.source.shape, rank)
-        fitter = Fitter(data, rank, start, session)
-        settings = {"rank": rank} | start.settings if checkpoint is not None else {}
-        saved = None if checkpoint is None else Checkpoint(checkpoint, data, settings, n_iter_max)
-        model = fitter.fit(n_iter_max, tol, saved, callback)
-    if tol > 0 and model.n_iter == n_iter_max and not model.converged:
-        message = f"The fit had not converged after {n_iter_max} sweeps. Raise n_iter_max, or tol."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        options = check_options(data, n_starts, non_negative, l2, missing, accelerate, tol)
+        fitter, saved = Fitter(data, [rank], start, session, options), None
+        if checkpoint is not None:
+            # With accelerate as it was given, a resumed fit may have another tol, even 0.
+            given = {"accelerate": None if accelerate is None else options.accelerate}
+            settings = {"rank": rank} | start.settings | options.settings | given
+            saved = Checkpoint(checkpoint, data, settings, n_iter_max)
+        (model,) = fitter.fit(n_iter_max, tol, saved, callback)
+    warn_about(model, n_iter_max, tol)
     return model
 
 
-def plan_cp(tensor: Any, rank: int, *, init: Any = "random", engine: Engine | None = None) -> Plan:
+def plan_cp(
+    tensor: Any,
+    rank: int,
+    *,
+    tol: float = 1e-7,
+    init: Any = "random",
+    n_starts: int = 1,
+    non_negative: Any = False,
+    l2: float = 0.0,
+    missing: str = "nan",
+    accelerate: bool | None = None,
+    engine: Engine | None = None,
+) -> Plan:
     """Work out the tasks, reads and memory of `cp`, or refuse a budget that is too small.
 
     No cell of a store or an array is read. Text and unsorted sparse data must be read and sorted
-    first, because the plan depends on the count of entries in each slice.
+    first, because the plan depends on the count of entries in each slice. Only a store knows of
+    its NaN without a read. For an array this is the plan for complete data, and `cp` plans again
+    if it finds gaps.
 
     Parameters
     ----------
-    tensor, rank, init, engine
+    tensor, rank, tol, init, n_starts, non_negative, l2, missing, accelerate, engine
         As in `cp`.
 
     Returns
@@ -107,7 +145,9 @@ def plan_cp(tensor: Any, rank: int, *, init: Any = "random", engine: Engine | No
     >>> plan.peak_memory <= 50_000_000
     True
     """
-    rank = check_count("rank", rank)
+    rank, tol = check_count("rank", rank), check_tolerance("tol", tol)
     with open_session(engine) as session:
         data = open_input(tensor, session)
-        return Fitter(data, rank, check_start(init, 0, data.source.shape, rank), session).plan()
+        start = check_start(init, 0, data.source.shape, rank)
+        options = check_options(data, n_starts, non_negative, l2, missing, accelerate, tol)
+        return Fitter(data, [rank], start, session, options).plan()

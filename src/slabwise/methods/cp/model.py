@@ -3,14 +3,21 @@
 import html
 import importlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from slabwise.checks import check_count, check_mode
 from slabwise.errors import SlabwiseError
-from slabwise.methods.cp.storage import MODEL_KIND, read_factor, read_history, write_factors
+from slabwise.methods.cp.storage import (
+    MODEL_KIND,
+    read_factor,
+    read_history,
+    read_unobserved,
+    write_factors,
+    write_unobserved,
+)
 from slabwise.sizes import shape_text
 from slabwise.store.chunks import read_array, write_array
 from slabwise.store.header import Attributes
@@ -31,9 +38,9 @@ class CPModel:
         One for each component, descending.
     factors : list of numpy.ndarray
         For each mode, a (length, rank) matrix with columns of norm 1. A column's largest entry in
-        size is positive, except in the last mode.
+        size is positive, except in the last mode that may be negative.
     fit : float
-        ``1 - ‖X - M‖ / ‖X‖``.
+        ``1 - ‖X - M‖ / ‖X‖``, over the observed cells.
     history : list of float
         The fit after each sweep.
     n_iter, n_reads : int
@@ -45,6 +52,12 @@ class CPModel:
     mode_names : tuple of str
     labels : tuple
         For each mode, an array of its labels, or None.
+    non_negative, l2, missing
+        What `cp` was asked for. ``non_negative`` lists the modes.
+    unobserved : dict
+        For each mode that has any, the indices of the rows with no observed cell. They are zero.
+    other_fits, other_matches : tuple of float
+        For each of the other starts, the best first: its fit, and its `factor_match` with this.
 
     Examples
     --------
@@ -64,6 +77,12 @@ class CPModel:
     mode_order: tuple[int, ...]
     mode_names: tuple[str, ...]
     labels: Labels
+    non_negative: tuple[int, ...] = ()
+    l2: float = 0.0
+    missing: str = "nan"
+    unobserved: dict[int, np.ndarray] = field(default_factory=dict)
+    other_fits: tuple[float, ...] = ()
+    other_matches: tuple[float, ...] = ()
 
     @property
     def rank(self) -> int:
@@ -170,8 +189,9 @@ class CPModel:
             write_array(location, "history", np.array(self.history))
             write_factors(location, self.factors)
             attributes |= write_labels(location, self.mode_names, self.labels)
+            attributes |= write_unobserved(location, self.unobserved)
             attributes |= {
-                name: getattr(self, name) for name in ("shape", "rank", *_SCALARS, "mode_order")
+                name: getattr(self, name) for name in ("shape", "rank", *_SCALARS, *_TUPLES)
             }
 
     def __repr__(self) -> str:
@@ -188,18 +208,20 @@ class CPModel:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
-_SCALARS = ("fit", "n_iter", "converged", "n_reads")
+_SCALARS = ("fit", "n_iter", "converged", "n_reads", "l2", "missing")
+_TUPLES = ("mode_order", "mode_names", "non_negative", "other_fits", "other_matches")
 
 
 def read_model(header: Attributes) -> CPModel:
+    small: dict[str, Any] = {name: header[name] for name in _SCALARS if name in header}
+    small |= {name: tuple(header[name]) for name in _TUPLES if name in header}
     return CPModel(
         weights=read_array(header.location, "weights", header["id"]),
         factors=[read_factor(header, mode) for mode in range(len(header["shape"]))],
         history=read_history(header),
-        mode_order=tuple(header["mode_order"]),
-        mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),
-        **{name: header[name] for name in _SCALARS},
+        unobserved=read_unobserved(header),
+        **small,
     )
 
 

@@ -8,12 +8,13 @@ import numpy as np
 from slabwise.checks import check_mode
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
-from slabwise.kernels.rows import padded, padded_width
+from slabwise.kernels.rows import padded
+from slabwise.methods.cp.lineup import Lineup
 from slabwise.methods.cp.schemes import mttkrp_scheme
 from slabwise.methods.cp.starts import check_factors
 from slabwise.methods.cp.steps import Setup
 from slabwise.methods.cp.sweep import one_mttkrp
-from slabwise.methods.cp.update import Factor, LeastSquares
+from slabwise.methods.cp.update import Factor
 from slabwise.methods.surveying import finite_norm, refuse_non_finite
 from slabwise.readers.opening import open_input
 
@@ -54,8 +55,8 @@ def mttkrp(
         rank = matrices[mode].shape[1]
         single = {source.dtype, *(matrix.dtype for matrix in matrices)} == {np.dtype(np.float32)}
         dtype = np.dtype(np.float32 if single else np.float64)
-        scheme = mttkrp_scheme(source, padded_width(rank), source.modes.index(mode))
-        setup = Setup(source.extents, scheme.width, LeastSquares(rank, 1.0, dtype))
+        setup = Setup(source.extents, Lineup([rank]), dtype)
+        scheme = mttkrp_scheme(source, setup.width, source.modes.index(mode))
         if source.survey is not None:
             refuse_non_finite(source.survey)
         with (

@@ -8,6 +8,7 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.planner import Needs
+from slabwise.engine.site import BLOCK_ROWS
 from slabwise.methods.cp import dense_pass, sparse_pass
 from slabwise.methods.cp.steps import Partial, Step, total_rows
 from slabwise.store.sources import DenseSource, Source
@@ -15,12 +16,17 @@ from slabwise.store.sources import DenseSource, Source
 
 @dataclass(frozen=True)
 class Scheme:
-    """A list of steps, as the planner's ``Way``."""
+    """A list of steps, as the planner's ``Way``.
+
+    ``held`` counts the bytes that the fit keeps beside the sweep's own factors.
+    """
 
     source: Source
     width: int
     steps: tuple[Step, ...]
     min_slices: int = 1
+    has_gaps: bool = False
+    held: int = 0
 
     @property
     def fold(self) -> Callable[..., Partial]:
@@ -41,18 +47,20 @@ class Scheme:
         source, row_bytes = self.source, 8 * self.width
         converts = source.dtype != np.float64  # float32 too, as its last read is in float64
         if isinstance(source, DenseSource):
-            converts |= not source.contiguous
+            copies = (converts or not source.contiguous) + 2 * self.has_gaps
             scratch = max(
-                dense_pass.scratch_bytes(size.extents, step, self.width, converts)
+                dense_pass.scratch_bytes(size.extents, step, self.width, copies)
                 for step in self.steps
             )
         else:
-            scratch = sparse_pass.scratch_bytes(size.extents[0], size.cells, self.width, converts)
+            copies = converts + 2 * self.has_gaps
+            scratch = sparse_pass.scratch_bytes(size.extents[0], size.cells, self.width, copies)
+        scratch = max(scratch, 3 * min(max(source.extents), BLOCK_ROWS) * row_bytes)  # a solve
         # The old factors and the new, and the slab mode's rows before and after they are joined.
         shared = 2 * (sum(source.extents) + source.extents[0]) * row_bytes
         partial = max(total_rows(step, source.extents) for step in self.steps) * row_bytes
-        gram = self.width * row_bytes  # two for each factor, and several in a solve
-        return Needs(shared + 2 * len(source.shape) * gram, partial, scratch + 8 * gram)
+        gram = 0 if self.has_gaps else self.width * row_bytes  # two a factor, several in a solve
+        return Needs(shared + self.held + 2 * len(source.shape) * gram, partial, scratch + 8 * gram)
 
 
 def update_order(source: Source) -> list[int]:
@@ -60,13 +68,13 @@ def update_order(source: Source) -> list[int]:
     return [0, *sorted(range(1, len(source.modes)), key=source.modes.__getitem__)]
 
 
-def sweep_schemes(source: Source, width: int) -> list[Scheme]:
+def sweep_schemes(source: Source, width: int, **traits: Any) -> list[Scheme]:
     """The fastest first. The last needs no whole slices, and the least memory."""
     order = update_order(source)[1:]
 
     def fused(groups: Sequence[Sequence[int]], **options: Any) -> Scheme:
         steps = tuple(Step(tuple(group), solves=n == 0) for n, group in enumerate(groups))
-        return Scheme(source, width, steps, **options)
+        return Scheme(source, width, steps, **options, **traits)
 
     schemes = []
     if isinstance(source, DenseSource) and len(order) > 1:
@@ -76,7 +84,11 @@ def sweep_schemes(source: Source, width: int) -> list[Scheme]:
             schemes += [fused([order], min_slices=n) for n in (16, 8, 4) if 4 * n >= width]
         schemes += [fused(groups) for groups in _halves(order, source.extents)[:1]]
     one_by_one = tuple(Step((axis,)) for axis in [0, *order])
-    return [*schemes, fused([[axis] for axis in order]), Scheme(source, width, one_by_one)]
+    return [
+        *schemes,
+        fused([[axis] for axis in order]),
+        Scheme(source, width, one_by_one, **traits),
+    ]
 
 
 def _halves(order: list[int], extents: Sequence[int]) -> list[list[list[int]]]:

@@ -10,24 +10,30 @@ from slabwise.methods.cp.update import Factor
 from slabwise.store.sources import SparseSlab
 
 
-def scratch_bytes(n_slices: int, n_entries: int, width: int, converts: bool) -> int:
-    return 8 * (4 * n_slices * width + n_entries * converts)
+def scratch_bytes(n_slices: int, n_entries: int, width: int, copies: int) -> int:
+    return 8 * (4 * n_slices * width + n_entries * copies)
 
 
 def sparse_slices(
     slabs: Iterator[SparseSlab], factors: list[Factor], step: Step, setup: Setup
 ) -> Partial:
     partial, solve = begin(step, factors, setup)
-    (target,), others = step.targets, [factor.matrix for factor in factors[1:]]
+    (target,) = step.targets
     for slices, offsets, coords, values in slabs:
-        run = (offsets, coords, values.astype(setup.rule.dtype, copy=False), others)
+        runs = [
+            ((offsets, coords, part, [f.matrix[:, columns] for f in factors[1:]]), columns)
+            for part, columns in setup.lineup.parts(values.astype(setup.dtype, copy=False))
+        ]
         rows, fibres = factors[0].matrix[slices], has_long_fibres(coords)
         if step.solves or target == 0:
-            rows = np.zeros((len(offsets) - 1, setup.width))
-            add_mttkrp(*run, None, None, rows, fibres=fibres)
-            rows = rows if solve is None else solved_rows(rows, solve, setup)
+            mttkrp = np.zeros((len(offsets) - 1, setup.width))
+            for run, columns in runs:
+                add_mttkrp(*run, None, None, mttkrp[:, columns], fibres=fibres)
+            rows = mttkrp if solve is None else solved_rows(mttkrp, rows, solve, setup)
             partial.rows.append((slices, rows))
         if target > 0:
-            add_mttkrp(*run, rows, target - 1, partial.total, fibres=fibres)
-        del run
+            for run, columns in runs:
+                total = partial.total[:, columns]
+                add_mttkrp(*run, rows[:, columns], target - 1, total, fibres=fibres)
+        del runs, run
     return partial

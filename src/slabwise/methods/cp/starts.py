@@ -1,6 +1,7 @@
 """Where a fit starts: the user's factors, random ones, or singular vectors."""
 
 import hashlib
+import itertools
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ import numpy as np
 from slabwise.checks import check_dtype, check_random_state
 from slabwise.errors import InputError
 from slabwise.kernels.rows import padded
-from slabwise.methods.cp.update import Factor, with_gram
+from slabwise.methods.cp.update import Factor, column_lengths, with_gram
 
 _NAMED = ("random", "svd")
+_LEAST_SHARE = 1e-30
 
 
 @dataclass(frozen=True)
@@ -45,23 +47,36 @@ def check_start(init: Any, random_state: Any, shape: Sequence[int], rank: int) -
                 f'init="{init:.60}" is unknown. Use "random", "svd", a model, or a list of factors.'
             )
         return Start(init, rng, seed)
-    matrices = check_factors(_factors_of(init), shape, rank, "init")
+    matrices = check_factors(split_model(init)[1], shape, rank, "init")
     for mode, matrix in enumerate(matrices):
         if not matrix.any():
             raise InputError(f"init's factor {mode} is all zeros, which ALS cannot leave. Fill it.")
-    return Start("given", rng, seed, matrices)
+    return Start("given", rng, seed, _weighted(matrices, init))
 
 
-def _factors_of(init: Any) -> Any:
-    """The matrices of a model of ours, TensorLy's or pyttb's, or of a (weights, factors) pair.
+def _weighted(matrices: list[np.ndarray], init: Any) -> list[np.ndarray]:
+    """With a model's relative weights multiplied in. Only a non-negative update looks at them."""
+    weights = split_model(init)[0]
+    if np.shape(weights) != matrices[0].shape[1:] or not np.isfinite(weights).all():
+        return matrices
+    shares = np.abs(weights) / (np.abs(weights).max() or 1)
+    return [matrices[0] * np.maximum(shares, _LEAST_SHARE), *matrices[1:]]
 
-    Weights do not matter, as the first update replaces a whole factor.
+
+def split_model(model: Any) -> tuple[Any, Any]:
+    """The weights, if any, and the matrices of a model, unchecked.
+
+    It may be ours, TensorLy's or pyttb's, a (weights, factors) pair, or just a list of matrices.
     """
     for name in ("factors", "factor_matrices"):
-        if hasattr(init, name):
-            return getattr(init, name)
-    pair = isinstance(init, list | tuple) and len(init) == 2 and isinstance(init[1], list | tuple)
-    return init[1] if pair and all(getattr(item, "ndim", 0) == 2 for item in init[1]) else init
+        if hasattr(model, name):
+            return getattr(model, "weights", None), getattr(model, name)
+    pair = (
+        isinstance(model, list | tuple) and len(model) == 2 and isinstance(model[1], list | tuple)
+    )
+    if pair and all(getattr(item, "ndim", 0) == 2 for item in model[1]):
+        return model[0], model[1]
+    return None, model
 
 
 def check_factors(
@@ -101,8 +116,47 @@ def _check_matrix(given: Any, length: int, rank: int | None, name: str) -> np.nd
 
 def as_factor(matrix: np.ndarray, dtype: np.dtype) -> Factor:
     """A copy with columns of norm 1, which keeps the first products in range."""
+    columns = _unit_columns(matrix)[0]
+    return with_gram(columns if dtype == columns.dtype else padded(columns, dtype))
+
+
+def _unit_columns(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A padded copy with columns of norm 1, and the logarithms of the norms that they had."""
     columns = padded(matrix, np.float64)
     peaks = np.maximum(columns.max(axis=0), -columns.min(axis=0))
     columns /= np.where(peaks > 0, peaks, 1)
-    columns /= np.where(peaks > 0, np.sqrt(np.einsum("ir,ir->r", columns, columns)), 1)
-    return with_gram(columns if dtype == columns.dtype else padded(columns, dtype))
+    lengths = np.where(peaks > 0, np.sqrt(np.einsum("ir,ir->r", columns, columns)), 1)
+    columns /= lengths
+    return columns, np.log(np.where(peaks > 0, peaks, _LEAST_SHARE)) + np.log(lengths)
+
+
+def first_factors(
+    matrices: Sequence[np.ndarray], bounded: Sequence[bool], dtype: np.dtype
+) -> list[Factor]:
+    """A start from a matrix for each axis, made non-negative along the ``bounded`` ones.
+
+    The slab mode's factor holds the components' relative sizes, and the others unit columns.
+    """
+    units, logs = zip(*map(_unit_columns, matrices), strict=True)
+    sizes, rank = np.sum(logs, axis=0), matrices[0].shape[1]
+    units[0][:, :rank] *= np.exp(sizes[:rank] - sizes[:rank].max())
+    for columns in itertools.compress(units, bounded):
+        np.abs(columns, out=columns)
+    return [with_gram(u if dtype == u.dtype else padded(u, dtype)) for u in units]
+
+
+def revived(factors: list[Factor], rank: int, bounded: Sequence[bool], seed: int) -> list[Factor]:
+    """The same model, with fresh directions for components that a bound has set to zero.
+
+    ALS could never bring them back. They stay zero in the slab mode, until its next update.
+    """
+    dead = np.flatnonzero((column_lengths(factors, rank) == 0).any(axis=0))
+    if not len(dead):
+        return factors
+    rng, result = np.random.default_rng(seed), []
+    for axis, factor in enumerate(factors):
+        matrix = padded(factor.matrix, factor.matrix.dtype)
+        draws = rng.standard_normal((len(matrix), len(dead))) / np.sqrt(len(matrix))
+        matrix[:, dead] = 0 if axis == 0 else np.abs(draws) if bounded[axis] else draws
+        result.append(with_gram(matrix))
+    return result

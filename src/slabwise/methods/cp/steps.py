@@ -11,7 +11,10 @@ import numpy as np
 
 from slabwise.engine.site import by_row_blocks
 from slabwise.kernels.rows import aligned
-from slabwise.methods.cp.update import Factor, LeastSquares, Solver, gram_product
+from slabwise.methods.cp.lineup import Lineup
+from slabwise.methods.cp.ridge import Ridge
+from slabwise.methods.cp.rules import Rule, Solver
+from slabwise.methods.cp.update import Factor, gram_product
 
 
 class Step(NamedTuple):
@@ -27,11 +30,26 @@ class Step(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """What stays the same from sweep to sweep. ``rule.dtype`` is the kernels' precision."""
+    """What a sweep is handed. ``dtype`` is the kernels' precision, and ``norm`` the data's.
+
+    ``rules`` has one for each axis. An MTTKRP by itself needs only the first three fields.
+    """
 
     extents: tuple[int, ...]
-    width: int
-    rule: LeastSquares
+    lineup: Lineup
+    dtype: np.dtype
+    norm: float = 1.0
+    rules: tuple[Rule, ...] = ()
+    ridge: Ridge | None = None
+
+    @property
+    def width(self) -> int:
+        return self.lineup.width
+
+    def solver(self, factors: Sequence[Factor], axis: int) -> Solver:
+        gram = gram_product(factors, axis)
+        ridge = None if self.ridge is None else self.ridge.diagonal(gram)
+        return self.lineup.solver(self.rules[axis], gram, ridge, self.norm, self.dtype)
 
 
 class Partial(NamedTuple):
@@ -48,11 +66,11 @@ def total_rows(step: Step, extents: Sequence[int]) -> int:
 def begin(step: Step, factors: Sequence[Factor], setup: Setup) -> tuple[Partial, Solver | None]:
     """A task's empty partial, and the slab mode's solver if the step wants one."""
     partial = Partial([], aligned((total_rows(step, setup.extents), setup.width)))
-    return partial, setup.rule.solver(gram_product(factors, 0)) if step.solves else None
+    return partial, setup.solver(factors, 0) if step.solves else None
 
 
-def solved_rows(mttkrp: np.ndarray, solve: Solver, setup: Setup) -> np.ndarray:
-    return solve(mttkrp).astype(setup.rule.dtype, copy=False)
+def solved_rows(mttkrp: np.ndarray, old: np.ndarray, solve: Solver, setup: Setup) -> np.ndarray:
+    return solve(mttkrp, old).astype(setup.dtype, copy=False)
 
 
 def merge(left: Partial, right: Partial) -> Partial:

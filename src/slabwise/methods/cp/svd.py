@@ -49,7 +49,7 @@ class SvdWay:
         extents = self.source.extents
         bases = 8 * sum(n * width for n, width in zip(extents[1:], self.widths, strict=True))
         if isinstance(self.source, DenseSource):
-            scratch = bases + 16 * min(max(_RUN_CELLS, math.prod(extents[1:])), size.cells)
+            scratch = bases + 17 * min(max(_RUN_CELLS, math.prod(extents[1:])), size.cells)
         else:
             scratch = (64 + 16 * len(extents)) * size.cells
         return Needs(5 * bases + 8 * extents[0] * self.rank, bases, scratch)
@@ -113,6 +113,7 @@ def _add_sparse(
         [len(counts), *map(len, bases)],
         np.multiply(slab.values, scale, dtype=np.float64),
     )
+    values[np.isnan(values)] = 0
     for n, (basis, product) in enumerate(zip(bases, products, strict=True)):
         keys = KeyCode(extents, [axis for axis in range(len(extents)) if axis != n + 1]).pack(
             coords

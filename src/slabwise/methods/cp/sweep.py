@@ -1,5 +1,6 @@
 """One ALS sweep, and one MTTKRP, as flows for the engine."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from slabwise.engine.flow import Flow
+from slabwise.engine.site import by_row_blocks
+from slabwise.kernels.rows import aligned
 from slabwise.methods.cp.dense_pass import narrowed
 from slabwise.methods.cp.schemes import Scheme
 from slabwise.methods.cp.steps import Partial, Setup, Step, joined_rows, merge
-from slabwise.methods.cp.update import Factor, gram_product, updated, with_gram
+from slabwise.methods.cp.update import Factor, gram_of, with_gram
 
 
 def sweep(flow: Flow, factors: Sequence[Factor], scheme: Scheme, setup: Setup) -> Any:
@@ -21,7 +24,8 @@ def sweep(flow: Flow, factors: Sequence[Factor], scheme: Scheme, setup: Setup) -
         if step.solves:
             current[0] = flow.call(join_rows, partial, setup)
         for axis in step.targets:
-            current[axis] = flow.call(solve, partial, current, step, axis, setup)
+            last = axis == scheme.steps[-1].targets[-1]
+            current[axis] = flow.call(solve, partial, current, step, axis, setup, last)
     return flow.call(collect, *current)
 
 
@@ -44,18 +48,37 @@ def mttkrp_of(
 
 
 def join_rows(partial: Partial, setup: Setup) -> Factor:
-    return with_gram(joined_rows(partial, setup, setup.rule.dtype))
+    return with_gram(joined_rows(partial, setup, setup.dtype), setup.lineup.span)
 
 
-def solve(partial: Partial, factors: list[Factor], step: Step, axis: int, setup: Setup) -> Factor:
-    mttkrp = mttkrp_of(partial, factors, step, axis, setup)
-    return updated(mttkrp, gram_product(factors, axis), setup.rule)
+def solve(
+    partial: Partial, factors: list[Factor], step: Step, axis: int, setup: Setup, last: bool
+) -> Factor:
+    mttkrp, old = mttkrp_of(partial, factors, step, axis, setup), factors[axis].matrix
+    solver, matrix = setup.solver(factors, axis), aligned(mttkrp.shape, setup.dtype, zero=False)
+
+    def update_block(rows: slice) -> tuple[np.ndarray, Any]:
+        matrix[rows] = solver(mttkrp[rows], old[rows])
+        overlap = overlap_of(mttkrp[rows], matrix[rows]) if last else 0
+        return gram_of(matrix[rows, : setup.lineup.span]), overlap
+
+    grams, overlaps = zip(*by_row_blocks(update_block, len(matrix)), strict=True)
+    overlap = functools.reduce(np.add, overlaps) if last else None
+    return Factor(matrix, functools.reduce(np.add, grams), overlap)
 
 
 def collect(*factors: Factor) -> list[Factor]:
     return list(factors)
 
 
-def fit_of(factors: Sequence[Factor], inner: float) -> float:
-    """``1 - ‖X - M‖`` where ``‖X‖ = 1``, from ``inner = ⟨X, M⟩``. It costs no read."""
-    return 1 - math.sqrt(max(1 - 2 * inner + float(gram_product(factors).sum()), 0))
+def overlap_of(mttkrp: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return np.einsum("ir,ir->r", mttkrp, matrix.astype(np.float64, copy=False))
+
+
+def fits_of(factors: Sequence[Factor], overlap: np.ndarray, setup: Setup) -> list[float]:
+    """Each model's ``1 - ‖X - M‖`` where ``‖X‖ = 1``, from ``⟨X, M⟩``. It costs no read."""
+    squares = setup.lineup.squares(factors, overlap)
+    return [
+        1 - math.sqrt(max(1 - 2 * overlap[block].sum() / setup.norm + square, 0))
+        for block, square in zip(setup.lineup.blocks, squares, strict=True)
+    ]

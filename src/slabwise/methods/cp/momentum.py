@@ -1,0 +1,61 @@
+"""Acceleration: a sweep starts beyond the last model, in the direction that it came from.
+
+This is Nesterov's momentum with restarts. It takes no read of its own: the sweep's fit shows
+whether the step was good, and a sweep that lowers it is thrown away.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from slabwise.kernels.rows import aligned
+from slabwise.methods.cp.state import State
+from slabwise.methods.cp.update import Factor, with_gram
+
+
+class Plain:
+    """Each sweep starts where the last one ended."""
+
+    def departure(self, state: State) -> list[Factor]:
+        return state.factors
+
+    def arrival(self, before: State, after: State) -> State:
+        return after
+
+
+@dataclass(frozen=True)
+class Momentum:
+    """Once a sweep changes the fit by less than ``tol``, plain sweeps show whether that is all.
+
+    ``bounded`` says which axes are non-negative.
+    """
+
+    tol: float
+    bounded: Sequence[bool]
+
+    def _leaps(self, state: State) -> bool:
+        return state.previous is not None and not state.is_slow(self.tol)
+
+    def departure(self, state: State) -> list[Factor]:
+        if state.previous is None or not self._leaps(state):
+            return state.factors
+        share, factors = (state.streak + 1) / (state.streak + 3), state.factors[:1]
+        for axis, earlier in enumerate(state.previous, start=1):
+            now = state.factors[axis].matrix
+            matrix = np.subtract(now, earlier, out=aligned(now.shape, now.dtype, zero=False))
+            matrix *= share
+            matrix += now
+            if self.bounded[axis]:
+                np.maximum(matrix, 0, out=matrix)
+            factors.append(with_gram(matrix))
+        return factors
+
+    def arrival(self, before: State, after: State) -> State:
+        leapt = self._leaps(before)
+        if leapt and not after.loss <= before.loss:
+            history = [*before.history, before.history[-1]]
+            return replace(before, history=history, previous=None, streak=1)
+        # A start has no direction yet, and the slab mode, being updated first, needs none.
+        previous = [factor.matrix for factor in before.factors[1:]] if before.history else None
+        return replace(after, previous=previous, streak=before.streak + 1 if leapt else 0)

@@ -1,0 +1,114 @@
+"""Takes starts through sweeps: as many side by side as the plan has room for."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from slabwise.engine.jobs import Job
+from slabwise.engine.progress import Progress
+from slabwise.kernels.rows import padded
+from slabwise.methods.cp.lineup import GappedLineup, Lineup
+from slabwise.methods.cp.momentum import Momentum, Plain
+from slabwise.methods.cp.options import Options
+from slabwise.methods.cp.ridge import Ridge, balanced, ridge_strength
+from slabwise.methods.cp.rules import LeastSquares, NonNegative
+from slabwise.methods.cp.schemes import Scheme, update_order
+from slabwise.methods.cp.starts import revived
+from slabwise.methods.cp.state import State
+from slabwise.methods.cp.steps import Setup, Step
+from slabwise.methods.cp.sweep import fits_of, one_mttkrp, overlap_of, sweep
+from slabwise.methods.cp.update import Factor
+
+FLOAT64 = np.dtype(np.float64)
+_REVIVAL_SWEEPS = 10  # later than this, a component that vanishes under l2 is meant to
+
+
+@functools.lru_cache(maxsize=512)
+def lineup_of(ranks: tuple[int, ...], has_gaps: bool) -> Lineup:
+    return (GappedLineup if has_gaps else Lineup)(ranks)
+
+
+def batches(ranks: Sequence[int], scheme: Scheme) -> Iterator[slice]:
+    """The runs of models that take turns, where the plan has no room for all of them at once."""
+    first = 0
+    for last in range(1, len(ranks)):
+        if lineup_of(tuple(ranks[first : last + 1]), scheme.has_gaps).width > scheme.width:
+            yield slice(first, last)
+            first = last
+    yield slice(first, len(ranks))
+
+
+class Sweeper:
+    """The objects that ``options`` call for, and the job that they are handed to."""
+
+    def __init__(self, job: Job, scheme: Scheme, options: Options, norm: float, tol: float) -> None:
+        self._job, self._scheme, self._norm, source = job, scheme, norm, scheme.source
+        self._bounded = [mode in options.non_negative for mode in source.modes]
+        self._rules = tuple(NonNegative() if flag else LeastSquares() for flag in self._bounded)
+        self._strength = ridge_strength(options.l2, norm, len(source.shape))
+        self._stepper = Momentum(tol, self._bounded) if options.accelerate else Plain()
+        self._last_axis = update_order(source)[-1]
+
+    def swept(self, states: Sequence[State], progress: Progress) -> list[State]:
+        """``states``, one sweep on."""
+        first, *rest = self._batches(states)
+        results = self._swept_together(first, progress)
+        return results + [state for batch in rest for state in self._swept_together(batch, None)]
+
+    def in_float64(self, states: Sequence[State]) -> list[State]:
+        """``states`` in float64, with their last fits worked out again, which takes a read."""
+        results = []
+        for batch in self._batches(states):
+            own = [[f._replace(matrix=padded(f.matrix, FLOAT64)) for f in s.factors] for s in batch]
+            setup = self._setup(batch, FLOAT64)
+            factors = list(map(setup.lineup.joined, zip(*own, strict=True)))
+            fits = fits_of(factors, self._slab_overlap(factors, setup), setup)
+            results += [
+                replace(state, factors=wide, history=[*state.history[:-1], fit], previous=None)
+                for state, wide, fit in zip(batch, own, fits, strict=True)
+            ]
+        return results
+
+    def projections(self, rank: int) -> list[float]:
+        """The data's products with a few random rank-1 tensors, always the same. It is a read."""
+        rng, extents = np.random.default_rng(0), self._scheme.source.extents
+        setup = Setup(extents, lineup_of((rank,), self._scheme.has_gaps), FLOAT64)
+        probes = [Factor(rng.standard_normal((n, setup.width)), np.empty(0)) for n in extents]
+        return self._slab_overlap(probes, setup)[:4].tolist()
+
+    def _slab_overlap(self, factors: list[Factor], setup: Setup) -> np.ndarray:
+        mttkrp = self._job.run(one_mttkrp, factors, self._scheme, Step((0,)), setup)
+        return overlap_of(mttkrp, factors[0].matrix)
+
+    def _batches(self, states: Sequence[State]) -> Iterator[Sequence[State]]:
+        return map(states.__getitem__, batches([state.rank for state in states], self._scheme))
+
+    def _setup(self, states: Sequence[State], dtype: np.dtype) -> Setup:
+        ridge = Ridge(self._strength, not states[0].history) if self._strength else None
+        lineup = lineup_of(tuple(state.rank for state in states), self._scheme.has_gaps)
+        return Setup(self._scheme.source.extents, lineup, dtype, self._norm, self._rules, ridge)
+
+    def _swept_together(self, states: Sequence[State], progress: Progress | None) -> list[State]:
+        setup = self._setup(states, states[0].dtype)
+        lineup = setup.lineup
+        factors = list(map(lineup.joined, zip(*map(self._departure, states), strict=True)))
+        factors = self._job.run(sweep, factors, self._scheme, setup, progress=progress)
+        fits = fits_of(factors, factors[self._last_axis].overlap, setup)
+        unobserved = states[0].unobserved or tuple(map(lineup.unobserved, factors))
+        results = []
+        for model, (state, fit) in enumerate(zip(states, fits, strict=True)):
+            own, size = [lineup.parted(factor, model) for factor in factors], 0.0
+            if self._strength:
+                own, size = balanced(own, state.rank)
+            history, penalty = [*state.history, fit], self._strength * size
+            after = State(own, state.modes, state.rank, state.norm, history, penalty, unobserved)
+            results.append(self._stepper.arrival(state, after))
+        return results
+
+    def _departure(self, state: State) -> list[Factor]:
+        factors, n_iter = self._stepper.departure(state), len(state.history)
+        if any(self._bounded) and (n_iter < _REVIVAL_SWEEPS or not self._strength):
+            return revived(factors, state.rank, self._bounded, seed=n_iter)
+        return factors
