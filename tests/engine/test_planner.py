@@ -59,10 +59,11 @@ NAMES = ["large slices", "chunked slices", "many slices", "order 4", "matrix", "
 def test_every_budget_and_thread_count_gives_one_result(stores, name, never_inline):
     x, tensor = stores[name]
     reference = sw.cp(tensor, 3, engine=sw.Engine(threads=1), **FIVE)
-    least = sw.Engine(memory=smallest_budget(tensor, 3)).memory
+    least = sw.Engine(memory=smallest_budget(tensor, 3, tol=0)).memory
     for threads, memory in [(1, least), (3, least), (2, 3 * least), (3, 12 * least), (7, None)]:
         engine = sw.Engine(threads=threads, memory=memory)
-        plan, model = sw.plan_cp(tensor, 3, engine=engine), sw.cp(tensor, 3, engine=engine, **FIVE)
+        plan = sw.plan_cp(tensor, 3, tol=0, engine=engine)
+        model = sw.cp(tensor, 3, engine=engine, **FIVE)
         assert_same_model(model, reference, 1e-9)
         assert plan.peak_memory <= plan.memory == (memory or plan.memory)
         assert model.n_reads == 5 * plan.n_reads

@@ -13,6 +13,7 @@ from slabwise.cli.reports import model_report
 from slabwise.errors import note
 
 _RANK = 6
+_STARTS = 4
 _SLICES_PER_TASK = 64  # left to itself, the engine would run so small a job without a graph
 
 
@@ -28,7 +29,7 @@ def demo(engine: Any) -> Report:
     engine = sw.Engine(
         **vars(engine) | {"slices_per_task": engine.slices_per_task or _SLICES_PER_TASK}
     )
-    model = sw.cp(tensor, _RANK, init="svd", engine=engine)
+    model = sw.cp(tensor, _RANK, non_negative=True, n_starts=_STARTS, engine=engine)
     model.save(folder / "model.zarr")
     save_figure(model.plot(), folder / "components.png", overwrite=False)
     report = model_report(model, n_top=4)

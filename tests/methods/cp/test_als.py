@@ -261,7 +261,7 @@ def with_cell(value):
         (scipy.sparse.csr_array((3, 3)), {}, "all zeros"),
         (np.ones((3, 0, 2)), {}, "Mode 1 is empty"),
         (with_cell(np.inf), {}, r"Cell \(2, 1, 3\) is infinite"),
-        (with_cell(np.nan), {}, r"Cell \(2, 1, 3\) is NaN"),
+        (np.full((2, 2), np.nan), {}, "Every cell is missing"),
         (np.ones((2, 2), complex), {}, "complex"),
         (np.ones((2, 2)), {"rank": 0}, "rank must be"),
         (np.ones((2, 2)), {"rank": 1.5}, "rank must be"),

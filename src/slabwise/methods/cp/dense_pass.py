@@ -107,7 +107,7 @@ def _add_slab(
     for start in range(0, len(cells), view.run):
         parts = setup.lineup.parts(np.require(cells[start : start + view.run], dtype, ("C", "A")))
         rows = own[0][start : start + view.run]
-        z, first = buffer[: len(rows)], box[0].start + start
+        z, first = buffer[: len(cells) - start], box[0].start + start
         if wants_rows or not view.flat:
             shape = (len(z), -1, n_kept) if transposed else (len(z), n_kept, -1)
             _products(parts, shape, weights, z, transposed=transposed)
