@@ -1,21 +1,32 @@
 """``X X' B`` for one unfolding ``X`` of a slab, which is a sum over the slab's fibres."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from slabwise.kernels.jit import array, compile_kernel
 
+_LONG_ROW = 32  # under this, a product for each matrix costs more than transposing the slab
+
 
 def add_dense_fibres(
     cells: np.ndarray, axis: int, basis: np.ndarray, scale: float, out: np.ndarray
 ) -> None:
     """``out += Σ f fᵀ basis`` over the fibres f of ``scale * cells`` along ``axis``. NaN is 0."""
-    fibres = np.multiply(np.moveaxis(cells, axis, -1), scale, dtype=np.float64, order="C")
-    fibres = fibres.reshape(-1, len(basis))
-    fibres[np.isnan(fibres)] = 0
-    out += fibres.T @ (fibres @ basis)
+    length, width = basis.shape
+    after = math.prod(cells.shape[axis + 1 :])
+    if after >= max(width, _LONG_ROW):  # a stack of matrices whose columns are the fibres
+        stack = np.ascontiguousarray(cells, np.float64).reshape(-1, length, after)
+        products = stack.mT @ (scale * basis)
+        products *= scale
+        out += (stack @ products).sum(axis=0)
+    else:
+        fibres = np.ascontiguousarray(np.moveaxis(cells, axis, -1), np.float64).reshape(-1, length)
+        products = fibres @ (scale * basis)
+        products *= scale
+        out += fibres.T @ products
 
 
 def add_sparse_fibres(

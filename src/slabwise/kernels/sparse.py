@@ -30,6 +30,7 @@ from slabwise.kernels.simd import (
 _AHEAD = 16  # entries between the prefetch of a row and its use
 _LONG_FIBRE = 16  # under this mean length, a fibre's mispredicted end costs more than it saves
 _SAMPLE = 1024
+_CACHED_BYTES = 512 << 10  # factors this small stay in the cache, and prefetching only costs
 
 
 def has_long_fibres(coords: np.ndarray) -> bool:
@@ -61,11 +62,12 @@ def add_mttkrp(
     leaf = coords.shape[1] - 1
     inputs = tuple(n for n in range(leaf if fibres else leaf + 1) if n != target)
     role = "slab" if target is None else "leaf" if fibres and target == leaf else "other"
+    far = sum(factor.nbytes for factor in factors) > _CACHED_BYTES
     for columns, width in panels(out.shape[1]):
         matrices = tuple(factors[n][:, columns] for n in inputs)
         leaf_factor = factors[leaf][:, columns]
         _mttkrp_kernel(values.dtype, width, len(inputs), role, fibres)(
-            (offsets, coords, values),
+            (offsets, coords, values, far),
             matrices,
             inputs,
             leaf_factor,
@@ -82,22 +84,24 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
     def by_entries(
         run: Any, factors: Any, inputs: Any, _: Any, slab_rows: Any, target: int, out: Any
     ) -> None:
-        offsets, coords, values = run
+        offsets, coords, values, far = run
         last = len(values) - 1
         for k in range(len(offsets) - 1):
             if to_slab:
                 total = zeros(width)
                 for e in range(offsets[k], offsets[k + 1]):
-                    prefetch_rows(factors, inputs, coords, min(e + _AHEAD, last), width)
+                    if far:
+                        prefetch_rows(factors, inputs, coords, min(e + _AHEAD, last), width)
                     value = splat(values[np.uint64(e)], width)
                     total = plus(total, times_rows(factors, inputs, coords, e, value))
                 add_to_row(out, k, total)
             else:
                 slab_row = load_row(slab_rows, k, width)
                 for e in range(offsets[k], offsets[k + 1]):
-                    ahead = min(e + _AHEAD, last)
-                    prefetch_rows(factors, inputs, coords, ahead, width)
-                    prefetch_rows((out,), (target,), coords, ahead, width)
+                    if far:
+                        ahead = min(e + _AHEAD, last)
+                        prefetch_rows(factors, inputs, coords, ahead, width)
+                        prefetch_rows((out,), (target,), coords, ahead, width)
                     value = times(splat(values[np.uint64(e)], width), slab_row)
                     row = coords[np.uint64(e), np.uint64(target)]
                     add_to_row(out, row, times_rows(factors, inputs, coords, e, value))
@@ -105,7 +109,7 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
     def by_fibres(
         run: Any, factors: Any, inputs: Any, leaves: Any, slab_rows: Any, target: int, out: Any
     ) -> None:
-        offsets, coords, values = run
+        offsets, coords, values, far = run
         last = len(values) - 1
         leaf = n_inputs if to_slab or to_leaf else n_inputs + 1
         for k in range(len(offsets) - 1):
@@ -117,11 +121,12 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
                 same = True
                 while same:
                     value, row = splat(values[np.uint64(e)], width), coords[np.uint64(e), leaf]
+                    if far:
+                        ahead = min(e + _AHEAD, last)
+                        prefetch_rows((out if to_leaf else leaves,), (leaf,), coords, ahead, width)
                     if to_leaf:
-                        prefetch_rows((out,), (leaf,), coords, min(e + _AHEAD, last), width)
                         add_to_row(out, row, times(value, weight))
                     else:
-                        prefetch_rows((leaves,), (leaf,), coords, min(e + _AHEAD, last), width)
                         total = plus(total, times(value, load_row(leaves, row, width)))
                     e += 1
                     same = e < stop
@@ -136,7 +141,7 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
 
     factor = array(dtype, 2, "A")
     arguments = (
-        types.Tuple((array(np.int64, 1), array(np.uint32, 2), array(dtype, 1))),
+        types.Tuple((array(np.int64, 1), array(np.uint32, 2), array(dtype, 1), types.boolean)),
         types.Tuple((factor,) * n_inputs),
         types.Tuple((types.int64,) * n_inputs),
         factor,
