@@ -1,7 +1,7 @@
 """Algorithm 4 on dense slabs, a block at a time. Axes are in storage order."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,15 +64,15 @@ def block_extents(extents: Sequence[int], cells: int) -> tuple[int, ...]:
     return boxes.grown([1] * len(extents), extents, cells)
 
 
-def blocks(slab: DenseSlab, most_cells: int) -> Iterator[Block]:
-    shape = slab.cells.shape
-    for part in boxes.tiles(boxes.whole(shape), block_extents(shape, most_cells)):
-        cells = np.require(slab.cells[part], np.float64, ("C", "A"))
-        yield Block(boxes.shifted(part, slab.box), cells)
+def blocks(slabs: Iterable[DenseSlab], most_cells: int) -> Iterator[Block]:
+    for box, cells in slabs:
+        for part in boxes.tiles(boxes.whole(cells.shape), block_extents(cells.shape, most_cells)):
+            yield Block(boxes.shifted(part, box), np.require(cells[part], np.float64, ("C", "A")))
 
 
-def scratch_cells(block: Sequence[int], widths: Sequence[int], copies: int) -> int:
-    """Two converted blocks, ``copies`` of the largest step, and the matrices' rows for a block."""
+def scratch_cells(block: Sequence[int], widths: Sequence[int], ranges: bool) -> int:
+    """Two converted blocks, a few of the largest step, and the matrices' rows for a block."""
+    copies = 4 if ranges else 2
     step = largest_step(block, widths)
     padding = max(padded_width(width) / width for width in widths)
     rows = sum(n * padded_width(width) for n, width in zip(block, widths, strict=True))

@@ -3,9 +3,11 @@
 A *replica* is given as a (length, width) matrix for each axis, in storage order.
 """
 
+import functools
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,7 +22,7 @@ from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.methods.compress import dense_blocks, sparse_trees
 from slabwise.methods.surveying import finite_norm, refuse_non_finite
 from slabwise.sizes import shape_text
-from slabwise.store.sources import DenseSlab, DenseSource, Source
+from slabwise.store.sources import DenseSource, Source, SparseSlab
 
 Piece = dense_blocks.Block | sparse_trees.Tree
 
@@ -30,14 +32,14 @@ class CompressWay:
     """A read into results, given as a count for each shape, by axis.
 
     ``extra`` is what its user holds beside them. With ``ranges``, pieces run ``add_ranges``.
-    ``matrix_bytes`` gives, for a slab's extents, the memory of matrices that a task makes itself.
+    With ``makes_matrices``, a task computes the rows of the matrices that each piece needs.
     """
 
     source: Source
     shapes: Mapping[tuple[int, ...], int]
     extra: Needs
     ranges: bool = False
-    matrix_bytes: Callable[[Sequence[int]], int] | None = None
+    makes_matrices: bool = False
     whole_slices = False
     min_slices = 1
 
@@ -49,29 +51,29 @@ class CompressWay:
         return 2e-8 + 1e-10 * sum(count * math.prod(shape[-2:]) for shape, count in shapes)
 
     def needs(self, size: SlabSize) -> Needs:
-        source, copies = self.source, 4 if self.ranges else 2
-        if isinstance(source, DenseSource):
-            block = dense_blocks.block_extents(size.extents, dense_blocks.block_cells(self.shapes))
-            scratch = max(dense_blocks.scratch_cells(block, shape, copies) for shape in self.shapes)
-        else:
-            scratch = max(
-                sparse_trees.scratch_cells(size.extents, source.extents, shape, copies - 1)
-                for shape in self.shapes
-            )
+        scratch = max(self._scratch_cells(size, shape) for shape in self.shapes)
         cells = sum(count * math.prod(shape) for shape, count in self.shapes.items())
         shared, partial, own = self.extra
-        own += self.matrix_bytes(size.extents) if self.matrix_bytes else 0
         return Needs(shared, partial + 8 * cells, own + 8 * scratch)
+
+    def _scratch_cells(self, size: SlabSize, widths: tuple[int, ...]) -> int:
+        rows: Sequence[int]
+        if isinstance(self.source, DenseSource):
+            rows = dense_blocks.block_extents(size.extents, dense_blocks.block_cells(self.shapes))
+            cells = dense_blocks.scratch_cells(rows, widths, self.ranges)
+        else:
+            rows = sparse_trees.tree_rows(self.source)
+            cells = sparse_trees.scratch_cells(self.source, widths, self.ranges)
+        matrices = [n * width for n, width in zip(rows, widths, strict=True)]
+        return cells + self.makes_matrices * (sum(matrices) + 3 * max(matrices))
 
 
 def pieces(slabs: Iterable[Any], shapes: Mapping[tuple[int, ...], int]) -> Iterator[Piece]:
     """The slabs, in pieces of a good size for results of these shapes."""
-    cells = dense_blocks.block_cells(shapes)
-    for slab in slabs:
-        if isinstance(slab, DenseSlab):
-            yield from dense_blocks.blocks(slab, cells)
-        else:
-            yield from sparse_trees.trees(slab)
+    dense: Any = functools.partial(dense_blocks.blocks, most_cells=dense_blocks.block_cells(shapes))
+    for kind, run in itertools.groupby(slabs, type):  # there is one run, or none
+        cut = sparse_trees.trees if kind is SparseSlab else dense
+        yield from cut(run)
 
 
 def resurveyed(found: Survey, piece: Piece, modes: Sequence[int] | None) -> Survey:

@@ -6,15 +6,15 @@ fibres and slices cost nothing. From the leaves up, a node's row is the sum over
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.kernels.segments import add_row_products, in_lanes, lane_width, outer_sums
-from slabwise.store.sources import SparseSlab
+from slabwise.store.sources import Source, SparseSlab
 
-TREE_ENTRIES = 1 << 17
+TREE_ENTRIES = 1 << 16
 _BATCH_CELLS = 1 << 17  # of the rows of one level; more if the result is larger than this
 
 
@@ -49,27 +49,40 @@ class Tree(NamedTuple):
     def renumbered(self) -> "Tree":
         """The same tree, needing only those rows of the matrices that it has entries for."""
         used, places = zip(*(np.unique(i, return_inverse=True) for i in self.indices), strict=True)
-        rows = tuple(found + side.start for found, side in zip(used, self.rows, strict=True))
-        return self._replace(rows=rows, indices=[place.astype(np.uint32) for place in places])
+        return self._replace(rows=used, indices=[place.astype(np.uint32) for place in places])
 
 
-def trees(slab: SparseSlab) -> Iterator[Tree]:
-    rows = (slab.slices, *[slice(0, None)] * slab.coords.shape[1])
-    for start in range(0, len(slab.values), TREE_ENTRIES):
-        part = slice(start, start + TREE_ENTRIES)
-        coords, values = slab.coords[part], slab.values[part].astype(np.float64)
-        offsets = slab.offsets.clip(start, start + len(values)) - start
-        slices = np.flatnonzero(offsets[1:] > offsets[:-1])
-        begins = np.zeros(len(values) + 1, bool)  # whether a node of this level begins at an entry
-        begins[offsets] = True
-        indices, bounds = [slices.astype(np.uint32)], [np.array([0, len(slices)])]
-        for column in coords.T:
-            parents = begins.copy()
-            begins[1:-1] |= column[1:] != column[:-1]
-            firsts = np.flatnonzero(begins)
-            indices.append(column[firsts[:-1]])
-            bounds.append(np.flatnonzero(parents[firsts]))
-        yield Tree(rows, indices, bounds, values[:, None])
+def trees(slabs: Iterable[SparseSlab]) -> Iterator[Tree]:
+    """Trees of one size, whatever the slabs': each has a fixed cost for every replica."""
+    parts: list[tuple[np.ndarray, ...]] = []
+    room = TREE_ENTRIES
+    for slices, offsets, coords, values in slabs:
+        start = 0
+        while start < len(values):
+            stop = min(start + room, len(values))
+            counts = np.diff(offsets.clip(start, stop))
+            own = np.repeat(np.arange(slices.start, slices.stop, dtype=np.uint32), counts)
+            parts.append((own, *coords[start:stop].T.copy(), values[start:stop].astype(np.float64)))
+            start, room = stop, room - (stop - start)
+            if not room:
+                yield _tree(parts)
+                parts, room = [], TREE_ENTRIES
+    if parts:
+        yield _tree(parts)
+
+
+def _tree(parts: list[tuple[np.ndarray, ...]]) -> Tree:
+    *columns, values = map(np.concatenate, zip(*parts, strict=True))
+    begins = np.zeros(len(values) + 1, bool)  # whether a node of this level begins at an entry
+    begins[[0, -1]] = True
+    indices, bounds = [], []
+    for column in columns:
+        parents = begins.copy()
+        begins[1:-1] |= column[1:] != column[:-1]
+        firsts = np.flatnonzero(begins)
+        indices.append(column[firsts[:-1]])
+        bounds.append(np.flatnonzero(parents[firsts]))
+    return Tree((slice(None),) * len(columns), indices, bounds, values[:, None])
 
 
 class _Walk:
@@ -144,13 +157,16 @@ def _batch_cells(widths: Sequence[int]) -> int:
     return max(_BATCH_CELLS, math.prod(widths[:-1]) * lane_width(widths[-1]))
 
 
-def scratch_cells(
-    size: Sequence[int], extents: Sequence[int], widths: Sequence[int], copies: int
-) -> int:
-    """Two trees, ``copies`` of a batch at each level, and the padded matrix of the leaves."""
-    n_slices, n_entries = size[0], min(size[1], TREE_ENTRIES)
-    tree = (3 + 2 * len(widths)) * n_entries + 3 * n_slices
-    padding = max(lane_width(width) / width for width in widths) if copies > 1 else 0
-    batches = int((copies * len(widths) + padding) * _batch_cells(widths))
-    leaves = 2 * min(extents[-1], n_entries) * lane_width(widths[-1])
-    return 2 * tree + batches + n_slices * widths[0] + leaves
+def tree_rows(source: Source) -> list[int]:
+    """For each axis, the most indices that a tree can have."""
+    return [min(length, source.n_cells, TREE_ENTRIES) for length in source.extents]
+
+
+def scratch_cells(source: Source, widths: Sequence[int], ranges: bool) -> int:
+    """Two trees, a few batches at each level, and copies of the first and last axes' rows."""
+    n_entries, rows = min(source.n_cells, TREE_ENTRIES), tree_rows(source)
+    copies = 2 * len(widths)
+    if ranges:
+        copies += len(widths) + max(lane_width(width) // width + 1 for width in widths)
+    ends = 3 * rows[0] * widths[0] + 2 * rows[-1] * lane_width(widths[-1])
+    return (6 + 4 * len(widths)) * n_entries + copies * _batch_cells(widths) + ends
