@@ -9,7 +9,16 @@ from benchmarks.harness import Settings, describe_machine
 from slabwise.machine import core_count
 
 # Each is a module with a function run(settings).
-SUITES = ["sweeps", "startup", "cluster", "file_to_model", "large_dense", "large_sparse", "scaling"]
+SUITES = [
+    "sweeps",
+    "startup",
+    "cluster",
+    "file_to_model",
+    "large_dense",
+    "large_sparse",
+    "scaling",
+    "compression",
+]
 DEFAULT = ["sweeps", "startup"]
 
 

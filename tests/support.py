@@ -86,3 +86,33 @@ def wait_for_port(port):
                 return
         time.sleep(0.1)
     raise TimeoutError(f"nothing listens on port {port}")
+
+
+def with_noise(x, noise, seed=1):
+    errors = np.random.default_rng(seed).standard_normal(x.shape)
+    return np.ascontiguousarray(x + noise * np.linalg.norm(x) / np.linalg.norm(errors) * errors)
+
+
+def true_fit(x, model):
+    return 1 - np.linalg.norm(x - full(*model)) / np.linalg.norm(x)
+
+
+def sparse_planted(shape, rank, nonzeros, seed=0):
+    """A sparse.COO whose factors have that many non-zeros in each column, and those factors."""
+    import sparse
+
+    rng, factors = np.random.default_rng(seed), [np.zeros((n, rank)) for n in shape]
+    coords, values = [], []
+    for r in range(rank):
+        supports = [rng.choice(n, nonzeros, replace=False) for n in shape]
+        for factor, support in zip(factors, supports, strict=True):
+            factor[support, r] = rng.standard_normal(nonzeros)
+        coords.append(np.reshape(np.meshgrid(*supports), (len(shape), -1)))
+        values.append(np.prod([f[i, r] for f, i in zip(factors, coords[-1], strict=True)], axis=0))
+    return sparse.COO(np.hstack(coords), np.hstack(values), shape), factors
+
+
+def worst_match(model, truth):
+    """The least product of |cosine| that a true component has with its nearest in the model."""
+    pairs = zip(model[1], truth[1], strict=True)
+    return np.prod([abs(a.T @ b) / np.linalg.norm(b, axis=0) for a, b in pairs], 0).max(0).min()

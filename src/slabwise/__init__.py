@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from slabwise.methods.compress.tucker import tucker
     from slabwise.methods.cp.fit import cp, plan_cp
     from slabwise.methods.cp.model import CPModel
+    from slabwise.methods.cp.paracomp import paracomp
     from slabwise.methods.cp.product import mttkrp
+    from slabwise.methods.cp.sparse_factors import sparse_factor_cp
     from slabwise.methods.plan import Plan
     from slabwise.readers.ingesting import ingest
     from slabwise.readers.saving import save_tensor
@@ -40,8 +42,10 @@ __all__ = [
     "load_model",
     "mttkrp",
     "open_tensor",
+    "paracomp",
     "plan_cp",
     "save_tensor",
+    "sparse_factor_cp",
     "tucker",
 ]
 
@@ -58,8 +62,10 @@ _HOMES = {
     "load_model": "loading",
     "mttkrp": "methods.cp.product",
     "open_tensor": "store.tensor",
+    "paracomp": "methods.cp.paracomp",
     "plan_cp": "methods.cp.fit",
     "save_tensor": "readers.saving",
+    "sparse_factor_cp": "methods.cp.sparse_factors",
     "tucker": "methods.compress.tucker",
 }
 

@@ -126,3 +126,14 @@ def test_a_tucker_model_is_fitted_shown_and_exported(run):
     np.testing.assert_allclose(expected.core[tuple(cells[:, :3].T.astype(int))], cells[:, 3])
     assert run("tucker x.zarr --ranks 2 --out m.zarr")[0] == 2
     assert run("tucker x.zarr --ranks 2,x")[0] == 2
+
+
+def test_paracomp_and_a_sketched_start(run):
+    line = (
+        "paracomp x.zarr --rank 2 --replica-shape 6 --n-replicas 4 --refine 1 --out m.zarr --json"
+    )
+    expected = sw.paracomp("x.zarr", 2, replica_shape=6, n_replicas=4, refine=1)
+    assert json.loads(run(line)[1])["fit"] == sw.load_model("m.zarr").fit == expected.fit
+    assert run("paracomp x.zarr --rank 2 --replica-shape 4 --n-replicas 1")[0] == 2
+    sketched = json.loads(run("cp x.zarr --rank 2 --init sketch --json")[1])
+    assert sketched["fit"] == sw.cp("x.zarr", 2, init="sketch").fit

@@ -31,6 +31,21 @@ def tucker(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Rep
     return _fitted(sw.tucker, tensor, out, overwrite, options)
 
 
+@click.command()
+@click.argument("tensor", metavar="INPUT")
+@click.option("--rank", type=int, required=True, help="The count of components.")
+@click.option("--replica-shape", metavar="L,M,N", callback=_lengths, help="By default, chosen.")
+@click.option("--n-replicas", type=int, help="By default, enough with some to spare.")
+@click.option("--refine", type=int, help="The ALS sweeps over the data to add. By default 2.")
+@click.option("--random-state", type=int, help="The seed of the replicas. By default 0.")
+@click.option("--out", metavar="MODEL", help="Save the model here.")
+@overwrite_option
+@data_command
+def paracomp(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Report:
+    """Fit a CP model to INPUT by way of small random replicas."""
+    return _fitted(sw.paracomp, tensor, out, overwrite, options)
+
+
 def _fitted(
     method: Any, tensor: str, out: str | None, overwrite: bool, options: dict[str, Any]
 ) -> Report:

@@ -14,7 +14,7 @@ from slabwise.cli.reports import model_report, plan_report
 @click.option("--rank", type=int, required=True, help="The count of components.")
 @click.option("--n-iter-max", type=int, help="The most sweeps to run. By default 500.")
 @click.option("--tol", type=float, help="Stop when the fit changes by less. By default 1e-7.")
-@click.option("--init", default="random", metavar="random|svd|MODEL", help="Where to start.")
+@click.option("--init", default="random", metavar="random|svd|sketch|MODEL", help="Where to start.")
 @click.option("--random-state", type=int, help="The seed of the start. By default 0.")
 @click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")
 @click.option("--out", metavar="MODEL", help="Save the model here.")
@@ -53,5 +53,5 @@ def _start(init: str) -> Any:
     from slabwise.store.header import find_header
     from slabwise.store.location import locate
 
-    named = init in ("random", "svd") or find_header(locate(init)) is None
+    named = init in ("random", "svd", "sketch") or find_header(locate(init)) is None
     return init if named else sw.load_model(init)

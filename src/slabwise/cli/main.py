@@ -19,7 +19,15 @@ def commands() -> None:
     """Factorise tensors that are too big for memory. Try `slabwise demo`."""
 
 
-for command in (demo.demo, files.ingest, info.info, cp.cp, compress.tucker, files.export):
+for command in (
+    demo.demo,
+    files.ingest,
+    info.info,
+    cp.cp,
+    compress.tucker,
+    compress.paracomp,
+    files.export,
+):
     commands.add_command(command)
 
 

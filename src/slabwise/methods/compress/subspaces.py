@@ -56,13 +56,18 @@ def subspace_way(source: Source, widths: tuple[int, ...], held: int = 0) -> Comp
 
 
 class Subspaces:
-    """Orthonormal ``bases``. After ``read``, ``core`` is the data in them, over its ``norm``."""
+    """Orthonormal ``bases``. After ``read``, ``core`` is the data in them, over its ``norm``.
 
-    def __init__(self, job: Job, way: CompressWay, rng: np.random.Generator) -> None:
+    Unless the norm is given, the first read finds it, and refuses cells that are not finite.
+    """
+
+    def __init__(
+        self, job: Job, way: CompressWay, rng: np.random.Generator, norm: float = 0
+    ) -> None:
         self._job, self._source, self._rng = job, way.source, rng
         (self._widths,) = way.shapes
         self.bases = list(map(self._random_basis, way.source.extents, self._widths))
-        self.core, self.norm = np.empty(0), 0.0
+        self.core, self.norm = np.empty(0), norm
         self._guide, self._n_steps = self._random_guide(), 0
         self._ranges: list[np.ndarray] = []
 

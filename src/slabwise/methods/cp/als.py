@@ -12,7 +12,6 @@ from slabwise.engine.jobs import Job
 from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.engine.workspace import OverBudgetError
-from slabwise.errors import InputError
 from slabwise.kernels.rows import padded_width
 from slabwise.kernels.survey import Survey
 from slabwise.methods.checkpointing import checkpointed
@@ -20,13 +19,14 @@ from slabwise.methods.cp.checkpoint import Checkpoint, Reached
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import Options, has_gaps
 from slabwise.methods.cp.schemes import sweep_schemes
+from slabwise.methods.cp.sketch import sketch_way, sketched_start
 from slabwise.methods.cp.starts import Start, first_factors
 from slabwise.methods.cp.state import State, best_model
 from slabwise.methods.cp.svd import SvdWay, singular_start
 from slabwise.methods.cp.sweep import sweep
 from slabwise.methods.cp.sweeper import FLOAT64, Sweeper, batches, lineup_of
 from slabwise.methods.plan import Plan, make_plan
-from slabwise.methods.surveying import surveyed
+from slabwise.methods.surveying import checked_norm, surveyed
 from slabwise.readers.opening import Opened
 from slabwise.store.sources import Source
 
@@ -39,17 +39,6 @@ def kernel_dtype(source: Source, norm: float) -> np.dtype:
     single = source.dtype.kind == "f" and source.dtype.itemsize == 4
     safe = 1e-8 < norm < 1e20 and math.prod(source.shape) < 2**64
     return np.dtype(np.float32 if single and safe else np.float64)
-
-
-def checked_norm(found: Survey) -> float:
-    if found.norm == 0:
-        cause = "Every cell is missing or zero" if found.n_missing else "The tensor is all zeros"
-        raise InputError(f"{cause}, so there is nothing to fit. Check the data.")
-    if not 1e-290 < found.norm < 1e300:
-        raise InputError(
-            f"The data's norm, {found.norm:.1e}, is at the edge of float64. Rescale it."
-        )
-    return found.norm
 
 
 class Fitter:
@@ -124,6 +113,8 @@ class Fitter:
             jobs: dict[str, Any] = {what: sweep_schemes(source, width, has_gaps=gaps, held=held)}
             if self._start.name == "svd":
                 jobs[f'{what} with init="svd"'] = [SvdWay(source, ranks[0])]
+            if self._start.name == "sketch":
+                jobs[f'{what} with init="sketch"'] = [sketch_way(source, ranks[0], gaps)]
             return self._session.plan_all(source, jobs)
 
         together = int(np.searchsorted(np.cumsum(ranks), _MOST_COLUMNS, side="right"))
@@ -158,7 +149,9 @@ class Fitter:
     def _first_states(self, job: Job, norm: float) -> list[State]:
         """At each rank, the start that was asked for, and then random ones."""
         source, options = self._source, self._options
-        dtype = FLOAT64 if self._layout.way.has_gaps else kernel_dtype(source, norm)
+        # A sketched start is near the optimum, where float32's rounding can undo it.
+        wide = self._layout.way.has_gaps or self._start.name == "sketch"
+        dtype = FLOAT64 if wide else kernel_dtype(source, norm)
         bounded = [mode in options.non_negative for mode in source.modes]
         chosen = self._chosen_start(job, norm)
 
@@ -183,6 +176,10 @@ class Fitter:
             (layout,) = self._start_layouts
             with self._session.job(source, layout) as svd_job:
                 return singular_start(svd_job, layout.way, norm, start.rng)
+        if start.name == "sketch":
+            job.release()
+            rank = max(self._ranks)
+            return sketched_start(self._session, self._start_layouts[0], rank, norm, start.rng)
         return start.matrices and [start.matrices[mode] for mode in source.modes]
 
     def _models(self, states: list[State], judged: list[State], tol: float) -> list[CPModel]:

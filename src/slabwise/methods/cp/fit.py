@@ -46,8 +46,9 @@ def cp(
         The most sweeps to run, counting those before a checkpoint.
     tol : float
         Stop when a sweep changes the fit by less than this. 0 runs every sweep.
-    init : {"random", "svd"}, model or list of arrays
-        The start: uniform random factors, each unfolding's leading singular vectors, a model
+    init : {"random", "svd", "sketch"}, model or list of arrays
+        The start: uniform random factors, each unfolding's leading singular vectors, CP of a
+        Tucker core that takes 4 reads and leaves only a sweep or two to do, a model
         (also TensorLy's or pyttb's), or a (length, rank) matrix for each mode.
     random_state : int, numpy.random.Generator or None
         The seed of the starts.

@@ -14,7 +14,7 @@ from slabwise.errors import InputError
 from slabwise.kernels.rows import padded
 from slabwise.methods.cp.update import Factor, column_lengths, with_gram
 
-_NAMED = ("random", "svd")
+_NAMED = ("random", "svd", "sketch")
 _LEAST_SHARE = 1e-30
 
 
@@ -44,7 +44,8 @@ def check_start(init: Any, random_state: Any, shape: Sequence[int], rank: int) -
     if isinstance(init, str):
         if init not in _NAMED:
             raise InputError(
-                f'init="{init:.60}" is unknown. Use "random", "svd", a model, or a list of factors.'
+                f'init="{init:.60}" is unknown. Use "random", "svd", "sketch", a model, or a '
+                "list of factors."
             )
         return Start(init, rng, seed)
     matrices = check_factors(split_model(init)[1], shape, rank, "init")
