@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-import tempfile
 import time
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import slabwise as sw
 from benchmarks.harness import in_new_process, megabytes, print_table, timed
 from benchmarks.workloads import planted_factors, planted_slices
 
-_RANK = 16
+_RANK, _MOST_SWEEPS = 16, 30
 
 
 def _write(path, shape, engine):
@@ -30,46 +29,53 @@ def plain_read(path):
                 pass
 
 
-def _fit(path, engine, options):
+def _sketch(path, engine):
+    return sw.cp(path, _RANK, init="sketch", n_iter_max=2, tol=0, engine=engine)
+
+
+def _plain_als(path, engine, fit):
+    """From a random start until it reaches ``fit``, and the seconds of each later sweep."""
     ends = []
-    model = sw.cp(
-        path, _RANK, callback=lambda _: ends.append(time.perf_counter()), engine=engine, **options
-    )
+
+    def reached(model):
+        ends.append(time.perf_counter())
+        return model.fit >= fit
+
+    model = sw.cp(path, _RANK, n_iter_max=_MOST_SWEEPS, tol=0, callback=reached, engine=engine)
     return model, [b - a for a, b in itertools.pairwise(ends)]
 
 
-def _match(model, planted):
-    """The worst pair's product of |cosine| over the modes, with components paired at their best."""
-    units = [factor / np.linalg.norm(factor, axis=0) for factor in planted]
+def _outcome(model):
+    """With the worst pair's product of |cosine| over the modes, components paired at their best."""
+    units = [f / np.linalg.norm(f, axis=0) for f in planted_factors(model.shape, _RANK)]
     scores = np.prod([np.abs(a.T @ b) for a, b in zip(model.factors, units, strict=True)], axis=0)
-    return scores[linear_sum_assignment(-scores)].min()
+    match = scores[linear_sum_assignment(-scores)].min()
+    return f"{model.n_reads} reads, fit {model.fit:.5f}, worst factor match {match:.6f}"
 
 
 def _rows(path, shape, engine):
-    seconds, peak, _ = in_new_process(_write, path, shape, engine)
-    yield "Write", seconds, megabytes(peak), ""
+    if not path.exists():
+        seconds, peak, _ = in_new_process(_write, path, shape, engine)
+        yield "Write", seconds, megabytes(peak), ""
+    seconds, peak, model = in_new_process(_sketch, path, engine)
+    yield '`init="sketch"`, 2 sweeps', seconds, megabytes(peak), _outcome(model)
     before = timed(plain_read, path)[0]
-    seconds, peak, (model, sweeps) = in_new_process(
-        _fit, path, engine, {"init": "svd", "tol": 1e-5}
-    )
-    read, sweep = (before + timed(plain_read, path)[0]) / 2, float(np.median(sweeps))
-    match = _match(model, planted_factors(shape, _RANK))
-    outcome = f"{model.n_reads} reads, fit {model.fit:.5f}, worst factor match {match:.6f}"
-    yield 'Fit from `init="svd"`', seconds, megabytes(peak), outcome
-    yield "A plain sequential read", read, "", ""
+    seconds, peak, (model, sweeps) = in_new_process(_plain_als, path, engine, model.fit - 0.001)
+    yield "Plain ALS, to that fit", seconds, megabytes(peak), _outcome(model)
+    read, sweep = min(before, timed(plain_read, path)[0]), float(np.median(sweeps))
+    yield "A plain sequential read", read, "", "the quicker of two"
     yield "A sweep", sweep, "", f"{sweep / read:.2f} × the plain read"
 
 
 def run(settings):
-    shape = (500, 500, settings.scaled(16_000))
+    shape, path = (500, 500, settings.scaled(16_000)), settings.folder / "large.zarr"
     n_bytes = 8 * np.prod(shape)
-    if shutil.disk_usage(settings.folder).free < 1.2 * n_bytes:
+    if not path.exists() and shutil.disk_usage(settings.folder).free < 1.2 * n_bytes:
         print(f"\nThe large dense tensor needs {megabytes(1.2 * n_bytes)} of free disk. Skipped.")
         return
     engine = sw.Engine(threads=settings.threads, memory="1GB", progress=False)
-    with tempfile.TemporaryDirectory(dir=settings.folder) as folder:
-        print_table(
-            f"Dense {shape}, {megabytes(n_bytes)}, rank {_RANK}, under a budget of 1GB",
-            ["Step", "Seconds", "Peak memory", "Result"],
-            _rows(Path(folder, "large.zarr"), shape, engine),
-        )
+    print_table(
+        f"Dense {shape}, {megabytes(n_bytes)}, rank {_RANK}, under a budget of 1GB",
+        ["Step", "Seconds", "Peak memory", "Result"],
+        _rows(path, shape, engine),
+    )

@@ -30,6 +30,8 @@ def read_object(obj: Any, workspace: Workspace) -> DenseInput | SparseInput:
         return read_xarray(obj, workspace)
     if _is(obj, "sparse", "SparseArray"):
         return _read_pydata(obj, workspace)
+    if _is(obj, "dask.array", "Array") and not isinstance(obj._meta, np.ndarray):
+        return _read_sparse_blocks(obj, workspace)
     if _is(obj, "scipy.sparse", "sparray") or _is(obj, "scipy.sparse", "spmatrix"):
         return _read_scipy(obj, workspace)
     if _is(obj, "pyttb", "sptensor"):
@@ -110,6 +112,22 @@ def _read_pydata(array: Any, workspace: Workspace) -> SparseInput:
         workspace.require(32 * (array.ndim + 1) * array.nnz, "Converting the sparse array to COO")
         array = array.asformat("coo")
     return read_entries(array.shape, array.coords, array.data, workspace)
+
+
+def _read_sparse_blocks(array: Any, workspace: Workspace) -> SparseInput:
+    """A Dask array of sparse blocks, one block at a time."""
+    shape = _array_like(array).shape
+    starts = [np.cumsum((0, *sizes)) for sizes in array.chunks]
+
+    def batches() -> Iterator[Batch]:
+        for index in np.ndindex(array.numblocks):
+            block = read_object(array.blocks[index].compute(), workspace)
+            if not isinstance(block, SparseInput):
+                raise InputError("The Dask array's blocks must be all NumPy arrays or all sparse.")
+            corner = [side[n] for side, n in zip(starts, index, strict=True)]
+            yield from ((coords + corner, values) for coords, values in block.batches)
+
+    return SparseInput(shape, batches(), array.dtype)
 
 
 def _read_scipy(matrix: Any, workspace: Workspace) -> SparseInput:
