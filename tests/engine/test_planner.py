@@ -82,6 +82,20 @@ def test_the_budget_that_a_refusal_names_is_the_smallest(stores, name, init):
         sw.cp(tensor, 3, init=init, engine=sw.Engine(memory=0.98 * enough.memory))
 
 
+def test_one_refusal_covers_the_copy_or_the_sort_too():
+    x = with_zeros((100, 100, 80))
+    for tensor in (da.from_array(x, (100, 100, 40)), sparse.COO(x)):
+        enough = sw.Engine(memory=smallest_budget(tensor, 3))
+        assert sw.cp(tensor, 3, engine=enough, **FIVE).n_iter == 5
+
+
+def test_a_thin_view_of_a_mapped_file_keeps_to_the_budget(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((100, 200, 1000)))
+    fit = "sw.cp({}[:, :, :4], 3, n_iter_max=2, tol=0, engine=sw.Engine(memory='20MB'))"
+    arrays = ("np.ones((100, 200, 5))", "np.load(sys.argv[1], mmap_mode='r')")
+    assert added_memory(*map(fit.format, arrays), tmp_path / "x.npy") < 30e6
+
+
 def test_the_reads_of_a_sweep_follow_the_budget(stores):
     def reads(name, memory):
         return sw.plan_cp(stores[name][1], 3, engine=sw.Engine(threads=1, memory=memory)).n_reads

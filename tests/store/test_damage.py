@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import sparse
+import zarr
 from support import planted
 
 import slabwise as sw
+from slabwise.store.dense import attributes_crc
 
 X = planted((30, 40, 50), 2)
 TINY = sw.Engine(memory="1.1MB", threads=1)
@@ -72,6 +74,20 @@ def test_a_bad_chunk_of_a_model_is_named(tmp_path, fault, chunk):
         sw.load_model(tmp_path / "model")
 
 
+def test_an_edit_that_would_leave_the_norm_stale_is_refused(tmp_path):
+    for name in ("cells", "norm"):
+        sw.save_tensor(X, tmp_path / name)
+    zarr.open_group(tmp_path / "cells", mode="r+")["data"][0, 0, 0] = 100
+    edit_attributes(tmp_path / "norm", norm=0.9 * np.linalg.norm(X))
+    for path, message in [
+        ("cells", "was changed"),
+        ("cells/data", "was changed"),
+        ("norm", "attributes fail"),
+    ]:
+        with pytest.raises(sw.StoreError, match=message):
+            sw.cp(tmp_path / path, 2)
+
+
 def test_a_newer_format_is_refused_by_name(tmp_path):
     sw.save_tensor(X, tmp_path / "x")
     edit_attributes(tmp_path / "x", format_version=2)
@@ -89,7 +105,8 @@ def test_a_store_with_no_header_is_unfinished(tmp_path):
 
 def test_coordinates_outside_an_edited_shape_never_reach_a_kernel(tmp_path):
     sw.save_tensor(sparse.COO(X), tmp_path / "x")
-    edit_attributes(tmp_path / "x", shape=[3, 40, 50])
+    forged = {**zarr.open_group(tmp_path / "x").attrs, "shape": [3, 40, 50]}
+    edit_attributes(tmp_path / "x", **forged | {"crc32c": attributes_crc(forged)})
     with pytest.raises(sw.StoreError, match="outside its shape"):
         sw.cp(tmp_path / "x", 2)
 

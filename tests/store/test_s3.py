@@ -99,3 +99,14 @@ def test_a_missing_bucket_and_a_failed_write_are_reported(s3):
     with pytest.raises(sw.InputError, match="Slice 50"):
         sw.save_tensor(slices, "s3://bucket/failed", engine=sw.Engine(memory="1.1MB"))
     assert not s3[0].exists("bucket/failed")
+
+
+def test_a_failed_write_removes_only_its_own_and_a_second_writer_is_refused(s3):
+    def slices():
+        yield np.ones(3)
+        sw.save_tensor(X, "s3://own-bucket")
+
+    s3[0].mkdir("own-bucket")
+    with pytest.raises(sw.InputError, match="already exists"):
+        sw.save_tensor(slices(), "s3://own-bucket")
+    assert s3[0].ls("own-bucket") == []

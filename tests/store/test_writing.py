@@ -86,3 +86,9 @@ def test_an_error_in_the_source_leaves_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         sw.save_tensor(slices(), tmp_path / "x", engine=sw.Engine(memory="2MB"))
     assert not os.listdir(tmp_path)
+
+
+def test_a_replaced_store_keeps_its_permissions(path):
+    path.chmod(0o700)
+    sw.save_tensor(NEW, path, overwrite=True)
+    assert path.stat().st_mode & 0o777 == 0o700

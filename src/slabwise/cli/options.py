@@ -69,14 +69,15 @@ def check_outputs(
 ) -> None:
     """Refuse now what would otherwise be refused after the fit."""
     from slabwise.store.location import locate
-    from slabwise.store.writing import check_destination
+    from slabwise.store.writing import check_writable
 
     if out is not None:
-        if str(locate(out)) in [str(locate(path)) for path in (tensor, checkpoint) if path]:
+        place, *others = (f"{locate(path)}/" for path in (out, tensor, checkpoint) if path)
+        if any(place.startswith(other) or other.startswith(place) for other in others):
             raise InputError(
-                f"--out {out} would replace the input or the checkpoint. Choose another path."
+                f"--out {out} overlaps the input or the checkpoint. Choose another path."
             )
-        check_destination(out, overwrite)
+        check_writable(out, overwrite)
     if plot is not None:
         from slabwise.plots.figures import check_picture_path
 

@@ -96,13 +96,10 @@ def plan_layouts(
         if (layout := planner.best(ways, capacity.memory)) is not None:
             layouts.append(layout)
         else:
-            least = min(
-                planner.cost(*choice)[1] for choice in planner.candidates(ways) if not choice[3]
-            )
-            shortfalls.append((least, what))
+            shortfalls.append((planner.least(ways), what))
     if shortfalls:
         least, what = max(shortfalls)
-        cure = ", or write the data to a store with save_tensor" if planner.sends_slabs else ""
+        cure = ", or pass the path of a store or a .npy file" if planner.sends_slabs else ""
         if capacity.workers:
             cure += f". Each worker needs a memory limit of {bytes_text(limit_for(least))} or more"
         raise over_budget(what, least, capacity.memory, cure)
@@ -134,6 +131,11 @@ class _Planner:
                 kept = self.share_bytes if keep else 0
                 return Layout(way, tasks, size, lanes, kept, peak, budget, self.inline)
         return None
+
+    def least(self, ways: Sequence[Way]) -> int:
+        """The smallest budget for which there is a layout."""
+        peaks = sorted({self.cost(*choice)[1] for choice in self.candidates(ways)})
+        return next(peak for peak in peaks if self.best(ways, peak))
 
     def candidates(self, ways: Sequence[Way]) -> Iterator[tuple[Way, int, SlabSize, bool]]:
         """Each (way, lanes, size, whether slabs are kept), the fastest first."""
@@ -185,7 +187,7 @@ class _Planner:
         peak = source.held_bytes + data + needs.shared + partials * needs.partial
         if self.remote:  # what is on its way in or out, and the copy that a merge works on
             peak += needs.shared + (lanes + 2) * needs.partial
-        return n_tasks, peak + lanes * needs.scratch
+        return n_tasks, max(peak + lanes * needs.scratch, source.least_budget)
 
     def tasks(self, n_tasks: int, size: SlabSize) -> Tasks:
         length = self.source.extents[0]

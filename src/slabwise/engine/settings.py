@@ -57,7 +57,8 @@ class Engine:
         progress: bool | None = None,
     ) -> None:
         client = getattr(client, "scheduler_address", client)  # a cluster object
-        if not (client is None or isinstance(client, str) or hasattr(client, "scheduler_info")):
+        is_address = isinstance(client, str) and client.strip()
+        if not (client is None or is_address or hasattr(client, "scheduler_info")):
             raise InputError(
                 f"client must be a dask Client or a scheduler's address, but it is {client!r:.60}. "
                 "For local threads, pass Engine(threads=...)."

@@ -75,6 +75,10 @@ class Workspace(ExitStack):
             ) from error
         return Path(self.enter_context(folder)).absolute()
 
+    def with_memory(self, memory: int) -> "Workspace":
+        """A workspace with another budget, which ends when this one does."""
+        return self.enter_context(Workspace(memory, self.threads, self._scratch, self._progress))
+
     def require(self, needed: int, what: str, cure: str = "") -> None:
         """Refuse ``what`` unless the budget is at least ``needed`` bytes."""
         if needed > self.memory:

@@ -1,14 +1,12 @@
 """Dense input, copied into a store's chunks in bounded memory, whatever its own chunks or order."""
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_dtype
 from slabwise.engine.workspace import Workspace, ordered_map
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
@@ -20,13 +18,13 @@ from slabwise.store.boxes import Box
 from slabwise.store.chunks import ChunkedArray
 from slabwise.store.dense import chunk_extents
 from slabwise.store.location import Location
-from slabwise.store.mapping import shared_map, transient
+from slabwise.store.mapping import copied, shared_map
 from slabwise.store.sources import storage_order
 
 Pieces = Iterator[tuple[Box, np.ndarray]]
 """The chunks of the new store, each with its box, in storage order and perhaps as views."""
 
-_LEAST_BUDGET = 1 << 20
+LEAST_BUDGET = 1 << 20
 _SEQUENTIAL_BYTES = 4 << 20  # a run of a file that is long enough to read efficiently
 _BLOCK_BYTES = 128 << 20  # larger reads are no faster
 
@@ -40,10 +38,20 @@ def own_dtype(array: Any) -> np.dtype:
 
 def store_chunks(extents: Sequence[int], dtype: np.dtype, workspace: Workspace) -> tuple[int, ...]:
     """Chunks of which the budget holds the few copies that each writing thread makes."""
-    workspace.require(_LEAST_BUDGET, "Writing a store")
-    return chunk_extents(
-        extents, dtype.itemsize, workspace.memory // (8 * (_writers(workspace) + 1))
-    )
+    memory = max(workspace.memory, LEAST_BUDGET)
+    return chunk_extents(extents, dtype.itemsize, memory // (8 * (_writers(workspace) + 1)))
+
+
+def _own_chunk(array: Any) -> list[int] | None:
+    chunks = getattr(array, "chunks", None)
+    if not isinstance(chunks, tuple):
+        return None
+    return np.minimum([np.max(sizes) for sizes in chunks], array.shape).tolist()
+
+
+def least_copy_budget(array: Any) -> int:
+    """The smallest budget for ``copy_array``. A chunk of the source is read whole, and copied."""
+    return max(2 * math.prod(_own_chunk(array) or [0]) * array.dtype.itemsize, LEAST_BUDGET)
 
 
 def _writers(workspace: Workspace) -> int:
@@ -54,15 +62,19 @@ def copy_array(
     array: Any, slab_mode: int, dtype: np.dtype, location: Location, workspace: Workspace
 ) -> tuple[ChunkedArray, Survey]:
     """Write the chunks of ``data`` from anything that can be sliced."""
+    least = least_copy_budget(array)
+    workspace.require(least, "Copying the data", ", or rechunk it" * (least > LEAST_BUDGET))
     modes = storage_order(len(array.shape), slab_mode)
     extents = [int(array.shape[mode]) for mode in modes]
     chunks = store_chunks(extents, dtype, workspace)
     target = ChunkedArray(location, "data", extents, chunks, dtype, modes)
     pieces = _Rechunker(array, target, workspace).pieces()
-    return target, _write(pieces, target, workspace, math.prod(extents))
+    return target, write_pieces(pieces, target, workspace, math.prod(extents))
 
 
-def _write(pieces: Pieces, target: ChunkedArray, workspace: Workspace, total: int | None) -> Survey:
+def write_pieces(
+    pieces: Pieces, target: ChunkedArray, workspace: Workspace, total: int | None
+) -> Survey:
     def write_chunk(piece: tuple[Box, np.ndarray]) -> Survey:
         box, block = piece[0], cast(unmasked(piece[1]), target.dtype)
         found = survey(block, box, target.order)
@@ -125,20 +137,14 @@ class _Rechunker:
 
     def _grain(self) -> list[int]:
         """The source's chunk, or else a contiguous run of it, in its own order of modes."""
-        chunks = getattr(self._array, "chunks", None)
-        if not isinstance(chunks, tuple):
-            cells = min(_SEQUENTIAL_BYTES // self._itemsize, self._most)
-            return self._grown([1] * len(self._array.shape), cells)
-        grain = np.minimum([np.max(sizes) for sizes in chunks], self._array.shape).tolist()
-        needed = 2 * math.prod(grain) * self._array.dtype.itemsize
-        self._workspace.require(needed, "Reading one chunk of the source", ", or rechunk it")
-        return grain
+        cells = min(_SEQUENTIAL_BYTES // self._itemsize, self._most)
+        return _own_chunk(self._array) or self._grown([1] * len(self._array.shape), cells)
 
     def _read(self, box: Box) -> np.ndarray:
         order = self._target.order
         block = self._array[tuple(box[axis] for axis in np.argsort(order))]
         if self._mapped is not None:
-            block = transient(block, self._mapped).copy("K")
+            block = copied(block, self._mapped)
         block = unmasked(block.compute() if hasattr(block, "compute") else block).transpose(order)
         if block.shape != boxes.extents(box):
             raise InputError(
@@ -180,52 +186,3 @@ class _Rechunker:
                 place = chunk[boxes.within(part, box)]
                 place[...], cells = cells[: place.size].reshape(place.shape), cells[place.size :]
             yield box, chunk
-
-
-def copy_slices(
-    first: np.ndarray,
-    rest: Iterator[Any],
-    slab_mode: int,
-    dtype: np.dtype,
-    location: Location,
-    workspace: Workspace,
-) -> tuple[ChunkedArray, Survey]:
-    """Write the chunks of ``data`` from slices, however many there turn out to be."""
-    workspace.require(2 * first.size * dtype.itemsize, "Copying one slice")
-    chunks = store_chunks((2**30, *first.shape), dtype, workspace)
-    runs = _stacked(itertools.chain([first], rest), (chunks[0], *first.shape), dtype)
-    opening = [next(runs)]
-    chunks = (len(opening[0]), *chunks[1:])
-    modes = storage_order(first.ndim + 1, slab_mode)
-    target = ChunkedArray(location, "data", (0, *first.shape), chunks, dtype, modes)
-
-    def pieces() -> Pieces:
-        while (run := opening.pop() if opening else next(runs, None)) is not None:
-            box = (slice(target.shape[0], target.shape[0] + len(run)), *boxes.whole(first.shape))
-            target.shape = (box[0].stop, *first.shape)
-            yield from (
-                (chunk, run[boxes.within(chunk, box)]) for chunk in boxes.tiles(box, chunks)
-            )
-
-    return target, _write(pieces(), target, workspace, None)
-
-
-def _stacked(
-    slices: Iterator[Any], shape: tuple[int, ...], dtype: np.dtype
-) -> Iterator[np.ndarray]:
-    """Runs of ``shape[0]`` slices, copied, as a generator may reuse its array."""
-    run, filled = np.empty(shape, dtype), 0
-    for number, item in enumerate(slices):
-        cells = unmasked(item)
-        check_dtype(cells.dtype, f"Slice {number}")
-        if cells.shape != shape[1:]:
-            raise InputError(
-                f"Slice {number} has the shape {cells.shape}, but slice 0 has {shape[1:]}. "
-                "All slices must have one shape."
-            )
-        run[filled], filled = cast(cells, dtype), filled + 1
-        if filled == len(run):
-            yield run
-            run, filled = np.empty(shape, dtype), 0
-    if filled:
-        yield run[:filled]

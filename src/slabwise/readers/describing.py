@@ -1,7 +1,7 @@
 """What a new store is told about its tensor: names, labels, the slab mode and the dtype."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,11 @@ _LONGEST_SPARSE_CUT = 30_000_000  # the offsets take 8 bytes a slice, however em
 def check_names(mode_names: Any, ndim: int) -> tuple[str, ...]:
     if mode_names is None:
         return default_names(ndim)
-    names = tuple(mode_names) if np.iterable(mode_names) and not isinstance(mode_names, str) else ()
+    names = (
+        tuple(mode_names)
+        if np.iterable(mode_names) and not isinstance(mode_names, str | Set)
+        else ()
+    )
     if len(names) != ndim or not all(isinstance(n, str) for n in names) or len(set(names)) < ndim:
         raise InputError(
             f"mode_names must be {ndim} different strings, one for each mode, "
@@ -45,12 +49,17 @@ def _check_mode_labels(values: Any, length: int, name: str) -> np.ndarray | None
     from slabwise.readers.labels import plain_labels
 
     count = len(values) if hasattr(values, "__len__") and not isinstance(values, str) else 1
+    if isinstance(values, Set):
+        raise InputError(f'The labels of mode "{name}" are a set, which has no order. Give a list.')
     if count != length or isinstance(values, str) or getattr(values, "ndim", 1) != 1:
         raise InputError(
             f'Mode "{name}" has length {length:,}, but {count:,} labels. '
             "Give a flat sequence with one for each index."
         )
-    return plain_labels(values)
+    try:
+        return plain_labels(values)
+    except TypeError as error:
+        raise InputError(f'Mode "{name}" lacks a label. Give numbers, dates or strings.') from error
 
 
 def choose_slab_mode(

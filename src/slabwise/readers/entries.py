@@ -96,13 +96,17 @@ class Entries:
             return self.dtype
         ranges = self._sorted.parts(lambda _, sums: (sums.min(initial=0), sums.max(initial=0)))
         lows, highs = zip(*ranges, strict=True)
-        wider = (self.dtype, np.dtype(np.int64))
-        return next((d for d in wider if _holds(d, min(lows), max(highs))), np.dtype(np.float64))
+        for dtype in (self.dtype, np.dtype(np.int64)):
+            if _holds(dtype, min(lows), max(highs)):
+                return dtype
+        note("Some integers reach 2**53, so the values are stored as float64, and may be rounded.")
+        return np.dtype(np.float64)
 
 
 def _holds(dtype: np.dtype, low: float, high: float) -> bool:
     least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return least <= float(low) and float(high) <= most
+    # Sums are float64, so whole numbers from 2**53 on may have been rounded.
+    return max(least, 1 - 2**53) <= float(low) and float(high) <= min(most, 2**53 - 1)
 
 
 def _value_text(value: float) -> str:

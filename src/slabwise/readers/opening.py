@@ -11,7 +11,7 @@ import numpy as np
 from slabwise.checks import check_dtype
 from slabwise.engine.session import Session
 from slabwise.limits import check_shape
-from slabwise.readers.copying import own_dtype, store_chunks
+from slabwise.readers.copying import least_copy_budget, own_dtype, store_chunks
 from slabwise.readers.describing import check_names, choose_slab_mode, stored_dtype
 from slabwise.readers.entries import Entries
 from slabwise.readers.inputs import DenseInput, SparseInput
@@ -62,7 +62,8 @@ def _sparse_source(
     data: SparseInput, names: tuple[str, ...], session: Session, from_file: bool
 ) -> Source:
     slab_mode = choose_slab_mode(data.shape, names, None, sparse=True)
-    entries = Entries(data, slab_mode, None, session)
+    # A sort this small is lost beside the interpreter, so that the one refusal is the plan's.
+    entries = Entries(data, slab_mode, None, session.with_memory(max(session.memory, _SMALL_BYTES)))
     if entries.most_bytes <= (_SMALL_BYTES if session.stated_memory else session.memory // 16):
         return entries.in_memory()
     source = source_of(
@@ -80,7 +81,7 @@ def _dense_source(
         return ZarrSource(data.array)
     if not isinstance(data.array, np.ndarray):
         return _PendingCopy(data.array, names, session)
-    source = array_source(data.array)
+    source = array_source(data.array, from_file)
     source.held_bytes = data.array.nbytes if from_file and source.in_memory else 0
     return source
 
@@ -95,6 +96,7 @@ class _PendingCopy(DenseSource):
         dtype = stored_dtype(own_dtype(array), None)
         super().__init__(array.shape, dtype, storage_order(len(names), slab_mode))
         self.chunks = store_chunks(self.extents, dtype, session)
+        self.least_budget = least_copy_budget(array)
         self._data, self._session = DenseInput(array), session
 
     @functools.cached_property

@@ -25,6 +25,9 @@ def read_tensor(tensor: Any, workspace: Workspace) -> Tensor | DenseInput | Spar
     location = locate(tensor)
     if find_header(location) is not None or is_unfinished(location):
         return open_tensor(location)
+    parent, _, name = str(location).rpartition("/")
+    if name == "data" and not f"/{parent}".endswith("/") and find_header(locate(parent)):
+        return open_tensor(parent)  # as plain Zarr, its missing chunks would read as zeros
     from slabwise.readers.files import read_file
 
     return read_file(tensor, workspace)

@@ -11,13 +11,13 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
 from slabwise.limits import check_shape
-from slabwise.readers.copying import copy_array, copy_slices, own_dtype
+from slabwise.readers.copying import copy_array, own_dtype
 from slabwise.readers.describing import check_labels, check_names, choose_slab_mode, stored_dtype
 from slabwise.readers.entries import Entries
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.routing import read_tensor, stored_input
+from slabwise.readers.slices import Slices
 from slabwise.store import dense, sparse
-from slabwise.store.borrowed import unmasked
 from slabwise.store.chunks import ChunkedArray
 from slabwise.store.labels import Labels, write_labels
 from slabwise.store.location import Location, PathLike
@@ -125,7 +125,7 @@ def write_entries(
 
 
 def _write_slices(
-    slices: Iterator[Any],
+    items: Iterator[Any],
     slab_mode: Any,
     mode_names: Any,
     labels: Any,
@@ -133,14 +133,11 @@ def _write_slices(
     draft: tuple[Location, dict[str, Any]],
     workspace: Workspace,
 ) -> None:
-    if (first := next(slices, None)) is None:
-        raise InputError("The iterator gave no slices. Has it been used up already?")
-    first = unmasked(first)
-    dtype = stored_dtype(first.dtype, dtype)
-    names = check_names(mode_names, first.ndim + 1)
+    slices = Slices(items, dtype)
+    names = check_names(mode_names, len(slices.shape) + 1)
     mode = check_mode(-1 if slab_mode is None else slab_mode, names, "slab_mode")
-    check_shape((*first.shape[:mode], 1, *first.shape[mode:]))
-    array, found = copy_slices(first, slices, mode, dtype, draft[0], workspace)
+    check_shape((*slices.shape[:mode], 1, *slices.shape[mode:]))
+    array, found = slices.write(mode, draft[0], workspace)
     _finish_dense(array, found, names, check_labels(labels, array.own_shape, names), draft)
 
 
@@ -162,7 +159,7 @@ def _tensor_attributes(
 ) -> dict[str, Any]:
     if math.isinf(found.norm):
         raise InputError("The data's norm is beyond the range of float64. Scale the data down.")
-    return {
+    attributes = {
         "shape": [int(length) for length in shape],
         "slab_mode": slab_mode,
         "nnz": nnz,
@@ -170,3 +167,4 @@ def _tensor_attributes(
         "n_missing": found.n_missing,
         "first_missing": found.missing,
     }
+    return attributes | {"crc32c": dense.attributes_crc(attributes)}

@@ -11,7 +11,7 @@ import numpy as np
 from slabwise.errors import StoreError
 from slabwise.kernels.survey import Survey
 from slabwise.store.boxes import Box
-from slabwise.store.mapping import shared_map, transient
+from slabwise.store.mapping import copied, shared_map, transient
 from slabwise.store.sources import DenseSlab, DenseSource, SparseSource, storage_order
 
 
@@ -52,21 +52,25 @@ class ArraySource(DenseSource):
 
 
 class MappedSource(ArraySource):
-    """A ``numpy.memmap`` or a view of one. Workers map the file themselves."""
+    """A ``numpy.memmap`` or a view of one.
+
+    Workers map the file themselves only if it was opened ``by_name``: the file behind a user's own
+    map may have been replaced since.
+    """
 
     in_memory = False
 
-    def __init__(self, array: np.ndarray, whole: np.memmap) -> None:
+    def __init__(self, array: np.ndarray, whole: np.memmap, by_name: bool = True) -> None:
         super().__init__(array)
-        self._whole, self.private = whole, whole.filename is None
+        self._whole, self.private = whole, not by_name
         start = whole.offset + array.ctypes.data - whole.ctypes.data
         self._recipe = (whole.filename, start, array.shape, array.dtype, array.strides)
 
     def read(self, spans: Iterable[Box]) -> Iterator[DenseSlab]:
-        return (DenseSlab(box, transient(self._cells[box], self._whole)) for box in spans)
+        fetch = transient if self._cells.flags.c_contiguous else copied
+        return (DenseSlab(box, fetch(self._cells[box], self._whole)) for box in spans)
 
     def __reduce__(self) -> tuple:
-        self._whole.flush()
         return _map_again, (_file_version(self._recipe[0]), *self._recipe)
 
 
@@ -98,11 +102,11 @@ def _map_again(
     return MappedSource(np.ndarray(shape, dtype, whole, start, strides), whole)
 
 
-def array_source(array: np.ndarray) -> ArraySource:
+def array_source(array: np.ndarray, by_name: bool = False) -> ArraySource:
     whole = shared_map(array)
     if whole is None or np.ma.is_masked(array):
         return ArraySource(array)
-    return MappedSource(array, whole)
+    return MappedSource(array, whole, by_name)
 
 
 def is_zarr_array(array: Any) -> bool:
@@ -122,7 +126,9 @@ class ZarrSource(DenseSource):
         super().__init__(
             array.shape, array.dtype, storage_order(array.ndim, fortran * (array.ndim - 1))
         )
-        self._array, self.private = array, isinstance(array.store, zarr.storage.MemoryStore)
+        # Workers open folders and URLs. To open a zip file again, say, could empty it.
+        shared = isinstance(array.store, zarr.storage.LocalStore | zarr.storage.FsspecStore)
+        self._array, self.private = array, not shared
         self.grain = tuple(min(array.chunks[mode], array.shape[mode]) for mode in self.modes)
         # Zarr decodes several chunks at once, each from a compressed copy into a full one.
         self.read_bytes = 2 * math.prod(array.chunks) * array.dtype.itemsize

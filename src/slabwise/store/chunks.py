@@ -47,6 +47,8 @@ class ChunkedArray:
         self.order = tuple(order or range(len(shape)))
         self.chunk_bytes = math.prod(chunks) * self.dtype.itemsize
         self._checked: dict[str, tuple[int, ...]] = {}
+        self.written: dict[tuple[int, ...], int] = {}  # each chunk's checksum, by its index
+        self._listed = np.empty(0, np.uint32)  # the same, from the metadata
 
     @classmethod
     def open(cls, location: Location, name: str, store_id: str | None = None) -> "ChunkedArray":
@@ -63,12 +65,15 @@ class ChunkedArray:
             if list(codecs) != ["bytes", "crc32c"] or codecs["bytes"].get("endian") == "big":
                 raise ValueError(f"its codecs are {list(codecs)}")
             shape, chunks = [shape[axis] for axis in order], [chunks[axis] for axis in order]
-            return cls(
+            array = cls(
                 location, name, shape, chunks, np.dtype(document["data_type"]), order, store_id
             )
-        except (LookupError, TypeError, ValueError) as error:
+            grid = [-(-length // step) for length, step in zip(shape, chunks, strict=True)]
+            array._listed = np.array(document["attributes"]["crc32c"], np.uint32).reshape(grid)
+        except (LookupError, TypeError, ValueError, ArithmeticError) as error:
             fault = f"{name}/{METADATA} is not as Slabwise wrote it ({error})"
             raise damaged(location, fault) from error
+        return array
 
     @property
     def own_shape(self) -> tuple[int, ...]:
@@ -85,6 +90,7 @@ class ChunkedArray:
             dtype=self.dtype,
             filters=[TransposeCodec(order=self.order)] if any(np.diff(back) < 0) else None,
             dimension_names=dimension_names,
+            attributes={"crc32c": [crc for _, crc in sorted(self.written.items())]},
         )
         self.location.write(f"{self.name}/{METADATA}", documents[METADATA])
 
@@ -96,7 +102,7 @@ class ChunkedArray:
             )
         content = np.ascontiguousarray(block, self.dtype).reshape(-1).view(np.uint8)
         padding = np.zeros(self.chunk_bytes - len(content), np.uint8)
-        crc = _crc(padding, _crc(content))
+        crc = self.written[tuple(index)] = _crc(padding, _crc(content))
         self.location.write(self._key(index), content.data, padding.data, crc.to_bytes(4, "little"))
 
     def read(self, box: Box, recent: dict[str, np.ndarray] | None = None) -> np.ndarray:
@@ -185,6 +191,10 @@ class ChunkedArray:
     def _check_crc(self, key: str, computed: int, stored: bytes) -> None:
         if computed != int.from_bytes(stored, "little"):
             raise damaged(self.location, f"chunk {key} fails its checksum")
+        # Zarr gives an edited chunk a valid checksum, but the store's norm would then be wrong.
+        own = key.removeprefix(f"{self.name}/c/").split("/")
+        if computed != self._listed[tuple(int(own[axis]) for axis in self.order)]:
+            raise damaged(self.location, f"chunk {key} was changed after the store was written")
 
 
 def _crc(content: np.ndarray, crc: int = 0) -> int:

@@ -1,7 +1,10 @@
 """The dense layout: one array, ``data``, in which each slice is contiguous."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
+import google_crc32c
 import numpy as np
 
 from slabwise.kernels.survey import Survey
@@ -21,6 +24,15 @@ def chunk_extents(extents: Sequence[int], itemsize: int, most_bytes: int) -> tup
     whole_slice = slice_bytes if slice_bytes <= 2 * CHUNK_BYTES else 0
     chunk_bytes = min(max(CHUNK_BYTES, whole_slice), most_bytes)
     return boxes.grown([1] * len(extents), extents, chunk_bytes // itemsize)
+
+
+def attributes_crc(attributes: Mapping[str, Any]) -> int:
+    """A checksum of the attributes that results depend on, such as the norm in every fit."""
+    counts = [
+        *attributes["shape"],
+        *(attributes[name] for name in ("slab_mode", "nnz", "n_missing")),
+    ]
+    return google_crc32c.value(struct.pack(f"<{len(counts)}qd", *counts, attributes["norm"]))
 
 
 def stored_survey(header: Attributes) -> Survey:

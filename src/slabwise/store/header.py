@@ -22,7 +22,9 @@ def header_document(kind: str, store_id: str, attributes: dict[str, Any]) -> byt
 
 
 def damaged(location: Location, fault: str) -> StoreError:
-    return StoreError(f"The store {location} is damaged: {fault}. Restore it, or write it again.")
+    return StoreError(
+        f"The store {location} is damaged: {fault}. Restore it, or remove it and write it again."
+    )
 
 
 class Attributes(dict[str, Any]):

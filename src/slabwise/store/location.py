@@ -129,7 +129,7 @@ def locate(path: "PathLike | Location") -> Location:
         return path
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"Expected a path or a URL, but got {path!r:.60}.")
-    text = os.fspath(path).removeprefix("file://")
+    text = os.fspath(path).removeprefix("file://").removeprefix("local://")
     return Remote(text) if "://" in text else Folder(Path(text).expanduser().resolve())
 
 

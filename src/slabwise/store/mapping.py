@@ -2,11 +2,13 @@
 
 import mmap
 import weakref
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
 
 _HUGE_PAGE = 2 << 20  # a fault may map this much around the byte that caused it
+_MOST_SPAN = 8 << 20
 
 
 def map_range(file: IO[bytes], start: int, stop: int) -> np.ndarray:
@@ -19,8 +21,9 @@ def map_range(file: IO[bytes], start: int, stop: int) -> np.ndarray:
 
 
 def _fetched(view: np.ndarray, mapping: mmap.mmap, start: int, length: int) -> np.ndarray:
+    with suppress(AttributeError, OSError):  # only some systems read and map in huge pages
+        mapping.madvise(mmap.MADV_HUGEPAGE, start, length)
     # Touching the pages here, without the GIL, keeps the wait for the disk out of the kernels.
-    mapping.madvise(mmap.MADV_HUGEPAGE if hasattr(mmap, "MADV_HUGEPAGE") else 0, start, length)
     view[:: mmap.PAGESIZE].max()
     return view
 
@@ -45,3 +48,18 @@ def transient(view: np.ndarray, whole: np.memmap) -> np.ndarray:
         _fetched(view.reshape(-1).view(np.uint8), mapping, start, length)
     weakref.finalize(view, mapping.madvise, mmap.MADV_DONTNEED, start, length).atexit = False
     return view
+
+
+def copied(view: np.ndarray, whole: np.memmap) -> np.ndarray:
+    """A copy of ``view``, made in parts, as a strided view touches far more than it holds."""
+    result = np.empty_like(view, subok=False)
+    parts = [(view, result)]
+    while parts:
+        part, place = parts.pop()
+        reaches = np.abs(part.strides) * (np.array(part.shape) - 1)
+        if reaches.sum() <= _MOST_SPAN:
+            place[...] = transient(part.view(), whole)
+        else:
+            halves = (np.array_split(array, 2, reaches.argmax()) for array in (part, place))
+            parts += reversed(list(zip(*halves, strict=True)))
+    return result

@@ -51,6 +51,8 @@ class Source(ABC):
     """Memory that a reader needs beside the slab, whatever the slab's size."""
     read_copies = 0
     """Memory that a reader needs beside the slab, in multiples of the slab."""
+    least_budget = 0
+    """What ``prepared`` needs, which it gives back before a job begins."""
     held_bytes = 0
     """Memory that was allocated for this source, and stays as long as it does."""
 

@@ -1,7 +1,7 @@
 """The sparse layout: ``offsets``, ``coords`` and ``values``, sorted by the slab mode."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,7 @@ class SparseStore(SparseSource):
             )
 
     def _checked(self, run: slice, coords: np.ndarray) -> np.ndarray:
-        """The kernels check no bounds, and no checksum covers the shape in the attributes."""
+        """The kernels check no bounds, and a store may come from another program."""
         if (run.start, run.stop) not in self._in_bounds and len(coords):
             if any(coords[:, n].max() >= length for n, length in enumerate(self.extents[1:])):
                 raise damaged(self._coords.location, "a coordinate lies outside its shape")
@@ -87,6 +87,7 @@ class SparseWriter:
             "coords": np.empty((chunk_entries, ndim - 1), np.uint32),
             "values": np.empty(chunk_entries, dtype),
         }
+        self._written: dict[str, dict] = {name: {} for name in self._buffers}
         self._length, self.nnz = chunk_entries, 0
 
     def add(self, coords: np.ndarray, values: np.ndarray) -> None:
@@ -106,14 +107,13 @@ class SparseWriter:
             array.write_metadata()
         write_array(self._location, "offsets", offsets)
 
-    def _arrays(self) -> Sequence[ChunkedArray]:
+    def _arrays(self) -> Iterator[ChunkedArray]:
         length = max(min(self._length, self.nnz), 1)
-        return [
-            ChunkedArray(
-                self._location, name, (self.nnz, *b.shape[1:]), (length, *b.shape[1:]), b.dtype
-            )
-            for name, b in self._buffers.items()
-        ]
+        for name, buffer in self._buffers.items():
+            shape, chunks = ((rows, *buffer.shape[1:]) for rows in (self.nnz, length))
+            array = ChunkedArray(self._location, name, shape, chunks, buffer.dtype)
+            array.written = self._written[name]
+            yield array
 
     def _flush(self, n_entries: int) -> None:
         for array in self._arrays():

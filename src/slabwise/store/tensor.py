@@ -3,6 +3,8 @@
 import functools
 import html
 import math
+import struct
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from slabwise.errors import InputError
 from slabwise.machine import free_memory
 from slabwise.sizes import bytes_text, shape_text
 from slabwise.store import dense, sparse
-from slabwise.store.header import Attributes, read_header
+from slabwise.store.header import Attributes, damaged, read_header
 from slabwise.store.indexing import parse_key, read_dense_part, read_sparse_part
 from slabwise.store.labels import Labels, read_labels
 from slabwise.store.location import Location, PathLike, locate
@@ -103,7 +105,11 @@ class Tensor:
         from sparse import COO
 
         whole = self._read(..., engine)
-        return whole if self.is_sparse else COO.from_numpy(whole)
+        if self.is_sparse:
+            return whole
+        entry_bytes = 16 * self.ndim + 2 * self.dtype.itemsize  # COO copies the coordinates
+        _check_room(whole.nbytes + whole.size + np.count_nonzero(whole) * entry_bytes, engine)
+        return COO.from_numpy(whole)
 
     def to_dask(self) -> Any:
         """A lazy Dask array, chunked along the slab mode. Its blocks are sparse if this is."""
@@ -182,4 +188,7 @@ def open_tensor(path: PathLike | Location) -> Tensor:
             f"{header.location} holds a model ({header['kind']}), not a tensor. "
             "Open it with load_model."
         )
-    return Tensor(header)
+    with suppress(TypeError, struct.error):
+        if dense.attributes_crc(header) == header["crc32c"]:
+            return Tensor(header)
+    raise damaged(header.location, "its attributes fail their checksum")

@@ -3,10 +3,11 @@
 import ctypes
 import glob
 import os
+import shutil
 import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ def check_destination(path: PathLike | Location, overwrite: bool) -> Location:
         _check_new_folder(location.path)
     elif names:
         _check_replaceable(location, names, overwrite)
+    elif location.path.samefile("."):
+        raise InputError("A store cannot replace the current folder. Give it a name inside it.")
     return location
 
 
@@ -70,36 +73,71 @@ def new_store(
     """Yield a place for a store's arrays and a dict for its attributes; then publish the store."""
     target = check_destination(path, overwrite)
     store_id = uuid.uuid4().hex
-    draft = target if isinstance(target, Remote) else _draft_beside(target, store_id)
     attributes: dict[str, Any] = {}
-    published = False
-    try:
+    drafting = _claimed(target) if isinstance(target, Remote) else _drafted(target, overwrite)
+    with drafting as draft:
         yield draft, attributes
-        attributes["members"] = draft.names() or []
+        attributes["members"] = [name for name in draft.names() or () if name[0] != "."]
         draft.write(METADATA, header_document(kind, store_id, attributes))
-        if isinstance(draft, Folder) and isinstance(target, Folder):
-            check_destination(target, overwrite)  # the write may have taken hours
-            _publish(draft, target)
-        published = True
+
+
+def check_writable(path: PathLike, overwrite: bool) -> None:
+    """``check_destination``, before long work. On an object store it tries a small write too."""
+    if isinstance(target := check_destination(path, overwrite), Remote):
+        with _claimed(target):
+            pass
+
+
+@contextmanager
+def _claimed(target: Remote) -> Iterator[Location]:
+    """An object store has no rename, so a writer takes the prefix itself, by a mark of its own.
+
+    Of two writers at most one finds its mark alone, so all that appears after that is its own.
+    """
+    claim = f".writing-{uuid.uuid4().hex}"
+    target.write(claim, b"")
+    try:
+        if target.names() != [claim]:
+            raise InputError(f"Another process is writing {target}. Choose another URL.")
+        try:
+            yield target
+        except BaseException:
+            with suppress(StoreError):
+                for name in target.names() or ():
+                    if not name.startswith(".writing-"):
+                        target.child(name).remove()
+            raise
     finally:
-        if not published or draft is not target:
-            draft.remove()
+        target.child(claim).remove()
 
 
-def _draft_beside(target: Folder, store_id: str) -> Folder:
+@contextmanager
+def _drafted(target: Folder, overwrite: bool) -> Iterator[Location]:
+    draft = _draft_beside(target)
+    try:
+        yield draft
+        check_destination(target, overwrite)  # the write may have taken hours
+        _publish(draft, target)
+    finally:
+        draft.remove()
+
+
+def _draft_beside(target: Folder) -> Folder:
     """A hidden name beside ``target``. Drafts that killed processes left there are removed."""
     prefix = f".{target.path.name[:100]}.draft.{socket.gethostname()}."
     for stale in target.path.parent.glob(glob.escape(prefix) + "*"):
         owner = stale.name.removeprefix(prefix).partition(".")[0]
         if owner.isdecimal() and not psutil.pid_exists(int(owner)):
             Folder(stale).remove()
-    name = f"{prefix}{os.getpid()}.{store_id[:8]}"
+    name = f"{prefix}{os.getpid()}.{uuid.uuid4().hex[:8]}"
     return Folder(target.path.with_name(name), durable=target.durable)
 
 
 def _publish(draft: Folder, target: Folder) -> None:
     """Give the draft the target's name. A store that had that name gets the draft's."""
     try:
+        if target.path.exists():
+            shutil.copymode(target.path, draft.path)
         if draft.durable:
             for folder, _, _ in os.walk(draft.path):
                 sync_folder(folder)
