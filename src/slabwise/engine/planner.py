@@ -134,8 +134,12 @@ class _Planner:
 
     def least(self, ways: Sequence[Way]) -> int:
         """The smallest budget for which there is a layout."""
-        peaks = sorted({self.cost(*choice)[1] for choice in self.candidates(ways)})
-        return next(peak for peak in peaks if self.best(ways, peak))
+        costs = [(*self.cost(*choice), *choice[2:]) for choice in self.candidates(ways)]
+        return next(
+            peak
+            for n_tasks, peak, size, keep in sorted(costs, key=lambda cost: cost[1])
+            if not keep or self.can_keep(self.tasks(n_tasks, size))
+        )
 
     def candidates(self, ways: Sequence[Way]) -> Iterator[tuple[Way, int, SlabSize, bool]]:
         """Each (way, lanes, size, whether slabs are kept), the fastest first."""
