@@ -70,7 +70,7 @@ def _array_like(obj: Any) -> Any:
 
 
 def entries_per_batch(order: int, workspace: Workspace) -> int:
-    return max(1, min(2**18, workspace.memory // (16 * 8 * (order + 1))))
+    return max(2**10, min(2**18, workspace.memory // (16 * 8 * (order + 1))))
 
 
 def read_entries(
