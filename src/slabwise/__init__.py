@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from slabwise.methods.compress.model import TuckerModel
     from slabwise.methods.compress.product import compress, compress_replicas
     from slabwise.methods.compress.tucker import tucker
+    from slabwise.methods.cp.diagnostics import core_consistency, factor_match
     from slabwise.methods.cp.fit import cp, plan_cp
     from slabwise.methods.cp.model import CPModel
     from slabwise.methods.cp.paracomp import paracomp
     from slabwise.methods.cp.product import mttkrp
+    from slabwise.methods.cp.scan import RankScan, scan_ranks
     from slabwise.methods.cp.sparse_factors import sparse_factor_cp
     from slabwise.methods.plan import Plan
     from slabwise.readers.ingesting import ingest
@@ -31,13 +33,16 @@ __all__ = [
     "Engine",
     "InputError",
     "Plan",
+    "RankScan",
     "SlabwiseError",
     "StoreError",
     "Tensor",
     "TuckerModel",
     "compress",
     "compress_replicas",
+    "core_consistency",
     "cp",
+    "factor_match",
     "ingest",
     "load_model",
     "mttkrp",
@@ -45,6 +50,7 @@ __all__ = [
     "paracomp",
     "plan_cp",
     "save_tensor",
+    "scan_ranks",
     "sparse_factor_cp",
     "tucker",
 ]
@@ -53,11 +59,14 @@ _HOMES = {
     "CPModel": "methods.cp.model",
     "Engine": "engine.settings",
     "Plan": "methods.plan",
+    "RankScan": "methods.cp.scan",
     "Tensor": "store.tensor",
     "TuckerModel": "methods.compress.model",
     "compress": "methods.compress.product",
     "compress_replicas": "methods.compress.product",
+    "core_consistency": "methods.cp.diagnostics",
     "cp": "methods.cp.fit",
+    "factor_match": "methods.cp.diagnostics",
     "ingest": "readers.ingesting",
     "load_model": "loading",
     "mttkrp": "methods.cp.product",
@@ -65,6 +74,7 @@ _HOMES = {
     "paracomp": "methods.cp.paracomp",
     "plan_cp": "methods.cp.fit",
     "save_tensor": "readers.saving",
+    "scan_ranks": "methods.cp.scan",
     "sparse_factor_cp": "methods.cp.sparse_factors",
     "tucker": "methods.compress.tucker",
 }

@@ -1,5 +1,6 @@
-"""``slabwise cp``."""
+"""``slabwise cp``, and the flags that ``slabwise ranks`` shares with it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -8,14 +9,51 @@ import slabwise as sw
 from slabwise.cli.options import Report, check_outputs, data_command, overwrite_option
 from slabwise.cli.reports import model_report, plan_report
 
+_UNPLANNED = ("n_iter_max", "random_state", "checkpoint")
+
+
+def _modes(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    words = [word.strip() for word in text.split(",")]
+    return [int(word) if word.removeprefix("-").isdecimal() else word for word in words]
+
+
+_FIT_OPTIONS = (
+    click.option("--n-iter-max", type=int, help="The most sweeps to run. By default 500."),
+    click.option("--tol", type=float, help="Stop when the fit changes by less. By default 1e-7."),
+    click.option("--random-state", type=int, help="The seed of the starts. By default 0."),
+    click.option("--non-negative", is_flag=True, help="Keep all factors at 0 or above."),
+    click.option(
+        "--non-negative-modes", metavar="A,B", callback=_modes, help="Or only those of these modes."
+    ),
+    click.option("--l2", type=float, help="The penalty on the factors' squared norms."),
+    click.option("--missing", metavar="nan|unlisted", help="Which cells are unknown."),
+    click.option(
+        "--accelerate/--no-accelerate", default=None, help="By default on, unless --tol is 0."
+    ),
+)
+
+
+def fit_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_FIT_OPTIONS):
+        command = option(command)
+    return command
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The flags as arguments. For those that were left out, the function's defaults hold."""
+    arguments = {name: value for name, value in options.items() if value is not None}
+    arguments["non_negative"] = arguments.pop("non_negative_modes", options["non_negative"])
+    return arguments
+
 
 @click.command()
 @click.argument("tensor", metavar="INPUT")
 @click.option("--rank", type=int, required=True, help="The count of components.")
-@click.option("--n-iter-max", type=int, help="The most sweeps to run. By default 500.")
-@click.option("--tol", type=float, help="Stop when the fit changes by less. By default 1e-7.")
 @click.option("--init", default="random", metavar="random|svd|sketch|MODEL", help="Where to start.")
-@click.option("--random-state", type=int, help="The seed of the start. By default 0.")
+@click.option("--n-starts", type=int, help="Starts to run, of which the best is kept.")
+@fit_options
 @click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")
 @click.option("--out", metavar="MODEL", help="Save the model here.")
 @click.option("--plot", metavar="PNG", help="Save a picture of the components here.")
@@ -24,29 +62,33 @@ from slabwise.cli.reports import model_report, plan_report
 @data_command
 def cp(
     tensor: str,
-    rank: int,
     init: str,
     out: str | None,
     plot: str | None,
     dry_run: bool,
     overwrite: bool,
-    engine: Any,
     **options: Any,
 ) -> Report:
     """Fit a CP model to INPUT, a store or a file."""
     check_outputs(tensor, options["checkpoint"], out, plot, overwrite)
-    start = _start(init)
+    options = given(options) | {"init": _start(init)}
     if dry_run:
-        return plan_report(sw.plan_cp(tensor, rank, init=start, engine=engine))
-    given = {name: value for name, value in options.items() if value is not None}
-    model = sw.cp(tensor, rank, init=start, engine=engine, **given)
+        planned = {name: value for name, value in options.items() if name not in _UNPLANNED}
+        return plan_report(sw.plan_cp(tensor, **planned))
+    model = sw.cp(tensor, **options)
+    save_outputs(model, out, model.plot, plot, overwrite)
+    return model_report(model)
+
+
+def save_outputs(
+    model: Any, out: str | None, draw: Callable[[], Any], plot: str | None, overwrite: bool
+) -> None:
     if out is not None:
         model.save(out, overwrite=overwrite)
     if plot is not None:
         from slabwise.plots.figures import save_figure
 
-        save_figure(model.plot(), plot, overwrite)
-    return model_report(model)
+        save_figure(draw(), plot, overwrite)
 
 
 def _start(init: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from slabwise.cli import compress, cp, demo, files, info
+from slabwise.cli import compress, cp, demo, files, info, ranks
 from slabwise.errors import InputError, SlabwiseError, note
 from slabwise.version import __version__
 
@@ -29,6 +29,7 @@ for command in (
     files.export,
 ):
     commands.add_command(command)
+commands.add_command(ranks.ranks)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import slabwise as sw
 from slabwise.cli.options import Report
+from slabwise.views import label_text
 
 
 def tensor_report(tensor: Any) -> Report:
@@ -19,6 +20,8 @@ def model_report(model: Any, n_top: int = 3) -> Report:
         return Report(repr(model), {"kind": "tucker"} | small)
     names = ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "mode_order", "mode_names")
     fields = {"kind": "cp", "weights": model.weights.tolist()} | _fields(model, names)
+    fields |= _fields(model, ("non_negative", "l2", "missing", "other_fits", "other_matches"))
+    fields["n_unobserved"] = {model.mode_names[m]: len(r) for m, r in model.unobserved.items()}
     lines = [repr(model)]
     labelled = [
         n for n, labels in zip(model.mode_names, model.labels, strict=True) if labels is not None
@@ -42,5 +45,4 @@ def _fields(result: Any, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _loading_text(label: Any, loading: float) -> str:
-    text = str(label).removesuffix(" 00:00:00")
-    return f"{text if text.isprintable() else repr(text)} ({loading:.2f})"
+    return f"{label_text(label)} ({loading:.2f})"

@@ -1,6 +1,5 @@
 """``Plan``: what a job will take, worked out before it runs."""
 
-import html
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +7,9 @@ from slabwise.engine.flow import Step
 from slabwise.engine.planner import Layout
 from slabwise.sizes import bytes_text
 from slabwise.store.location import PathLike
+from slabwise.views import html_view
+
+_TITLE = "Plan of one sweep"
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,19 @@ class Plan:
         needs = [sorted(map(numbers.__getitem__, t.dependencies)) for t in self.graph.values()]
         save_figure(plot_tasks(list(map(step_name, self.graph)), needs), path, overwrite)
 
+    def _facts(self) -> dict[str, str]:
+        return {
+            "tasks": f"{self.n_tasks:,}",
+            "reads": str(self.n_reads),
+            "peak memory": f"{bytes_text(self.peak_memory)} in each process, "
+            f"of a budget of {bytes_text(self.memory)}",
+        }
+
     def __repr__(self) -> str:
-        return (
-            f"Plan of one sweep\n  tasks: {self.n_tasks:,}\n  reads: {self.n_reads}\n"
-            f"  peak memory: {bytes_text(self.peak_memory)} in each process, "
-            f"of a budget of {bytes_text(self.memory)}"
-        )
+        return "\n  ".join([_TITLE, *(f"{name}: {text}" for name, text in self._facts().items())])
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        return html_view(_TITLE, self._facts())
 
 
 def make_plan(layout: Layout, build: Step, *args: Any) -> Plan:

@@ -13,6 +13,8 @@ from slabwise.plots.figures import Picture
 _MOST_BARS = 6
 _MOST_COMPONENTS = 24
 _LABEL_LENGTH = 24
+_MOST_POINTS = 2000  # of a line: several for each pixel
+_FEWEST_IDS = 50
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T]\d\d:\d\d(:\d\d)?)?)?")
 
 
@@ -31,14 +33,17 @@ def plot_components(
     figure.suptitle(title)
     grid = figure.subplots(n_rows, len(factors), squeeze=False)
     for column, factor, name, known in zip(grid.T, factors, mode_names, labels, strict=True):
-        column[0].set_title(_short(name), parse_math=False)
         known = np.arange(len(factor)) if known is None else known
-        positions = _positions(known)
+        positions = _positions(known, factor[:, :n_rows])
+        cut = positions is None and len(known) > _MOST_BARS
+        part = f" (top {_MOST_BARS} of {len(known):,})" if cut else ""
+        column[0].set_title(_short(name) + part, parse_math=False, fontsize=11)
+        limits = (1.05 * min(factor.min(), 0), 1.05 * max(factor.max(), 0))
         for component, axes in enumerate(column):
             axes.spines[["top", "right"]].set_visible(False)
             axes.tick_params(labelsize=8)
             if positions is None:
-                _bars(axes, known, factor[:, component], f"C{component % 10}")
+                _bars(axes, known, factor[:, component], f"C{component % 10}", limits)
             else:
                 _line(axes, positions, factor[:, component], f"C{component % 10}")
     for component, axes in enumerate(grid[:, 0]):
@@ -47,16 +52,42 @@ def plot_components(
     return figure
 
 
-def _positions(labels: np.ndarray) -> np.ndarray | None:
+def _positions(labels: np.ndarray, factor: np.ndarray) -> np.ndarray | None:
     """The labels as numbers or times along an axis, or None if they are categories."""
     if labels.dtype == object and all(map(_ISO_DATE.fullmatch, labels)):
         with suppress(ValueError):
             labels = labels.astype("datetime64[s]")
-    return labels if labels.dtype != object and len(labels) > _MOST_BARS else None
+    if labels.dtype == object or len(labels) <= _MOST_BARS:
+        return None
+    return None if labels.dtype.kind in "iu" and _are_ids(factor[np.argsort(labels)]) else labels
+
+
+def _are_ids(factor: np.ndarray) -> bool:
+    """Whether numbered rows are mere names: a few stand out, unlike their neighbours."""
+    if len(factor) < _FEWEST_IDS:
+        return False
+    centred = factor - factor.mean(axis=0)
+    squares = centred**2
+    totals = np.maximum(squares.sum(axis=0), np.finfo(float).tiny)
+    few = max(_MOST_BARS, len(factor) // 100)
+    standing_out = np.partition(squares, -few, axis=0)[-few:].sum(axis=0) / totals
+    smoothness = (centred[1:] * centred[:-1]).sum(axis=0) / totals
+    return bool(np.median(standing_out) > 0.6 and np.median(smoothness) < 0.2)
+
+
+def _outline(loadings: np.ndarray) -> np.ndarray:
+    """Few enough points to draw at once, with every run's peak and trough among them."""
+    if len(loadings) <= _MOST_POINTS:
+        return np.arange(len(loadings))
+    step = -(-2 * len(loadings) // _MOST_POINTS)
+    runs = np.pad(loadings, (0, -len(loadings) % step), mode="edge").reshape(-1, step)
+    starts = np.arange(len(runs)) * step
+    return np.unique([starts + runs.argmin(axis=1), starts + runs.argmax(axis=1)])
 
 
 def _line(axes: Any, positions: np.ndarray, loadings: np.ndarray, colour: str) -> None:
     order = np.argsort(positions, kind="stable")
+    order = order[_outline(loadings[order])]
     axes.axhline(0, color="0.8", linewidth=0.6)
     axes.plot(positions[order], loadings[order], color=colour, linewidth=0.9)
     axes.margins(x=0)
@@ -65,10 +96,14 @@ def _line(axes: Any, positions: np.ndarray, loadings: np.ndarray, colour: str) -
         axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
         axes.xaxis.get_offset_text().set_visible(False)
     else:
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=positions.dtype.kind == "i"))
+        axes.xaxis.set_major_locator(
+            ticker.MaxNLocator(5, integer=positions.dtype.kind in "iu", steps=[1, 2, 5, 10])
+        )
 
 
-def _bars(axes: Any, labels: np.ndarray, loadings: np.ndarray, colour: str) -> None:
+def _bars(
+    axes: Any, labels: np.ndarray, loadings: np.ndarray, colour: str, limits: tuple[float, float]
+) -> None:
     shown = np.arange(len(labels))
     if len(labels) > _MOST_BARS:
         shown = np.argsort(-np.abs(loadings), kind="stable")[:_MOST_BARS]
@@ -77,6 +112,9 @@ def _bars(axes: Any, labels: np.ndarray, loadings: np.ndarray, colour: str) -> N
     axes.barh(range(len(shown)), loadings[shown], color=colour)
     axes.set_yticks(range(len(shown)), list(map(_short, texts)), parse_math=False)
     axes.invert_yaxis()
+    axes.axvline(0, color="0.8", linewidth=0.6)
+    axes.set_xlim(limits)
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
 
 
 def _short(label: object) -> str:

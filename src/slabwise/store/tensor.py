@@ -1,7 +1,6 @@
 """``Tensor``: a stored tensor, as users see it."""
 
 import functools
-import html
 import math
 import struct
 from contextlib import suppress
@@ -17,6 +16,7 @@ from slabwise.store.header import Attributes, damaged, read_header
 from slabwise.store.indexing import parse_key, read_dense_part, read_sparse_part
 from slabwise.store.labels import Labels, read_labels
 from slabwise.store.location import Location, PathLike, locate
+from slabwise.views import html_view, label_text
 
 TENSOR_KINDS: dict[str, Any] = {dense.KIND: dense.DenseStore, sparse.KIND: sparse.SparseStore}
 
@@ -137,17 +137,35 @@ class Tensor:
     def __reduce__(self) -> tuple:
         return Tensor, (self._header,)
 
-    def __repr__(self) -> str:
+    def _title(self) -> str:
         kind = f"sparse, {self.nnz:,} entries" if self.is_sparse else "dense"
         size = bytes_text(self.nnz * self._source.cell_bytes)
+        return f"Tensor {shape_text(self.shape)} ({kind}, {self.dtype}, {size})"
+
+    def __repr__(self) -> str:
         return (
-            f"Tensor {shape_text(self.shape)} ({kind}, {self.dtype}, {size})\n"
+            f"{self._title()}\n"
             f"  modes: {', '.join(self.mode_names)}; cut along {self.mode_names[self.slab_mode]}\n"
             f"  store: {self.path}"
         )
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        facts = {"store": self.path, "cut along": self.mode_names[self.slab_mode]}
+        if n_missing := self._header["n_missing"]:
+            facts["missing cells"] = f"{n_missing:,}"
+        lengths = (f"{length:,}" for length in self.shape)
+        rows = zip(self.mode_names, lengths, map(_labels_text, self.labels), strict=True)
+        return html_view(self._title(), facts, ["mode", "length", "labels"], rows)
+
+
+def _labels_text(labels: np.ndarray | None) -> str:
+    if labels is None:
+        return ""
+    shown = labels if len(labels) <= 5 else labels[[0, 1, 2, -1]]
+    if shown.dtype.kind == "M":
+        shown = np.datetime_as_string(shown, unit="auto")
+    texts = list(map(label_text, shown))
+    return ", ".join(texts if len(labels) <= 5 else [*texts[:3], "…", texts[3]])
 
 
 def source_of(tensor: Tensor) -> dense.DenseStore | sparse.SparseStore:

@@ -44,7 +44,8 @@ def kernel_dtype(source: Source, norm: float) -> np.dtype:
 class Fitter:
     """The fits of one call: ``options.n_starts`` starts at each of the ``ranks``.
 
-    Making it plans the job, so what cannot fit the budget is refused at once.
+    Making it plans the job, so what cannot fit the budget is refused at once. ``n_missing``
+    counts the NaN cells, once the fit has begun.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Fitter:
         self._data, self._source, self._session = data, data.source, session
         self._ranks, self._start, self._options = list(ranks), start, options
         self._layout, *self._start_layouts = self._planned(data.source.survey)
-        self.survey = data.source.survey
+        self.n_missing = 0
 
     def plan(self) -> Plan:
         placeholders = [None] * len(self._source.shape)
@@ -128,7 +129,8 @@ class Fitter:
         """The sweeps' job, and the data's norm. Gaps that only a read shows call for a new plan."""
         session, source = self._session, self._source
         job = jobs.enter_context(session.job(source, self._layout))
-        self.survey = found = surveyed(source, job)
+        found = surveyed(source, job)
+        self.n_missing = found.n_missing
         gaps, norm = has_gaps(source, self._options.missing, found), checked_norm(found)
         if gaps != self._layout.way.has_gaps:
             jobs.close()

@@ -22,8 +22,7 @@ def warn_about(model: CPModel, n_iter_max: int, tol: float) -> None:
 def _doubts(model: CPModel, n_iter_max: int, tol: float) -> Iterator[str]:
     if tol > 0 and model.n_iter == n_iter_max and not model.converged:
         yield f"The fit had not converged after {n_iter_max} sweeps. Raise n_iter_max, or tol."
-    # A matrix's components can be rotated at will, so there it means nothing that two cancel.
-    if len(model.shape) > 2 and (pair := cancelling_pair(*model)):
+    if pair := cancelling_pair(*model):
         yield (
             f"Components {pair[0]} and {pair[1]} are degenerate: they nearly cancel (cosine "
             f"{pair[2]:.3f}), so neither means much. Try a lower rank, non_negative or l2."

@@ -28,8 +28,10 @@ def cancelling_pair(
 ) -> tuple[int, int, float] | None:
     """The two components that cancel most and their cosine, if that is degenerate.
 
-    ``factors`` have unit columns.
+    ``factors`` have unit columns. A matrix has none such, as its components can be rotated at will.
     """
+    if len(factors) == 2:
+        return None
     counted = weights > _NEGLIGIBLE * weights.max()
     cosines = functools.reduce(np.multiply, (f.T @ f for f in factors)) * np.outer(counted, counted)
     first, second = sorted(divmod(int(cosines.argmin()), len(weights)))

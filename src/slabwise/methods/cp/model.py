@@ -1,6 +1,5 @@
 """``CPModel``: the result of a CP fit."""
 
-import html
 import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from slabwise.checks import check_count, check_mode
+from slabwise.engine.settings import Engine
 from slabwise.errors import SlabwiseError
+from slabwise.methods.cp.printing import model_html, model_text
 from slabwise.methods.cp.storage import (
     MODEL_KIND,
     read_factor,
@@ -18,7 +19,6 @@ from slabwise.methods.cp.storage import (
     write_factors,
     write_unobserved,
 )
-from slabwise.sizes import shape_text
 from slabwise.store.chunks import read_array, write_array
 from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
@@ -118,6 +118,31 @@ class CPModel:
             values[rows] = terms.sum(axis=1)
         return values
 
+    def project(self, new_slices: Any, mode: int | str, *, engine: Engine | None = None) -> Any:
+        """The loadings of new slices along ``mode``: (n_new, rank), scaled as ``factors[mode]``.
+
+        ``new_slices`` is a tensor with the model's order, and with its shape in the other modes.
+        The model's ``non_negative``, ``l2`` and ``missing`` apply, and NaN cells are left out. It
+        takes one read, or three for an array that turns out to hold NaN.
+        """
+        from slabwise.methods.cp.projection import project
+
+        return project(self, new_slices, check_mode(mode, self.mode_names), engine)
+
+    def residuals(self, tensor: Any, mode: int | str, *, engine: Engine | None = None) -> Any:
+        """How far each slice along ``mode`` lies from the model, from one read of ``tensor``.
+
+        Returns a DataFrame with a row for each label, and over that slice's observed cells the
+        ``residual`` ``‖X - M‖``, the ``norm`` ``‖X‖``, the ``fit`` (NaN where the norm is 0) and
+        their count, ``n_observed``. Outliers have a large residual or a low fit.
+        """
+        import pandas as pd
+
+        from slabwise.methods.cp.residuals import slice_residuals
+
+        mode = check_mode(mode, self.mode_names)
+        return pd.DataFrame(slice_residuals(self, tensor, mode, engine), self._index(mode))
+
     def top(self, n: int = 5) -> Any:
         """For each component and mode, the ``n`` loadings that are largest in size.
 
@@ -161,6 +186,13 @@ class CPModel:
         title = f"CP model of rank {self.rank}, fit {self.fit:.4f}"
         return plot_components(self.weights, self.factors, self.mode_names, self.labels, title)
 
+    def plot_convergence(self) -> Any:
+        """A Matplotlib figure of the fit after each sweep, and of its changes."""
+        from slabwise.plots.fits import plot_convergence
+
+        ending = "converged" if self.converged else "not converged"
+        return plot_convergence(self.history, f"Rank {self.rank}: fit {self.fit:.6f}, {ending}")
+
     def to_tensorly(self) -> Any:
         """A copy, as TensorLy's ``CPTensor``."""
         tensorly = _peer("tensorly")
@@ -195,17 +227,10 @@ class CPModel:
             }
 
     def __repr__(self) -> str:
-        ending = "converged" if self.converged else "not converged"
-        weights = ", ".join(f"{weight:.5g}" for weight in self.weights[:8])
-        return (
-            f"CP model of rank {self.rank} for a {shape_text(self.shape)} tensor "
-            f"({', '.join(self.mode_names)})\n"
-            f"  fit: {self.fit:.6f} after {self.n_iter} sweeps, {self.n_reads} reads ({ending})\n"
-            f"  weights: {weights}{', ...' if self.rank > 8 else ''}"
-        )
+        return model_text(self)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        return model_html(self)
 
 
 _SCALARS = ("fit", "n_iter", "converged", "n_reads", "l2", "missing")

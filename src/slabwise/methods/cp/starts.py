@@ -75,9 +75,14 @@ def split_model(model: Any) -> tuple[Any, Any]:
     pair = (
         isinstance(model, list | tuple) and len(model) == 2 and isinstance(model[1], list | tuple)
     )
-    if pair and all(getattr(item, "ndim", 0) == 2 for item in model[1]):
+    if pair and all(map(_is_matrix, model[1])):
         return model[0], model[1]
     return None, model
+
+
+def _is_matrix(item: Any) -> bool:
+    nested = isinstance(item, list | tuple) and all(isinstance(row, list | tuple) for row in item)
+    return nested or getattr(item, "ndim", 0) == 2
 
 
 def check_factors(
@@ -117,11 +122,11 @@ def _check_matrix(given: Any, length: int, rank: int | None, name: str) -> np.nd
 
 def as_factor(matrix: np.ndarray, dtype: np.dtype) -> Factor:
     """A copy with columns of norm 1, which keeps the first products in range."""
-    columns = _unit_columns(matrix)[0]
+    columns = unit_columns(matrix)[0]
     return with_gram(columns if dtype == columns.dtype else padded(columns, dtype))
 
 
-def _unit_columns(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def unit_columns(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A padded copy with columns of norm 1, and the logarithms of the norms that they had."""
     columns = padded(matrix, np.float64)
     peaks = np.maximum(columns.max(axis=0), -columns.min(axis=0))
@@ -138,7 +143,7 @@ def first_factors(
 
     The slab mode's factor holds the components' relative sizes, and the others unit columns.
     """
-    units, logs = zip(*map(_unit_columns, matrices), strict=True)
+    units, logs = zip(*map(unit_columns, matrices), strict=True)
     sizes, rank = np.sum(logs, axis=0), matrices[0].shape[1]
     units[0][:, :rank] *= np.exp(sizes[:rank] - sizes[:rank].max())
     for columns in itertools.compress(units, bounded):

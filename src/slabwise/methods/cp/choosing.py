@@ -1,0 +1,55 @@
+"""The suggestion of a rank, from the table of a rank scan."""
+
+from collections.abc import Sequence
+from typing import Any
+
+SOUND_CORE = 80.0  # per cent
+AGREED = 0.9
+_EXACT = 1e-5  # an error that only the stopping rule leaves
+# The best rank-1 fit to pure noise gains at most `order` noise variances for each parameter.
+_OVER_NOISE = 1.5
+
+
+def suggest(table: Any, shape: Sequence[int], n_observed: int) -> tuple[int, str]:
+    """A rank of ``table``, and the reason for it."""
+    if len(exact := table[table["fit"] > 1 - _EXACT]):
+        return int(exact["rank"].iloc[0]), "It is the lowest rank tried that fits the data exactly."
+    # Starts that disagree speak against a rank, unless it gains so much that they merely stalled.
+    # A matrix's components can be rotated at will, so its starts need never agree.
+    squares = (1 - table["fit"]) ** 2
+    stable = ~(table["agreement"] < AGREED) | (squares < squares.shift() / 2) | (len(shape) == 2)
+    table = table.assign(stable=stable & ~table["degenerate"])
+    useful = table[_beats_noise(table, shape, n_observed)]
+    if useful.empty:
+        return int(table["rank"].iloc[0]), "No rank explains more than it would of pure noise."
+    top, highest = useful.iloc[-1], table["rank"].iloc[-1]
+    if top["rank"] < highest and top["stable"]:
+        return int(top["rank"]), "Higher ranks gain no more than they would on pure noise."
+    sound = useful[(useful["core_consistency"] >= SOUND_CORE) & useful["stable"]]
+    if sound.empty:
+        return int(useful["rank"].iloc[0]), (
+            f"No rank tried is stable and has a core consistency of {SOUND_CORE:.0f}% or more, so "
+            "this is only the lowest. Try lower ranks, or constraints."
+        )
+    best = sound.iloc[-1]
+    reason = (
+        "It is the highest rank that gains more than noise would, is stable and has a sound core "
+        f"(consistency {best['core_consistency']:.0f}%)."
+    )
+    if best["agreement"] < AGREED and len(shape) > 2:
+        reason += f" But its starts disagree (factor match {best['agreement']:.2f})."
+    if best["rank"] == highest:
+        reason += " It is also the highest tried, so try higher ones."
+    return int(best["rank"]), reason
+
+
+def _beats_noise(table: Any, shape: Sequence[int], n_observed: int) -> list[bool]:
+    """For each rank, an F-test of its gain over the best of the lower ones."""
+    per_component = sum(shape) - len(shape) + 1
+    found, lower, least = [], 0, 1.0
+    for rank, fit in zip(table["rank"], table["fit"], strict=True):
+        squares, freedom = (1 - fit) ** 2, max(n_observed - rank * per_component, 1)
+        gain = (least - squares) / ((rank - lower) * per_component)
+        found.append(gain > _OVER_NOISE * len(shape) * squares / freedom)
+        lower, least = rank, min(least, squares)
+    return found

@@ -1,0 +1,36 @@
+"""Results as Jupyter shows them. All text is escaped here."""
+
+import html
+from collections.abc import Iterable, Mapping, Sequence
+
+_CELL = 'style="text-align:left;vertical-align:top"'
+# Jupyter would typeset what stands between two dollar signs, but skips these classes.
+_NO_MATH = 'class="tex2jax_ignore mathjax_ignore"'
+
+
+def label_text(label: object) -> str:
+    """A label on one line. A date at midnight has no time."""
+    text = str(label).removesuffix(" 00:00:00")
+    return text if text.isprintable() else repr(text)
+
+
+def html_view(
+    title: str,
+    facts: Mapping[str, str],
+    header: Sequence[str] = (),
+    rows: Iterable[Sequence[str]] = (),
+) -> str:
+    """A title, named facts, and perhaps a table."""
+    listed = "".join(
+        f"<tr>{_cells('th', [name])}{_cells('td', [text])}</tr>" for name, text in facts.items()
+    )
+    body = "".join(f"<tr>{_cells('td', row)}</tr>" for row in rows)
+    table = f"<table><thead><tr>{_cells('th', header)}</tr></thead><tbody>{body}</tbody></table>"
+    return (
+        f"<div {_NO_MATH}><p><strong>{html.escape(title)}</strong></p>"
+        f"<table><tbody>{listed}</tbody></table>{table if header else ''}</div>"
+    )
+
+
+def _cells(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f"<{tag} {_CELL}>{html.escape(text)}</{tag}>" for text in texts)
