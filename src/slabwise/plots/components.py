@@ -47,7 +47,7 @@ def plot_components(
             else:
                 _line(axes, positions, factor[:, component], f"C{component % 10}")
     for component, axes in enumerate(grid[:, 0]):
-        axes.set_ylabel(f"component {component}\nweight {weights[component]:.4g}", fontsize=9)
+        axes.set_ylabel(f"component {component}\nweight {weights[component]:.5g}", fontsize=9)
     figure.align_ylabels(grid[:, 0])
     return figure
 

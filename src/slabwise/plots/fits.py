@@ -61,7 +61,7 @@ def plot_scan(
     cores.plot(ranks, np.maximum(consistency, _LOWEST_CORE), "o-", markevery=(~low).tolist())
     if low.any():
         cores.plot(ranks[low], [_LOWEST_CORE] * low.sum(), "v", color="C3", label="off the scale")
-        cores.legend(loc="center right", frameon=False, fontsize=8)
+        cores.legend(loc="upper right", frameon=False, fontsize=8)
     cores.set_ylim(_LOWEST_CORE - 6, 106)
     matches.plot(ranks, table["agreement"], "o-")
     matches.set_ylim(0, 1.05)

@@ -13,6 +13,8 @@ from slabwise.kernels.rows import aligned
 from slabwise.methods.cp.state import State
 from slabwise.methods.cp.update import Factor, with_gram
 
+_CRAWLING = 0.4  # where each gain is under this share of the last, plain sweeps are quicker
+
 
 class Plain:
     """Each sweep starts where the last one ended."""
@@ -35,7 +37,10 @@ class Momentum:
     bounded: Sequence[bool]
 
     def _leaps(self, state: State) -> bool:
-        return state.previous is not None and not state.is_slow(self.tol)
+        if state.previous is None or state.is_slow(self.tol):
+            return False
+        earlier, previous, fit = [0.0, *state.history[-3:]][-3:]
+        return state.streak > 0 or abs(fit - previous) > _CRAWLING * abs(previous - earlier)
 
     def departure(self, state: State) -> list[Factor]:
         if state.previous is None or not self._leaps(state):

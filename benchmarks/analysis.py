@@ -1,0 +1,127 @@
+"""Non-negative and masked CP beside TensorLy, the cost of several starts, and acceleration."""
+
+import warnings
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import slabwise as sw
+from benchmarks.harness import best_time, installed, print_table, timed
+
+LENGTH = 200
+RANK = 8
+NOISE = 0.1
+MISSING = 0.3
+MARGIN = 1e-4  # both sides run until they are this close to the converged fit
+MOST_SWEEPS = 1000
+
+
+def noisy(factors, noise, rng):
+    x = np.einsum("ir,jr,kr->ijk", *factors, optimize=True)
+    return np.ascontiguousarray(
+        x + noise * np.sqrt(np.mean(x**2)) * rng.standard_normal(x.shape)
+    )
+
+
+def direct_fit(x, factors):
+    seen = ~np.isnan(x)
+    error = x - np.einsum("ir,jr,kr->ijk", *factors, optimize=True)
+    return 1 - np.linalg.norm(error[seen]) / np.linalg.norm(x[seen])
+
+
+def tensorly_time(x, start, target):
+    """Seconds and sweeps to ``target``. They are counted first, so the timed run checks nothing."""
+    from tensorly import tenalg
+    from tensorly.decomposition import non_negative_parafac_hals, parafac
+
+    seen = ~np.isnan(x)
+    filled, mask = np.where(seen, x, 0), None if seen.all() else seen.astype(float)
+
+    def fit(factors, sweeps):
+        options = {"init": (np.ones(RANK), [f.copy() for f in factors]), "n_iter_max": sweeps}
+        if mask is None:
+            return non_negative_parafac_hals(filled, RANK, tol=0, **options).factors
+        return parafac(filled, RANK, mask=mask, tol=0, **options).factors
+
+    def two_sweeps(backend):
+        tenalg.set_backend(backend)
+        return timed(fit, start, 2)[0]
+
+    tenalg.set_backend(min(["core", "einsum"], key=two_sweeps))
+    factors, sweeps = start, 0
+    while direct_fit(x, factors) < target and sweeps < MOST_SWEEPS:
+        step = 2 + sweeps // 10
+        factors, sweeps = fit(factors, step), sweeps + step
+    sweeps -= step - 1  # the fewest that may have done
+    return timed(fit, start, sweeps)[0], sweeps
+
+
+def race(settings, name, engine):
+    rng, length = np.random.default_rng(1), settings.scaled(LENGTH)
+    draw = rng.random if name == "non-negative" else rng.standard_normal
+    x = noisy([draw((length, RANK)) for _ in range(3)], NOISE, rng)
+    if name == "masked":
+        x[rng.random(x.shape) < MISSING] = np.nan
+    start = [rng.random((length, RANK)) for _ in range(3)]
+    tensor = sw.save_tensor(x, settings.folder / f"{name}.zarr", slab_mode=0, overwrite=True)
+    options = {"init": start, "non_negative": name == "non-negative", "engine": engine}
+    history = np.array(sw.cp(tensor, RANK, **options).history)
+    target = history[-1] - MARGIN
+    sweeps = int(np.argmax(history >= target)) + 1
+    ours = best_time(lambda: sw.cp(tensor, RANK, n_iter_max=sweeps, **options))
+    row = [name, f"{target:.4f}", f"{ours:.3g} s, {sweeps} sweeps"]
+    if not installed("tensorly"):
+        return [*row, None, None]
+    theirs, their_sweeps = tensorly_time(x, start, target)
+    return [*row, f"{theirs:.3g} s, {their_sweeps} sweeps", f"{theirs / ours:.1f}×"]
+
+
+def starts(settings, engine):
+    rng, length = np.random.default_rng(2), settings.scaled(LENGTH)
+    x = noisy([rng.random((length, 4)) for _ in range(3)], NOISE, rng)
+    tensor = sw.save_tensor(x, settings.folder / "starts.zarr", overwrite=True)
+    for name, options in [("30 sweeps", {"n_iter_max": 30, "tol": 0}), ("to convergence", {})]:
+
+        def fit(n_starts, random_state, options=options):
+            return sw.cp(
+                tensor, 4, n_starts=n_starts, random_state=random_state, engine=engine, **options
+            )
+
+        def one_by_one():
+            draws = np.random.default_rng(0)  # the same eight starts
+            return [fit(1, draws).n_reads for _ in range(8)]
+
+        reads, longest = fit(8, 0).n_reads, max(one_by_one())
+        single, eight = best_time(one_by_one, 2) / 8, best_time(lambda: fit(8, 0))
+        yield name, single, eight, f"{eight / single:.1f}×", f"{reads}, {longest}"
+
+
+def collinear(engine):
+    for cosine, noise in [(0.9, 0.0), (0.9, 0.05), (0.95, 0.05)]:
+        mixing, sweeps = np.linalg.cholesky(cosine + (1 - cosine) * np.eye(4)).T, []
+        for seed in range(5):
+            rng = np.random.default_rng(seed)
+            bases = [np.linalg.qr(rng.standard_normal((50, 4))).Q for _ in range(3)]
+            x = noisy([basis @ mixing for basis in bases], noise, rng)
+            plain = sw.cp(x, 4, accelerate=False, n_iter_max=5000, engine=engine)
+            fast = sw.cp(x, 4, n_iter_max=5000, engine=engine)
+            sweeps.append((plain.n_iter, fast.n_iter, fast.fit - plain.fit))
+        plain, fast, gain = np.array(sweeps).T
+        medians = (round(np.median(counts)) for counts in (plain, fast))
+        yield cosine, noise, *medians, f"{(plain / fast).min():.1f}×", f"{gain.min():+.0e}"
+
+
+def run(settings):
+    engine = sw.Engine(threads=settings.threads)
+    with threadpool_limits(settings.threads), warnings.catch_warnings(action="ignore"):
+        print_table(
+            "Time to the same fit",
+            ["Model", "Fit", "Slabwise", "TensorLy", "Speed-up"],
+            (race(settings, name, engine) for name in settings.chosen(["non-negative", "masked"])),
+        )
+        if settings.chosen(["starts"]):
+            header = ["Run", "One start, s", "Eight, s", "Cost", "Reads of eight, of the longest"]
+            print_table("Eight starts at rank 4", header, starts(settings, engine))
+        if settings.chosen(["collinear"]):
+            header = ["Cosine", "Noise", "Plain", "Accelerated", "Least gain", "Least gain in fit"]
+            print_table("Sweeps on collinear data", header, collinear(engine))

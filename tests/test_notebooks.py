@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parent.parent / "notebooks"
+SHOWN = {
+    "flights": ["fit: 0.6884", "Saturday", "2013-11-28"],
+    "fluorescence": ["Suggested rank: 3"],
+    "cluster": ["of a budget of 60MB", "needs a memory budget of at least", "(converged)"],
+}
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_shows_what_it_says(path, tmp_path):
+    book = nbformat.read(path, 4)
+    assert not any(cell.get("outputs") for cell in book.cells), "Clear the outputs."
+    NotebookClient(book, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in book.cells for output in cell.get("outputs", [])]
+    text = "".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
+    assert not [words for words in SHOWN[path.stem] if words not in text], text
+    assert "Warning" not in text
+    assert text.count("<Picture") == sum("image/png" in o.get("data", {}) for o in outputs)
+    assert not list(tmp_path.iterdir())
