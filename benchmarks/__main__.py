@@ -12,6 +12,7 @@ from slabwise.machine import core_count
 SUITES = [
     "sweeps",
     "startup",
+    "analysis",
     "cluster",
     "file_to_model",
     "large_dense",

@@ -18,9 +18,7 @@ MOST_SWEEPS = 1000
 
 def noisy(factors, noise, rng):
     x = np.einsum("ir,jr,kr->ijk", *factors, optimize=True)
-    return np.ascontiguousarray(
-        x + noise * np.sqrt(np.mean(x**2)) * rng.standard_normal(x.shape)
-    )
+    return np.ascontiguousarray(x + noise * np.sqrt(np.mean(x**2)) * rng.standard_normal(x.shape))
 
 
 def direct_fit(x, factors):

@@ -116,3 +116,18 @@ def worst_match(model, truth):
     """The least product of |cosine| that a true component has with its nearest in the model."""
     pairs = zip(model[1], truth[1], strict=True)
     return np.prod([abs(a.T @ b) / np.linalg.norm(b, axis=0) for a, b in pairs], 0).max(0).min()
+
+
+def unlisted(x):
+    """The cells that are not NaN, as a sparse tensor."""
+    import sparse
+
+    return sparse.COO(np.nonzero(~np.isnan(x)), x[~np.isnan(x)], shape=x.shape)
+
+
+def read_matrix(real_data, name):
+    """The array in one of the N-way toolbox's MATLAB files."""
+    from scipy.io import loadmat
+
+    content = loadmat(real_data / "tensors" / f"{name}.mat")
+    return content["X"] if "X" in content else content["EEM"]["data"][0, 0]

@@ -39,6 +39,32 @@ def test_cp_gives_the_library_s_model_and_a_picture(run):
     assert json.loads(run("cp x.zarr --rank 2 --init m.zarr --json")[1])["fit"] >= expected.fit
 
 
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--non-negative --l2 0.1", {"non_negative": True, "l2": 0.1}),
+        ("--non-negative-modes 0,mode_2", {"non_negative": [0, 2]}),
+        ("--n-starts 2 --no-accelerate --missing nan", {"n_starts": 2, "accelerate": False}),
+    ],
+)
+def test_cp_passes_its_options_on(run, flags, options):
+    fields = json.loads(run(f"cp {flags} x.zarr --rank 2 --json")[1])
+    assert fields["fit"] == sw.cp("x.zarr", 2, **options).fit
+    fields = json.loads(run(f"cp x.zarr --rank 2 {flags} --dry-run --json")[1])
+    assert fields["peak_memory"] == sw.plan_cp("x.zarr", 2, **options).peak_memory
+
+
+def test_ranks_suggests_a_rank_and_saves_its_model(run):
+    status, output, _ = run("ranks x.zarr --ranks 1-2,4 --n-starts 1 --out m --plot s.png --json")
+    fields = json.loads(output)
+    assert (status, fields["suggested_rank"], sw.load_model("m").rank) == (0, 2, 2)
+    assert [(row["rank"], row["agreement"]) for row in fields["table"]] == [
+        (rank, None) for rank in (1, 2, 4)
+    ]
+    assert os.path.getsize("s.png") > 10_000
+    assert run("ranks x.zarr --ranks 3-1")[0] == run("ranks x.zarr --ranks 0-1")[0] == 2
+
+
 def test_info_and_a_dry_run(run):
     fields = json.loads(run("info x.zarr --verify --json")[1])
     assert (fields["shape"], fields["nnz"], fields["verified"]) == ([6, 7, 8], X.size, True)
@@ -109,11 +135,9 @@ def test_the_demo_finds_airlines_and_their_hubs_and_runs_twice(run):
     assert status == 0
     components = output.split("Component")
     for airline, hub in [("Delta", "ATL"), ("United", "IAH"), ("US Airways", "CLT")]:
-        assert any(airline in text and f"destination  {hub}" in text for text in components), (
-            airline
-        )
+        assert any(airline in text and f" {hub} (" in text for text in components), airline
     assert sw.open_tensor("slabwise-demo/flights.zarr").to_numpy().sum() == 336_776
-    assert sw.load_model("slabwise-demo/model.zarr").fit > 0.68
+    assert sw.load_model("slabwise-demo/model.zarr").fit == pytest.approx(0.6884, abs=5e-5)
     assert json.loads(run("demo --json")[1])["shape"] == [365, 16, 105]
     assert sorted(os.listdir("slabwise-demo-2")) == ["components.png", "flights.zarr", "model.zarr"]
 

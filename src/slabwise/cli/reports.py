@@ -21,6 +21,7 @@ def model_report(model: Any, n_top: int = 3) -> Report:
     names = ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "mode_order", "mode_names")
     fields = {"kind": "cp", "weights": model.weights.tolist()} | _fields(model, names)
     fields |= _fields(model, ("non_negative", "l2", "missing", "other_fits", "other_matches"))
+    fields["runaways"] = model.runaways
     fields["n_unobserved"] = {model.mode_names[m]: len(r) for m, r in model.unobserved.items()}
     lines = [repr(model)]
     labelled = [

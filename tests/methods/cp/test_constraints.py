@@ -103,11 +103,13 @@ def test_l2_is_in_the_data_s_units_and_does_not_trap_a_random_start():
     best = scipy.optimize.brentq(lambda w: w - weight + l2 / np.cbrt(w), weight / 2, weight)
     assert sw.cp(x, 1, l2=l2, tol=1e-12).weights[0] == pytest.approx(best, rel=1e-5)
     with pytest.warns(sw.ConvergenceWarning, match="shrunk every component"):
-        assert not sw.cp(x, 1, l2=1e9).weights.any()
+        assert sw.cp(x, 1, l2=1e9).weights[0] < 1e-9
 
 
 @pytest.mark.parametrize("init", ["random", "svd"])
-@pytest.mark.parametrize("kind", [np.asarray, np.ma.masked_invalid, np.float32, lambda x: x * 1e200])
+@pytest.mark.parametrize(
+    "kind", [np.asarray, np.ma.masked_invalid, np.float32, lambda x: x * 1e200]
+)
 def test_a_missing_cell_is_predicted(kind, init):
     x = np.einsum("i,j,k->ijk", [1.0, 2], [1, 3], [1, 5])
     x[1, 1, 1] = np.nan

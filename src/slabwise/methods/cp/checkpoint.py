@@ -27,7 +27,7 @@ from slabwise.store.labels import read_labels, write_labels
 from slabwise.store.location import Location, PathLike
 
 _SAME_DATA = 1e-11  # between fingerprints, in units of the data's norm
-_PLAIN_START = {"penalty": 0.0, "streak": 0, "moving": False}
+_PLAIN_START = {"penalty": 0.0, "streak": 0, "moving": False, "runaways": [], "restarts": 0}
 
 
 class Reached(NamedTuple):
@@ -100,7 +100,8 @@ def _write_start(location: Location, number: int, state: State) -> dict[str, Any
         write_group(
             location, _name("previous", number), {n: m[:, : state.rank] for n, m in previous}
         )
-    return {"penalty": state.penalty, "streak": state.streak, "moving": state.previous is not None}
+    small = {name: getattr(state, name) for name in ("penalty", "streak", "runaways", "restarts")}
+    return small | {"moving": state.previous is not None}
 
 
 def read_reached(header: Attributes) -> Reached:
@@ -122,6 +123,8 @@ def read_reached(header: Attributes) -> Reached:
             unobserved,
             matrices(_name("previous", number), modes[1:]) if start["moving"] else None,
             start["streak"],
+            tuple(start["runaways"]),
+            start["restarts"],
         )
 
     starts = header.get("starts", [_PLAIN_START])

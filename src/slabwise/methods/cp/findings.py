@@ -27,6 +27,11 @@ def _doubts(model: CPModel, n_iter_max: int, tol: float) -> Iterator[str]:
             f"Components {pair[0]} and {pair[1]} are degenerate: they nearly cancel (cosine "
             f"{pair[2]:.3f}), so neither means much. Try a lower rank, non_negative or l2."
         )
+    if model.runaways:
+        yield (
+            f"Components {list(model.runaways)} lie almost wholly in missing cells, so predictions "
+            "there are unfounded. Try l2, more starts or a lower rank."
+        )
     if model.l2 and model.fit < _VANISHED:
         yield f"l2={model.l2:g} has shrunk every component to nothing. Lower it."
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,9 @@ from slabwise.kernels.gaps import fill_pairs, split_gaps
 from slabwise.kernels.rows import aligned, padded_width
 from slabwise.methods.cp.rules import RowGrams, Rule, Solver
 from slabwise.methods.cp.update import Factor, gram_product
+
+_HARDLY_SEEN = 0.1  # of what the observed cells would hold of a component that is spread evenly
+_NEGLIGIBLE = 1e-6  # of the data's squared norm
 
 
 def _blocks(counts: Sequence[int], first: int = 0) -> list[slice]:
@@ -78,6 +82,10 @@ class Lineup:
         """The rows of an updated factor that have no observed cell."""
         return np.empty(0, np.int64)
 
+    def runaways(self, factors: Sequence[Factor], overlap: np.ndarray) -> list[tuple[int, ...]]:
+        """For each model, the components that the observed cells hardly see."""
+        return [()] * len(self.ranks)
+
 
 class GappedLineup(Lineup):
     """Models of data with missing cells, by exact normal equations for each row.
@@ -130,6 +138,15 @@ class GappedLineup(Lineup):
 
     def unobserved(self, factor: Factor) -> np.ndarray:
         return np.flatnonzero(factor.matrix[:, self._count] == 0)
+
+    def runaways(self, factors: Sequence[Factor], overlap: np.ndarray) -> list[tuple[int, ...]]:
+        share = overlap[self._count] / math.prod(len(factor.matrix) for factor in factors)
+        squares, found = gram_product(factors).diagonal(), []
+        for rank, block, pairs in zip(self.ranks, self.blocks, self._pairs, strict=True):
+            seen = overlap[pairs][_multiplicities(rank) == 1]
+            hidden = (seen < _HARDLY_SEEN * share * squares[block]) & (squares[block] > _NEGLIGIBLE)
+            found.append(tuple(np.flatnonzero(hidden).tolist()))
+        return found
 
 
 @functools.cache

@@ -56,6 +56,8 @@ class CPModel:
         What `cp` was asked for. ``non_negative`` lists the modes.
     unobserved : dict
         For each mode that has any, the indices of the rows with no observed cell. They are zero.
+    runaways : tuple of int
+        The components that lie almost wholly in missing cells, so that no data supports them.
     other_fits, other_matches : tuple of float
         For each of the other starts, the best first: its fit, and its `factor_match` with this.
 
@@ -81,6 +83,7 @@ class CPModel:
     l2: float = 0.0
     missing: str = "nan"
     unobserved: dict[int, np.ndarray] = field(default_factory=dict)
+    runaways: tuple[int, ...] = ()
     other_fits: tuple[float, ...] = ()
     other_matches: tuple[float, ...] = ()
 
@@ -234,7 +237,7 @@ class CPModel:
 
 
 _SCALARS = ("fit", "n_iter", "converged", "n_reads", "l2", "missing")
-_TUPLES = ("mode_order", "mode_names", "non_negative", "other_fits", "other_matches")
+_TUPLES = ("mode_order", "mode_names", "non_negative", "runaways", "other_fits", "other_matches")
 
 
 def read_model(header: Attributes) -> CPModel:

@@ -160,7 +160,7 @@ def _table(models: list[CPModel], consistencies: list[float]) -> pd.DataFrame:
             "agreement": float(np.median(model.other_matches or [math.nan])),
             "n_iter": model.n_iter,
             "converged": model.converged,
-            "degenerate": cancelling_pair(*model) is not None,
+            "degenerate": bool(cancelling_pair(*model) or model.runaways),
         }
         for model, consistency in zip(models, consistencies, strict=True)
     ]

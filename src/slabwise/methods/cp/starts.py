@@ -12,7 +12,7 @@ import numpy as np
 from slabwise.checks import check_dtype, check_random_state
 from slabwise.errors import InputError
 from slabwise.kernels.rows import padded
-from slabwise.methods.cp.update import Factor, column_lengths, with_gram
+from slabwise.methods.cp.update import Factor, with_gram
 
 _NAMED = ("random", "svd", "sketch")
 _LEAST_SHARE = 1e-30
@@ -151,12 +151,8 @@ def first_factors(
     return [with_gram(u if dtype == u.dtype else padded(u, dtype)) for u in units]
 
 
-def revived(factors: list[Factor], rank: int, bounded: Sequence[bool], seed: int) -> list[Factor]:
-    """The same model, with fresh directions for components that a bound has set to zero.
-
-    ALS could never bring them back. They stay zero in the slab mode, until its next update.
-    """
-    dead = np.flatnonzero((column_lengths(factors, rank) == 0).any(axis=0))
+def redrawn(factors: list[Factor], dead: Any, bounded: Sequence[bool], seed: int) -> list[Factor]:
+    """With fresh directions for the components ``dead``, which are zero until the next update."""
     if not len(dead):
         return factors
     rng, result = np.random.default_rng(seed), []

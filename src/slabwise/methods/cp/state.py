@@ -12,6 +12,8 @@ from slabwise.methods.cp.options import Options
 from slabwise.methods.cp.update import Factor, column_lengths
 from slabwise.store.labels import Labels
 
+REVIVAL_SWEEPS = 12  # a component that has vanished gets this long to come back
+
 
 @dataclass(frozen=True)
 class State:
@@ -19,6 +21,8 @@ class State:
 
     ``penalty`` is the ``l2`` term, in units of the squared norm. ``unobserved`` has, by axis, the
     rows with no observed cell. ``previous`` and ``streak`` are the acceleration's memory.
+    ``runaways`` are the components that lie almost wholly in missing cells, and ``restarts`` counts
+    how often the start was begun again on their account.
     """
 
     factors: list[Factor]
@@ -30,6 +34,8 @@ class State:
     unobserved: tuple[np.ndarray, ...] = ()
     previous: list[np.ndarray] | None = None
     streak: int = 0
+    runaways: tuple[int, ...] = ()
+    restarts: int = 0
 
     @property
     def dtype(self) -> np.dtype:
@@ -70,7 +76,11 @@ class State:
         earlier, previous, fit = [0.0, *self.history[-3:]][-3:]
         change = abs(fit - previous)
         # From a random start, a very sparse tensor's fit begins far under tol, and then grows.
-        return change < self._resolution or (change < tol and change <= abs(previous - earlier))
+        still = change < self._resolution or (change < tol and change <= abs(previous - earlier))
+        return still and (
+            len(self.history) > REVIVAL_SWEEPS
+            or bool(column_lengths(self.factors, self.rank).all())
+        )
 
 
 def ranked(states: Sequence[State]) -> list[int]:
@@ -92,7 +102,8 @@ def best_model(
     best, *others = (states[n] for n in order)
     axes = np.argsort(best.modes)
     factors = [best.factors[axis] for axis in axes]
-    weights, matrices = _normalised(factors, best.rank, options.non_negative)
+    columns = np.argsort(-column_lengths(factors, best.rank).prod(axis=0), kind="stable")
+    weights, matrices = _normalised(factors, columns, options.non_negative)
     matches = [match_of(best.factors, other.factors, best.rank, best.rank) for other in others]
     return CPModel(
         weights=weights * best.norm,
@@ -109,18 +120,18 @@ def best_model(
         l2=options.l2,
         missing=options.missing,
         unobserved={m: best.unobserved[a] for m, a in enumerate(axes) if len(best.unobserved[a])},
+        runaways=tuple(np.flatnonzero(np.isin(columns, best.runaways)).tolist()),
         other_fits=tuple(other.history[-1] for other in others),
         other_matches=tuple(matches),
     )
 
 
 def _normalised(
-    factors: list[Factor], rank: int, non_negative: tuple[int, ...]
+    factors: list[Factor], order: np.ndarray, non_negative: tuple[int, ...]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Descending weights and unit columns. The last mode that may be negative takes the signs."""
-    lengths = column_lengths(factors, rank)
-    order = np.argsort(-lengths.prod(axis=0), kind="stable")
-    lengths, flipped, matrices = lengths[:, order], np.ones(rank), []
+    """Weights and unit columns, in ``order``. The last mode that may be negative takes the signs."""
+    lengths, flipped = column_lengths(factors, len(order))[:, order], np.ones(len(order))
+    matrices = []
     signed = max(set(range(len(factors))) - set(non_negative), default=None)
     for mode, factor in enumerate(factors):
         matrix = factor.matrix.take(order, axis=1).astype(np.float64, copy=False)

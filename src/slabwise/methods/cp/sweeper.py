@@ -15,14 +15,15 @@ from slabwise.methods.cp.options import Options
 from slabwise.methods.cp.ridge import Ridge, balanced, ridge_strength
 from slabwise.methods.cp.rules import LeastSquares, NonNegative
 from slabwise.methods.cp.schemes import Scheme, update_order
-from slabwise.methods.cp.starts import revived
-from slabwise.methods.cp.state import State
+from slabwise.methods.cp.starts import redrawn
+from slabwise.methods.cp.state import REVIVAL_SWEEPS, State
 from slabwise.methods.cp.steps import Setup, Step
 from slabwise.methods.cp.sweep import fits_of, one_mttkrp, overlap_of, sweep
-from slabwise.methods.cp.update import Factor
+from slabwise.methods.cp.update import Factor, column_lengths
 
 FLOAT64 = np.dtype(np.float64)
-_REVIVAL_SWEEPS = 10  # later than this, a component that vanishes under l2 is meant to
+_RESTART_SWEEPS = range(20, 150)  # earlier, a runaway may yet return; later, too much would be lost
+_MOST_RESTARTS = 3
 
 
 @functools.lru_cache(maxsize=512)
@@ -49,11 +50,12 @@ class Sweeper:
         self._rules = tuple(NonNegative() if flag else LeastSquares() for flag in self._bounded)
         self._strength = ridge_strength(options.l2, norm, len(source.shape))
         self._stepper = Momentum(tol, self._bounded) if options.accelerate else Plain()
+        self._most_restarts = _MOST_RESTARTS if options.accelerate and not options.l2 else 0
         self._last_axis = update_order(source)[-1]
 
     def swept(self, states: Sequence[State], progress: Progress) -> list[State]:
         """``states``, one sweep on."""
-        first, *rest = self._batches(states)
+        first, *rest = self._batches(list(map(self._restarted, states)))
         results = self._swept_together(first, progress)
         return results + [state for batch in rest for state in self._swept_together(batch, None)]
 
@@ -95,20 +97,41 @@ class Sweeper:
         lineup = setup.lineup
         factors = list(map(lineup.joined, zip(*map(self._departure, states), strict=True)))
         factors = self._job.run(sweep, factors, self._scheme, setup, progress=progress)
-        fits = fits_of(factors, factors[self._last_axis].overlap, setup)
+        overlap = factors[self._last_axis].overlap
+        fits, runaways = fits_of(factors, overlap, setup), lineup.runaways(factors, overlap)
         unobserved = states[0].unobserved or tuple(map(lineup.unobserved, factors))
         results = []
         for model, (state, fit) in enumerate(zip(states, fits, strict=True)):
             own, size = [lineup.parted(factor, model) for factor in factors], 0.0
             if self._strength:
                 own, size = balanced(own, state.rank)
-            history, penalty = [*state.history, fit], self._strength * size
-            after = State(own, state.modes, state.rank, state.norm, history, penalty, unobserved)
+            after = State(
+                own,
+                state.modes,
+                state.rank,
+                state.norm,
+                [*state.history, fit],
+                self._strength * size,
+                unobserved,
+                runaways=runaways[model],
+                restarts=state.restarts,
+            )
             results.append(self._stepper.arrival(state, after))
         return results
 
     def _departure(self, state: State) -> list[Factor]:
         factors, n_iter = self._stepper.departure(state), len(state.history)
-        if any(self._bounded) and (n_iter < _REVIVAL_SWEEPS or not self._strength):
-            return revived(factors, state.rank, self._bounded, seed=n_iter)
+        # ALS never brings back a component that a bound has set to zero. Under l2, it may be meant.
+        if any(self._bounded) and (n_iter < REVIVAL_SWEEPS or not self._strength):
+            dead = np.flatnonzero(~column_lengths(factors, state.rank).all(axis=0))
+            return redrawn(factors, dead, self._bounded, seed=n_iter)
         return factors
+
+    def _restarted(self, state: State) -> State:
+        """A runaway grows for ever and explains nothing. The other components make a new start."""
+        due = state.restarts < self._most_restarts and len(state.history) in _RESTART_SWEEPS
+        if not (due and state.runaways):
+            return state
+        factors = balanced(state.factors, state.rank)[0]
+        factors = redrawn(factors, list(state.runaways), self._bounded, seed=state.restarts)
+        return State(factors, state.modes, state.rank, state.norm, [], restarts=state.restarts + 1)
