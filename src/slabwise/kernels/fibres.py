@@ -14,7 +14,7 @@ _LONG_ROW = 32  # under this, a product for each matrix costs more than transpos
 def add_dense_fibres(
     cells: np.ndarray, axis: int, basis: np.ndarray, scale: float, out: np.ndarray
 ) -> None:
-    """``out += Σ f fᵀ basis`` over the fibres f of ``scale * cells`` along ``axis``. NaN is 0."""
+    """``out += Σ f fᵀ basis`` over the fibres f of ``scale * cells`` along ``axis``."""
     length, width = basis.shape
     after = math.prod(cells.shape[axis + 1 :])
     if after >= max(width, _LONG_ROW):  # a stack of matrices whose columns are the fibres

@@ -141,6 +141,15 @@ def test_a_planted_tensor_is_recovered_from_a_tenth_of_its_cells(seed):
         assert sw.factor_match(model, (None, truth)) > 0.99
 
 
+def test_a_component_that_runs_away_into_missing_cells_is_warned_of():
+    x = np.ones((4, 4, 4))
+    x[2:, 2:, 2:] = np.nan
+    corner = np.array([[1e-3], [1e-3], [1], [1]])
+    x += full([1e4], [corner] * 3)
+    with pytest.warns(sw.ConvergenceWarning, match=r"Components \[0\] lie almost wholly"):
+        sw.cp(x, 2, init=[np.hstack([corner**0, corner])] * 3, n_iter_max=1)
+
+
 @pytest.mark.parametrize("non_negative", [False, True])
 def test_rows_with_no_observed_cell_are_zero_and_reported(non_negative, tmp_path):
     x = np.abs(planted((5, 6, 7), 2))

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import sparse
 from support import added_memory, assert_same_model, full, planted, unlisted
 
 import slabwise as sw
@@ -96,6 +97,15 @@ def test_a_resumed_fit_has_the_bits_of_an_unbroken_one(x, options, tmp_path):
     assert (resumed.history, resumed.other_fits) == (whole.history, whole.other_fits)
 
 
+def test_a_restart_is_resumed_too(tmp_path):
+    truth = [np.random.default_rng([0, n]).standard_normal((60, 4)) for n in range(3)]
+    x = full(np.ones(4), truth)
+    x[np.random.default_rng(0).random(x.shape) < 0.9] = np.nan
+    part = sw.cp(x, 4, n_iter_max=20, checkpoint=tmp_path / "state")
+    assert part.runaways
+    assert_same_model(sw.cp(x, 4, checkpoint=tmp_path / "state"), sw.cp(x, 4), 0)
+
+
 def test_a_checkpoint_with_other_options_is_refused(tmp_path):
     x = unlisted(gapped((6, 7, 8)))
     sw.cp(x, 2, n_iter_max=1, checkpoint=tmp_path / "state")
@@ -136,8 +146,6 @@ work(sys.argv[1], sys.argv[3], None)
 
 @pytest.mark.parametrize("missing", ["nan", "unlisted"])
 def test_the_budget_holds(missing, tmp_path):
-    import sparse
-
     rng, small = np.random.default_rng(0), gapped((150, 160, 170))[::5]
     if missing == "nan":
         large = (np.tile(small[:, :, n], (10, 2)) for n in range(150))  # 115 MB

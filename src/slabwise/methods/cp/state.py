@@ -129,7 +129,7 @@ def best_model(
 def _normalised(
     factors: list[Factor], order: np.ndarray, non_negative: tuple[int, ...]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Weights and unit columns, in ``order``. The last mode that may be negative takes the signs."""
+    """Weights and unit columns, in ``order``. The last unbounded mode takes the signs."""
     lengths, flipped = column_lengths(factors, len(order))[:, order], np.ones(len(order))
     matrices = []
     signed = max(set(range(len(factors))) - set(non_negative), default=None)

@@ -2,7 +2,7 @@
 
 They come from subspace iteration on ``X Xᵀ``, for all modes in the same reads. The slab mode needs
 none, as it is updated first. Every other mode's fibres lie within slices, so the
-tensor is never unfolded.
+tensor is never unfolded. Missing cells count as zeros here.
 """
 
 import math
@@ -49,7 +49,7 @@ class SvdWay:
         extents = self.source.extents
         bases = 8 * sum(n * width for n, width in zip(extents[1:], self.widths, strict=True))
         if isinstance(self.source, DenseSource):
-            scratch = bases + 17 * min(max(_RUN_CELLS, math.prod(extents[1:])), size.cells)
+            scratch = bases + 25 * min(max(_RUN_CELLS, math.prod(extents[1:])), size.cells)
         else:
             scratch = (64 + 16 * len(extents)) * size.cells
         return Needs(5 * bases + 8 * extents[0] * self.rank, bases, scratch)
@@ -98,8 +98,11 @@ def _add_dense(
 ) -> None:
     run = max(_RUN_CELLS // slab.cells[0].size, 1)
     for start in range(0, len(slab.cells), run):
+        cells = slab.cells[start : start + run]
+        if (missing := np.isnan(cells)).any():
+            cells = np.where(missing, 0, cells)
         for n, (basis, product) in enumerate(zip(bases, products, strict=True)):
-            add_dense_fibres(slab.cells[start : start + run], n + 1, basis, scale, product)
+            add_dense_fibres(cells, n + 1, basis, scale, product)
 
 
 def _add_sparse(
