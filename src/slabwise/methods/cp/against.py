@@ -29,13 +29,12 @@ def check_same_modes(
         )
     given = data.read_labels()
     for mode in shared if labels else ():
-        if labels[mode] is None or given[mode] is None:
-            continue
-        if (differs := labels[mode] != given[mode]).any():
+        ours, found = labels[mode], given[mode]
+        if ours is not None and found is not None and (differs := ours != found).any():
             row = differs.argmax()
             raise InputError(
-                f'Row {row} of mode "{data.mode_names[mode]}" is "{given[mode][row]}" in the data, '
-                f'but "{labels[mode][row]}" in the model. Give the data the model\'s labels, in '
+                f'Row {row} of mode "{data.mode_names[mode]}" is "{found[row]}" in the data, '
+                f'but "{ours[row]}" in the model. Give the data the model\'s labels, in '
                 "its order."
             )
 

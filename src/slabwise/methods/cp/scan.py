@@ -65,7 +65,7 @@ class RankScan:
         return plot_scan(self.table, starts, self.suggested_rank, self.reason, (SOUND_CORE, AGREED))
 
     def _rows(self) -> list[tuple[str, ...]]:
-        rows = []
+        rows: list[tuple[str, ...]] = []
         for row in self.table.itertuples():
             core = f"{row.core_consistency:{'.1f' if row.core_consistency > -1e4 else '.1e'}}"
             agreement = "" if math.isnan(row.agreement) else f"{row.agreement:.3f}"
