@@ -1,5 +1,6 @@
 """Several starts and acceleration, and every option under budgets, checkpoints and clusters."""
 
+import functools
 import re
 
 import numpy as np
@@ -101,9 +102,9 @@ def test_a_restart_is_resumed_too(tmp_path):
     truth = [np.random.default_rng([0, n]).standard_normal((60, 4)) for n in range(3)]
     x = full(np.ones(4), truth)
     x[np.random.default_rng(0).random(x.shape) < 0.9] = np.nan
-    part = sw.cp(x, 4, n_iter_max=20, checkpoint=tmp_path / "state")
-    assert part.runaways
-    assert_same_model(sw.cp(x, 4, checkpoint=tmp_path / "state"), sw.cp(x, 4), 0)
+    fit = functools.partial(sw.cp, unlisted(x), 4, missing="unlisted")
+    assert fit(n_iter_max=20, checkpoint=tmp_path / "state").runaways
+    assert_same_model(fit(checkpoint=tmp_path / "state"), fit(), 0)
 
 
 def test_a_checkpoint_with_other_options_is_refused(tmp_path):
