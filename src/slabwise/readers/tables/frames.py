@@ -47,7 +47,7 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
 
 def rows_per_chunk(n_columns: int, workspace: Workspace) -> int:
     """Rows that take an eighth of the budget, if each cell becomes a Python string."""
-    return max(1, min(2**18, workspace.memory // (8 * 100 * n_columns)))
+    return max(2**6, min(2**18, workspace.memory // (8 * 100 * n_columns)))
 
 
 def number_dtype(dtype: Any) -> np.dtype:
