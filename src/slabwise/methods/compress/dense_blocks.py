@@ -1,7 +1,7 @@
 """Algorithm 4 on dense slabs, a block at a time. Axes are in storage order."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +11,7 @@ from slabwise.kernels.rows import padded_width
 from slabwise.store import boxes
 from slabwise.store.sources import DenseSlab
 
-_BLOCK_CELLS = 1 << 19  # stays in the cache from one product to the next
-_MOST_GROWTH = 4  # with several replicas, larger blocks spread the cost of fetching their matrices
+_BLOCK_CELLS = 1 << 21  # a smaller block spends more on calls than it gains from the cache
 _CELLS_PER_RESULT_CELL = 4  # each block visits the whole result, so must be larger than that
 
 
@@ -54,10 +53,9 @@ class Block(NamedTuple):
         core += chain(done, growing)
 
 
-def block_cells(shapes: Mapping[tuple[int, ...], int]) -> int:
-    """The size of a block, for a count of results of each shape."""
-    least = _BLOCK_CELLS * min(sum(shapes.values()), _MOST_GROWTH)
-    return max(least, _CELLS_PER_RESULT_CELL * max(map(math.prod, shapes)))
+def block_cells(shapes: Iterable[Sequence[int]]) -> int:
+    """The size of a block, for results of these shapes."""
+    return max(_BLOCK_CELLS, _CELLS_PER_RESULT_CELL * max(map(math.prod, shapes)))
 
 
 def block_extents(extents: Sequence[int], cells: int) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +68,7 @@ class CompressWay:
         return cells + self.makes_matrices * (sum(matrices) + 3 * max(matrices))
 
 
-def pieces(slabs: Iterable[Any], shapes: Mapping[tuple[int, ...], int]) -> Iterator[Piece]:
+def pieces(slabs: Iterable[Any], shapes: Iterable[Sequence[int]]) -> Iterator[Piece]:
     """The slabs, in pieces of a good size for results of these shapes."""
     dense: Any = functools.partial(dense_blocks.blocks, most_cells=dense_blocks.block_cells(shapes))
     for kind, run in itertools.groupby(slabs, type):  # there is one run, or none
@@ -93,7 +93,7 @@ def own_rows(piece: Piece, matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def compress_slabs(slabs: Iterator[Any], replicas: list[list[np.ndarray]]) -> list[np.ndarray]:
     cores = [np.zeros([matrix.shape[1] for matrix in matrices]) for matrices in replicas]
-    for piece in pieces(slabs, Counter(core.shape for core in cores)):
+    for piece in pieces(slabs, [core.shape for core in cores]):
         for matrices, core in zip(replicas, cores, strict=True):
             piece.add_core(own_rows(piece, matrices), core)
     return cores
@@ -133,6 +133,7 @@ def compress_source(
     layout = session.plan(
         source, [way], f"{what} ({len(shapes):,} replicas)" if shapes[1:] else what
     )
+    layout = replace(layout, kept_bytes=0)  # there is no second read to keep slabs for
     with session.job(source, layout) as job, session.progress("Compressing", 1) as progress:
         by_axis = [
             [np.ascontiguousarray(matrices[mode].T, np.float64) for mode in source.modes]

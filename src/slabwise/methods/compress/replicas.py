@@ -117,7 +117,7 @@ def replica_slabs(
 ) -> Sums:
     widths = tuple(projection.width for projection in projections)
     cores, found = np.zeros((count, *widths)), Survey()
-    for piece in pieces(slabs, {widths: count}):
+    for piece in pieces(slabs, [widths]):
         found, piece = resurveyed(found, piece, modes), piece.renumbered()
         sides = list(zip(projections, piece.rows, strict=True))
         for replica, core in enumerate(cores):

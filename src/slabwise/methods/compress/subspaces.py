@@ -142,7 +142,7 @@ def range_slabs(
 ) -> Sums:
     core, found = np.zeros(guide.shape), Survey()
     ranges = [aligned((len(basis), lane_width(basis.shape[1]))) for basis in bases]
-    for piece in pieces(slabs, {guide.shape: 1}):
+    for piece in pieces(slabs, [guide.shape]):
         found = resurveyed(found, piece, modes)
         piece.add_ranges(own_rows(piece, bases), core, guide, own_rows(piece, ranges))
     return Sums([core, *ranges], found)
