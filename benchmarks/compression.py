@@ -28,14 +28,20 @@ def _dense_rows(settings, engine):
     array, store = dense_files("dense", settings)
     x, theirs = np.load(array), None
     matrices = _matrices(x.shape)
+    sw.compress(x, matrices, engine=engine)  # loads the kernels
+    first = timed(sw.compress, store, matrices, engine=engine)[0]
+    times = {
+        "from memory": best_time(lambda: sw.compress(x, matrices, engine=engine), 15),
+        "from a store": best_time(lambda: sw.compress(store, matrices, engine=engine), 15),
+        "a store's first read, with checksums": first,
+    }
     if installed("tensorly"):
         from tensorly.tenalg import multi_mode_dot
 
         with threadpool_limits(settings.threads):
-            theirs = best_time(lambda: multi_mode_dot(x, matrices), 7)
-    for name, tensor in (("`dense`, from a store", store), ("`dense`, from memory", x)):
-        ours = best_time(lambda: sw.compress(tensor, matrices, engine=engine), 7)  # noqa: B023
-        yield _row(name, ours, "TensorLy `multi_mode_dot`", theirs)
+            theirs = best_time(lambda: multi_mode_dot(x, matrices), 15)
+    for name, ours in times.items():
+        yield _row(f"`dense`, {name}", ours, "TensorLy `multi_mode_dot`", theirs)
 
 
 def _sparse_store(settings, shape, nnz):

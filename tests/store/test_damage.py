@@ -11,6 +11,7 @@ from support import planted
 
 import slabwise as sw
 from slabwise.store.dense import attributes_crc
+from slabwise.store import chunks
 
 X = planted((30, 40, 50), 2)
 TINY = sw.Engine(memory="1.1MB", threads=1)
@@ -52,6 +53,21 @@ def test_a_bad_chunk_is_named_and_gives_no_number(tmp_path, fault, chunk):
     for read in reads:
         with pytest.raises(sw.StoreError, match=chunk):
             read()
+
+
+def test_a_store_that_is_opened_again_is_checked_only_where_it_changed(tmp_path, monkeypatch):
+    path, checks, file_crc = sw.save_tensor(X, tmp_path / "x").path, [], chunks._file_crc
+    monkeypatch.setattr(chunks, "_SETTLED_SECONDS", -1)
+    monkeypatch.setattr(chunks, "_file_crc", lambda *args: checks.append(1) or file_crc(*args))
+    os.utime(tmp_path / "x/data/c/0/0/0", (0, 0))
+    for _ in range(3):
+        sw.open_tensor(path).to_numpy()
+    assert len(checks) == 1
+    sw.open_tensor(path).verify()
+    assert len(checks) == 2
+    flip_a_bit(tmp_path / "x/data/c/0/0/0")
+    with pytest.raises(sw.StoreError, match="data/c/0/0/0"):
+        sw.open_tensor(path).to_numpy()
 
 
 def test_damage_after_a_first_read_is_seen(tmp_path):

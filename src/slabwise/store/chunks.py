@@ -4,9 +4,11 @@ Zarr writes the metadata. The chunks are read and written here, because Zarr rea
 as zeros, copies each chunk several times, and cannot map one.
 """
 
+import functools
 import io
 import math
 import os
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +24,13 @@ from slabwise.store.mapping import map_range
 
 CHUNK_BYTES = 32 << 20
 _CRC_STEP = 512 << 10  # the checksum holds the GIL, so it works in short steps
+_SETTLED_SECONDS = 2  # a file any younger could change again without a change in its times
+
+
+@functools.lru_cache(64)
+def _sound_files(store_id: str | None, name: str) -> dict[str, tuple[int, ...]]:
+    """The files of an array that this process has checked, however often it opens the store."""
+    return {}
 
 
 class ChunkedArray:
@@ -121,6 +130,7 @@ class ChunkedArray:
     def verify(self) -> None:
         """Check every chunk afresh."""
         self._checked.clear()
+        _sound_files(self.store_id, self.name).clear()
         for part in boxes.tiles(boxes.whole(self.shape), self.chunks):
             self._read_part(tuple(slice(side.start, side.start + 1) for side in part), {})
 
@@ -154,7 +164,11 @@ class ChunkedArray:
                 if self._checked.get(key) != identity:
                     self.check_identity()
                     self._check_size(key, status.st_size)
-                    self._check_crc(key, _file_crc(file, self.chunk_bytes), file.read(4))
+                    sound = _sound_files(self.store_id, self.name)
+                    if sound.get(key) != identity:
+                        settled = time.time() - status.st_ctime > _SETTLED_SECONDS
+                        self._check_crc(key, _file_crc(file, self.chunk_bytes), file.read(4))
+                        sound[key] = identity if settled else ()
                     self._checked[key] = identity
                 return map_range(file, start, stop)
         except FileNotFoundError as error:
