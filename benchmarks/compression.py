@@ -148,6 +148,19 @@ def _method_rows(settings, engine):
             yield from _fit_rows(f"`{name}`, rank {rank}", rank, store, engine)
 
 
+def _recovery_rows(engine):
+    for noise in (0, 0.01):
+        matches, reads = [], 0
+        for seed in range(10):
+            factors = planted_factors((200, 200, 200), 5, seed=100 + seed)
+            model = sw.paracomp(
+                _noisy(factors, noise), 5, refine=0, random_state=seed, engine=engine
+            )
+            matches.append(sw.factor_match(model, (np.ones(5), factors)))
+            reads = max(reads, model.n_reads)
+        yield f"{noise:.0%}", reads, f"{min(matches):.7f}"
+
+
 def run(settings):
     engine = sw.Engine(threads=settings.threads, progress=False)
     kinds = {"dense": _dense_rows, "sparse": _sparse_rows}
@@ -162,4 +175,10 @@ def run(settings):
             "Reads, time and fit, from a store",
             ["Tensor", "Method", "Reads", "Seconds", "Fit"],
             _method_rows(settings, engine),
+        )
+    if settings.chosen(["recovery"]):
+        print_table(
+            "`paracomp(refine=0)` on planted 200 × 200 × 200 tensors of rank 5, over ten seeds",
+            ["Noise", "Reads", "Worst factor match"],
+            _recovery_rows(engine),
         )

@@ -10,8 +10,8 @@ import zarr
 from support import planted
 
 import slabwise as sw
-from slabwise.store.dense import attributes_crc
 from slabwise.store import chunks
+from slabwise.store.dense import attributes_crc
 
 X = planted((30, 40, 50), 2)
 TINY = sw.Engine(memory="1.1MB", threads=1)

@@ -55,6 +55,11 @@ def test_other_orders_short_modes_and_given_designs(shape, options):
     assert model.fit > 0.9999
 
 
+def test_weak_components_are_found():
+    truth = 10.0 ** -np.arange(5), planted((40, 45, 50), 5)[1][1]
+    assert worst_match(sw.paracomp(full(*truth), 5, refine=0), truth) > 0.9999
+
+
 def test_long_sparse_modes():
     x, factors = sparse_planted((3000, 2000, 2500), 3, 5)
     model = sw.paracomp(x, 3, refine=0, replica_shape=16)

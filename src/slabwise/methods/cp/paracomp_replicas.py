@@ -17,6 +17,7 @@ from slabwise.kernels.survey import Survey
 from slabwise.methods.compress.passes import Sums
 from slabwise.methods.compress.replicas import Projection, replica_pass
 from slabwise.methods.cp import small
+from slabwise.methods.cp.small_starts import random_starts
 from slabwise.methods.surveying import usable_norm
 
 _BATCH_CELLS = 1 << 19
@@ -107,7 +108,7 @@ def fit_batch(replicas: np.ndarray, pilot: Pilot, task: Task, first: int) -> Ali
     for _ in range(_RETRIES):
         poor = np.flatnonzero(_is_poor(sizes * np.sqrt(fits.errors), sizes, pilot.residual))
         if len(poor):
-            starts = small.random_starts(replicas.shape[1:], task.rank, len(poor), rng)
+            starts = random_starts(replicas.shape[1:], task.rank, len(poor), rng)
             again = small.fitted(replicas[poor], starts, _SWEEPS)
             better = again.errors < fits.errors[poor]
             fits.put(poor[better], again.taken(better))

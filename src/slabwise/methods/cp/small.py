@@ -13,6 +13,7 @@ import numpy as np
 from slabwise.kernels.chains import chain
 from slabwise.kernels.rows import khatri_rao
 from slabwise.methods.compress.cores import hosvd
+from slabwise.methods.cp.small_starts import varied_starts
 
 _RIDGE = 1e-13  # keeps a singular Gram product solvable; columns have norm 1
 _ROUNDING = 2e-15  # of a squared error
@@ -114,12 +115,6 @@ def unit_tensors(tensors: np.ndarray, norm: float) -> tuple[np.ndarray, np.ndarr
     return flat.reshape(tensors.shape), sizes
 
 
-def random_starts(
-    shape: Sequence[int], rank: int, count: int, rng: np.random.Generator
-) -> list[np.ndarray]:
-    return [rng.standard_normal((count, length, rank)) for length in shape]
-
-
 def best_fit(x: np.ndarray, rank: int, rng: np.random.Generator) -> Fits:
     """The best of several starts on one tensor of norm 1. They run on its Tucker core."""
     widths = tuple(min(length, rank + _EXTRA_COLUMNS) for length in x.shape)
@@ -128,8 +123,8 @@ def best_fit(x: np.ndarray, rank: int, rng: np.random.Generator) -> Fits:
         core = chain(x, bases)
         inner = best_fit(core / (np.linalg.norm(core) or 1), rank, rng).factors
         return fitted(x[None], list(map(np.matmul, bases, inner)), _ROUNDS[0][1])
+    fits = Fits(varied_starts(x, rank, _ROUNDS[0][0], rng), np.zeros(_ROUNDS[0][0]))
     x = np.ascontiguousarray(x)[None]
-    fits = Fits(random_starts(widths, rank, _ROUNDS[0][0], rng), np.zeros(_ROUNDS[0][0]))
     for count, n_sweeps in _ROUNDS:
         fits = fitted(x, fits.taken(np.argsort(fits.errors)[:count]).factors, n_sweeps)
     return fits
