@@ -13,7 +13,7 @@ RANK = 8
 NOISE = 0.1
 MISSING = 0.3
 MARGIN = 1e-4  # both sides run until they are this close to the converged fit
-MOST_SWEEPS = 1000
+MOST_SWEEPS = 200
 
 
 def noisy(factors, noise, rng):
@@ -27,31 +27,54 @@ def direct_fit(x, factors):
     return 1 - np.linalg.norm(error[seen]) / np.linalg.norm(x[seen])
 
 
-def tensorly_time(x, start, target):
-    """Seconds and sweeps to ``target``. They are counted first, so the timed run checks nothing."""
-    from tensorly import tenalg
-    from tensorly.decomposition import non_negative_parafac_hals, parafac
+def hals(x, start, target):
+    """TensorLy's fit as a function of the sweeps, and the sweeps that reach ``target``."""
+    from tensorly.decomposition import non_negative_parafac_hals
 
-    seen = ~np.isnan(x)
-    filled, mask = np.where(seen, x, 0), None if seen.all() else seen.astype(float)
+    def fit(sweeps, factors=start):
+        init = (np.ones(RANK), [factor.copy() for factor in factors])
+        return non_negative_parafac_hals(x, RANK, n_iter_max=sweeps, init=init, tol=0).factors
 
-    def fit(factors, sweeps):
-        options = {"init": (np.ones(RANK), [f.copy() for f in factors]), "n_iter_max": sweeps}
-        if mask is None:
-            return non_negative_parafac_hals(filled, RANK, tol=0, **options).factors
-        return parafac(filled, RANK, mask=mask, tol=0, **options).factors
-
-    def two_sweeps(backend):
-        tenalg.set_backend(backend)
-        return timed(fit, start, 2)[0]
-
-    tenalg.set_backend(min(["core", "einsum"], key=two_sweeps))
     factors, sweeps = start, 0
     while direct_fit(x, factors) < target and sweeps < MOST_SWEEPS:
-        step = 2 + sweeps // 10
-        factors, sweeps = fit(factors, step), sweeps + step
-    sweeps -= step - 1  # the fewest that may have done
-    return timed(fit, start, sweeps)[0], sweeps
+        factors, sweeps = fit(1, factors), sweeps + 1
+    return fit, sweeps
+
+
+def masked(x, start, target, linesearch):
+    from tensorly.decomposition import parafac
+
+    filled, mask, fits = np.nan_to_num(x), 1.0 - np.isnan(x), []
+
+    def fit(sweeps, callback=None):
+        # With tol=0 it would never fill the gaps from the model.
+        options = {"tol": 1e-300, "linesearch": linesearch, "callback": callback}
+        init = (np.ones(RANK), [factor.copy() for factor in start])
+        parafac(filled, RANK, n_iter_max=sweeps, init=init, mask=mask, **options)
+
+    def reached(model, _):
+        fits.append(direct_fit(x, model.factors))
+        return bool(fits[-1] >= target)
+
+    fit(MOST_SWEEPS, reached)
+    return fit, len(fits) - 1
+
+
+def tensorly_time(x, start, target):
+    """Seconds and sweeps, at its best settings. The sweeps are counted in a run of their own."""
+    from tensorly import tenalg
+
+    def mttkrps(backend):
+        tenalg.set_backend(backend)
+        product, model = tenalg.unfolding_dot_khatri_rao, (None, start)
+        return best_time(lambda: [product(x, model, mode) for mode in range(3)], 2)
+
+    tenalg.set_backend(min(["core", "einsum"], key=mttkrps))
+    if np.isnan(x).any():
+        ways = [masked(x, start, target, linesearch) for linesearch in (False, True)]
+    else:
+        ways = [hals(x, start, target)]
+    return min((timed(fit, sweeps)[0], sweeps) for fit, sweeps in ways)
 
 
 def race(settings, name, engine):
@@ -71,6 +94,8 @@ def race(settings, name, engine):
     if not installed("tensorly"):
         return [*row, None, None]
     theirs, their_sweeps = tensorly_time(x, start, target)
+    if their_sweeps == MOST_SWEEPS:
+        return [*row, f"not reached in {theirs:.3g} s", f"over {theirs / ours:.1f}×"]
     return [*row, f"{theirs:.3g} s, {their_sweeps} sweeps", f"{theirs / ours:.1f}×"]
 
 

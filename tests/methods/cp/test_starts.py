@@ -44,6 +44,13 @@ def test_starts_equal_separate_fits_and_take_the_reads_of_the_longest():
     assert min(model.other_matches) < 0.9
 
 
+def test_many_starts_of_small_slices_still_take_one_read_a_sweep():
+    x, three = planted((50, 50, 50), 2, 0.1), {"n_iter_max": 3, "tol": 0}
+    single, eight = sw.cp(x, 4, **three), sw.cp(x, 4, n_starts=8, **three)
+    assert eight.n_reads == single.n_reads == 4
+    assert min(abs(fit - single.fit) for fit in (eight.fit, *eight.other_fits)) < 1e-10
+
+
 def test_starts_take_turns_where_the_budget_is_short(tmp_path):
     tensor = sw.save_tensor(planted((3000, 4, 5), 2, 0.1), tmp_path / "x", slab_mode=0)
     options = {"n_starts": 4, "tol": 0}

@@ -109,9 +109,10 @@ class Fitter:
         what = f"CP at rank {ranks[0]}" + (" with missing cells" if gaps else "")
 
         def layouts(together: int) -> list[Layout]:
-            width = lineup_of(tuple(ranks[:together]), gaps).width
+            width, alone = (lineup_of(tuple(ranks[:n]), gaps).width for n in (together, 1))
             held = _held_bytes(source, ranks, options, gaps)
-            jobs: dict[str, Any] = {what: sweep_schemes(source, width, has_gaps=gaps, held=held)}
+            schemes = sweep_schemes(source, width, alone=alone, has_gaps=gaps, held=held)
+            jobs: dict[str, Any] = {what: schemes}
             if self._start.name == "svd":
                 jobs[f'{what} with init="svd"'] = [SvdWay(source, ranks[0])]
             if self._start.name == "sketch":

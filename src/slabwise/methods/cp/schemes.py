@@ -68,9 +68,14 @@ def update_order(source: Source) -> list[int]:
     return [0, *sorted(range(1, len(source.modes)), key=source.modes.__getitem__)]
 
 
-def sweep_schemes(source: Source, width: int, **traits: Any) -> list[Scheme]:
-    """The fastest first. The last needs no whole slices, and the least memory."""
-    order = update_order(source)[1:]
+def sweep_schemes(
+    source: Source, width: int, *, alone: int | None = None, **traits: Any
+) -> list[Scheme]:
+    """The fastest first. The last needs no whole slices, and the least memory.
+
+    Models side by side get the schemes, and so the reads, of one that is ``alone`` columns wide.
+    """
+    order, alone = update_order(source)[1:], alone or width
 
     def fused(groups: Sequence[Sequence[int]], **options: Any) -> Scheme:
         steps = tuple(Step(tuple(group), solves=n == 0) for n, group in enumerate(groups))
@@ -78,10 +83,10 @@ def sweep_schemes(source: Source, width: int, **traits: Any) -> list[Scheme]:
 
     schemes = []
     if isinstance(source, DenseSource) and len(order) > 1:
-        if dense_pass.is_small(source.extents, width):
+        if dense_pass.is_small(source.extents, alone):
             schemes.append(fused([order]))
         else:  # one read pays only if enough slices share each visit to its large total
-            schemes += [fused([order], min_slices=n) for n in (16, 8, 4) if 4 * n >= width]
+            schemes += [fused([order], min_slices=n) for n in (16, 8, 4) if 4 * n >= alone]
         schemes += [fused(groups) for groups in _halves(order, source.extents)[:1]]
     one_by_one = tuple(Step((axis,)) for axis in [0, *order])
     return [
