@@ -81,9 +81,11 @@ def race(settings, name, engine):
     rng, length = np.random.default_rng(1), settings.scaled(LENGTH)
     draw = rng.random if name == "non-negative" else rng.standard_normal
     x = noisy([draw((length, RANK)) for _ in range(3)], NOISE, rng)
-    if name == "masked":
-        x[rng.random(x.shape) < MISSING] = np.nan
     start = [rng.random((length, RANK)) for _ in range(3)]
+    if name == "masked":  # from random starts, either side may end in a local minimum
+        x[rng.random(x.shape) < MISSING] = np.nan
+        unfoldings = (np.moveaxis(np.nan_to_num(x), n, 0).reshape(length, -1) for n in range(3))
+        start = [np.linalg.eigh(u @ u.T).eigenvectors[:, : -RANK - 1 : -1] for u in unfoldings]
     tensor = sw.save_tensor(x, settings.folder / f"{name}.zarr", slab_mode=0, overwrite=True)
     options = {"init": start, "non_negative": name == "non-negative", "engine": engine}
     history = np.array(sw.cp(tensor, RANK, **options).history)
