@@ -46,7 +46,7 @@ def plot_scan(
 ) -> Picture:
     """``bounds`` are the least core consistency and agreement that count as good."""
     titles = ["fit", "core consistency (%)", "agreement between starts"]
-    title = textwrap.fill(f"Suggested rank: {suggested}. {reason}", 125)
+    title = f"Suggested rank: {suggested}\n{textwrap.fill(reason, 130)}"
     figure, (fits, cores, matches) = _panels(titles, "rank", title)
     ranks, consistency = table["rank"].to_numpy(), table["core_consistency"].to_numpy()
     fits.plot(ranks, table["fit"], "o-", label="best start")
