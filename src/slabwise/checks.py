@@ -41,6 +41,13 @@ def check_tolerance(name: str, value: Any) -> float:
     return float(value)
 
 
+def check_real(name: str, value: Any) -> float:
+    number = value.item() if isinstance(value, np.ndarray) and not value.ndim else value
+    if not isinstance(number, numbers.Real) or not math.isfinite(number):
+        raise InputError(f"{name} must be a finite real number, but it is {value!r:.60}.")
+    return float(number)
+
+
 def check_mode(mode: Any, mode_names: Sequence[str], name: str = "mode") -> int:
     """The number of a mode that is given by number, perhaps from the end, or by name."""
     if isinstance(mode, str) and mode in mode_names:

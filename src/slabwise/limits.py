@@ -8,12 +8,12 @@ MAX_ORDER = 32
 MAX_MODE_LENGTH = 2**32 - 1  # so that every coordinate is a uint32
 
 
-def check_shape(shape: Sequence[int]) -> None:
+def check_shape(shape: Sequence[int], least_order: int = 2) -> None:
     """Refuse a shape that is no tensor, or is beyond the limits."""
     shape = tuple(int(length) for length in shape)
-    if len(shape) < 2:
+    if len(shape) < least_order:
         raise InputError(
-            f"The data has shape {shape}, but a tensor needs at least 2 modes. "
+            f"The data has shape {shape}, but a tensor needs at least {least_order} modes. "
             "Pass a matrix or an array of higher order."
         )
     if len(shape) > MAX_ORDER:

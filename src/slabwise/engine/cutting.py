@@ -24,6 +24,11 @@ class SlabSize(NamedTuple):
     whole_slices: bool
 
 
+def shared_out(spans: list[Any], n_tasks: int) -> Tasks:
+    bounds = sorted({len(spans) * task // n_tasks for task in range(n_tasks + 1)})
+    return [spans[start:stop] for start, stop in itertools.pairwise(bounds)] or [[]]
+
+
 class DenseCutter:
     def __init__(self, source: DenseSource) -> None:
         self._source = source
@@ -55,8 +60,10 @@ class DenseCutter:
         return longest * n_tasks / self._source.extents[0]
 
     def spans(self, first: int, last: int, size: SlabSize) -> list[boxes.Box]:
+        return self.spans_in((slice(first, last), *boxes.whole(self._source.extents[1:])), size)
+
+    def spans_in(self, box: boxes.Box, size: SlabSize) -> list[boxes.Box]:
         source = self._source
-        box = (slice(first, last), *boxes.whole(source.extents[1:]))
         if source.chunks is None or size.extents[0] > source.chunks[0]:
             return list(boxes.tiles(box, size.extents))
         chunks = (source.chunks[0], *source.extents[1:]) if size.whole_slices else source.chunks
@@ -68,9 +75,7 @@ class DenseCutter:
 
     def even_tasks(self, n_tasks: int, size: SlabSize) -> Tasks:
         """Tasks of about equal work, whose slabs may be parts of slices."""
-        spans = self.spans(0, self._source.extents[0], size)
-        bounds = sorted({len(spans) * task // n_tasks for task in range(n_tasks + 1)})
-        return [spans[start:stop] for start, stop in itertools.pairwise(bounds)]
+        return shared_out(self.spans(0, self._source.extents[0], size), n_tasks)
 
 
 class SparseCutter:
@@ -117,6 +122,10 @@ class SparseCutter:
             spans.append(SparseSpan(slice(first, end), slice(start, int(self._offsets[end]))))
             first = end
         return spans
+
+    def spans_in(self, box: boxes.Box, size: SlabSize) -> list[SparseSpan]:
+        """The whole of each slice that ``box`` touches."""
+        return self.spans(box[0].start, box[0].stop, size)
 
     def even_tasks(self, n_tasks: int, size: SlabSize) -> Tasks:
         bounds = sorted({self._source.n_cells * task // n_tasks for task in range(n_tasks + 1)})

@@ -35,6 +35,10 @@ class Session(Workspace):
         self.stated_memory, self._slices_per_task = memory, slices_per_task
         self.n_reads = 0
 
+    @property
+    def on_cluster(self) -> bool:
+        return self._client is not None
+
     @functools.cached_property
     def _cluster(self) -> "Cluster":
         from slabwise.engine.cluster import connect

@@ -10,18 +10,20 @@ import numpy as np
 
 from slabwise.checks import check_dtype
 from slabwise.engine.session import Session
+from slabwise.engine.windows import SourceArray
 from slabwise.limits import check_shape
 from slabwise.readers.copying import least_copy_budget, own_dtype, store_chunks
 from slabwise.readers.describing import check_names, choose_slab_mode, stored_dtype
 from slabwise.readers.entries import Entries
 from slabwise.readers.inputs import DenseInput, SparseInput
-from slabwise.readers.routing import read_tensor
+from slabwise.readers.objects import entries_per_batch
+from slabwise.readers.routing import read_tensor, stored_batches
 from slabwise.readers.saving import write_entries, write_input
 from slabwise.store.borrowed import ZarrSource, array_source, is_zarr_array
 from slabwise.store.boxes import Box
 from slabwise.store.labels import Labels
 from slabwise.store.location import Folder
-from slabwise.store.sources import DenseSlab, DenseSource, Source, storage_order
+from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource, storage_order
 from slabwise.store.tensor import Tensor, source_of, store_id
 
 _SMALL_BYTES = 16 << 20  # sorted entries up to this size stay in memory under any budget
@@ -37,21 +39,32 @@ class Opened:
     store_id: str | None = None
 
 
-def open_input(tensor: Any, session: Session) -> Opened:
+def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     """Use ``tensor`` where it lies if that can be done, and otherwise by way of scratch space."""
     data = read_tensor(tensor, session)
     if isinstance(data, Tensor):
         stored = data
         return Opened(source_of(data), data.mode_names, lambda: stored.labels, store_id(data))
-    check_shape(data.shape)
+    check_shape(data.shape, least_order)
     names = check_names(data.mode_names, len(data.shape))
     labels = data.labels or (None,) * len(names)
     from_file = isinstance(tensor, str | os.PathLike)
     if isinstance(data, SparseInput):
-        source = _sparse_source(data, names, session, from_file)
+        slab_mode = choose_slab_mode(data.shape, names, None, sparse=True)
+        source = _sparse_source(data, slab_mode, session, from_file)
     else:
         source = _dense_source(data, names, session, from_file)
     return Opened(source, names, lambda: labels)
+
+
+def cut_along(source: Source, slab_mode: int, session: Session) -> Source:
+    """A temporary copy of ``source`` with another slab mode. Making it takes one read."""
+    if isinstance(source, SparseSource):
+        batches = stored_batches(source, entries_per_batch(len(source.shape), session))
+        return _sparse_source(SparseInput(source.shape, batches, source.dtype), slab_mode, session)
+    assert isinstance(source, DenseSource)
+    data = DenseInput(SourceArray(source, session.memory // 32 // source.cell_bytes))
+    return source_of(write_input(data, _temporary_store(session), session, slab_mode=slab_mode))
 
 
 def _temporary_store(session: Session) -> Folder:
@@ -59,12 +72,15 @@ def _temporary_store(session: Session) -> Folder:
 
 
 def _sparse_source(
-    data: SparseInput, names: tuple[str, ...], session: Session, from_file: bool
+    data: SparseInput, slab_mode: int, session: Session, from_file: bool = True
 ) -> Source:
-    slab_mode = choose_slab_mode(data.shape, names, None, sparse=True)
+    names = check_names(None, len(data.shape))
     # A sort this small is lost beside the interpreter, so that the one refusal is the plan's.
     entries = Entries(data, slab_mode, None, session.with_memory(max(session.memory, _SMALL_BYTES)))
     if entries.most_bytes <= (_SMALL_BYTES if session.stated_memory else session.memory // 16):
+        return entries.in_memory()
+    if len(names) == 1:  # no store holds a vector
+        session.require(4 * entries.most_bytes, "Sorting the vector's entries")
         return entries.in_memory()
     source = source_of(
         write_entries(entries, names, (None,) * len(names), _temporary_store(session))
@@ -79,6 +95,9 @@ def _dense_source(
     check_dtype(data.array.dtype)
     if is_zarr_array(data.array):
         return ZarrSource(data.array)
+    if not isinstance(data.array, np.ndarray) and len(names) == 1:
+        session.require(2 * data.shape[0] * data.array.dtype.itemsize, "Loading the vector")
+        data, from_file = DenseInput(np.asanyarray(data.array[:])), True
     if not isinstance(data.array, np.ndarray):
         return _PendingCopy(data.array, names, session)
     source = array_source(data.array, from_file)

@@ -13,7 +13,7 @@ from slabwise.store.boxes import Box
 from slabwise.store.dense import DenseStore
 from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.location import locate
-from slabwise.store.sparse import SparseStore
+from slabwise.store.sources import SparseSource
 from slabwise.store.tensor import Tensor, open_tensor, source_of
 
 
@@ -55,7 +55,7 @@ class _StoredCells:
         return self._tensor[box]
 
 
-def stored_batches(source: SparseStore, step: int) -> Iterator[Batch]:
+def stored_batches(source: SparseSource, step: int) -> Iterator[Batch]:
     starts = range(0, source.n_cells, step)
     spans = (source.span_of(start, min(start + step, source.n_cells)) for start in starts)
     return ((source.coordinates(slab), slab.values) for slab in source.read(spans))

@@ -47,6 +47,10 @@ class ArraySource(DenseSource):
         self.contiguous = self._cells.flags.c_contiguous and self._cells.flags.aligned
         self.read_copies = 3 if masked else 0
 
+    @property
+    def array(self) -> np.ndarray:
+        return self._cells.transpose(np.argsort(self.modes))
+
     def read(self, spans: Iterable[Box]) -> Iterator[DenseSlab]:
         return (DenseSlab(box, unmasked(self._cells[box])) for box in spans)
 

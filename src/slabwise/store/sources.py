@@ -83,6 +83,9 @@ class Source(ABC):
         """This source, ready to be read. One that is a copy yet to be made makes it now."""
         return self
 
+    def check_identity(self) -> None:  # noqa: B027 (only a store can be replaced)
+        """Raise a ``StoreError`` if the data is no longer what was opened."""
+
     def unreachable(self) -> str | None:
         """What this process cannot see, or None. Each worker is asked before a run."""
         return None
