@@ -165,6 +165,17 @@ def load_row(_: Any, matrix: Any, row: Any, WIDTH: Any) -> Any:
 
 
 @_intrinsic
+def store_row(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
+    """``matrix[row, :width] = vector``, where the two have one dtype."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        emit = _Emitter(context, builder)
+        emit.store(emit.address(matrix, args[0], args[1]), args[2])
+
+    return types.void(matrix, types.int64, vector), build
+
+
+@_intrinsic
 def add_to_row(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
     """``matrix[row, :width] += vector``, where ``matrix`` is float64."""
 
@@ -173,6 +184,22 @@ def add_to_row(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
         emit.add_to(emit.address(matrix, args[0], args[1]), args[2], vector.width)
 
     return types.void(matrix, types.int64, vector), build
+
+
+@_intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    """The sum of a vector's lanes, in any order."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        total = context.get_constant(vector.dtype, -0.0)
+        for piece in cgutils.unpack_tuple(builder, args[0]):
+            name = f"llvm.vector.reduce.fadd.v{piece.type.count}f{vector.dtype.bitwidth}"
+            kind = ir.FunctionType(total.type, [total.type, piece.type])
+            function = cgutils.get_or_insert_function(builder.module, kind, name)
+            total = builder.call(function, [total, piece], fastmath=("reassoc",))
+        return total
+
+    return vector.dtype(vector), build
 
 
 def _arithmetic(instruction: str) -> Any:
