@@ -17,6 +17,7 @@ SUITES = [
     "file_to_model",
     "large_dense",
     "large_sparse",
+    "algebra",
     "scaling",
     "compression",
 ]

@@ -12,11 +12,14 @@ from slabwise.version import __version__ as __version__
 if TYPE_CHECKING:
     from slabwise.engine.settings import Engine
     from slabwise.loading import load_model
+    from slabwise.methods.algebra.cellwise import axpy, inner, norm, scale
+    from slabwise.methods.algebra.products import outer, ttm, ttt, ttv
     from slabwise.methods.compress.model import TuckerModel
     from slabwise.methods.compress.product import compress, compress_replicas
     from slabwise.methods.compress.tucker import tucker
     from slabwise.methods.cp.diagnostics import core_consistency, factor_match
     from slabwise.methods.cp.fit import cp, plan_cp
+    from slabwise.methods.cp.hopm import hopm
     from slabwise.methods.cp.model import CPModel
     from slabwise.methods.cp.paracomp import paracomp
     from slabwise.methods.cp.product import mttkrp
@@ -38,20 +41,29 @@ __all__ = [
     "StoreError",
     "Tensor",
     "TuckerModel",
+    "axpy",
     "compress",
     "compress_replicas",
     "core_consistency",
     "cp",
     "factor_match",
+    "hopm",
     "ingest",
+    "inner",
     "load_model",
     "mttkrp",
+    "norm",
     "open_tensor",
+    "outer",
     "paracomp",
     "plan_cp",
     "save_tensor",
+    "scale",
     "scan_ranks",
     "sparse_factor_cp",
+    "ttm",
+    "ttt",
+    "ttv",
     "tucker",
 ]
 
@@ -62,20 +74,29 @@ _HOMES = {
     "RankScan": "methods.cp.scan",
     "Tensor": "store.tensor",
     "TuckerModel": "methods.compress.model",
+    "axpy": "methods.algebra.cellwise",
     "compress": "methods.compress.product",
     "compress_replicas": "methods.compress.product",
     "core_consistency": "methods.cp.diagnostics",
     "cp": "methods.cp.fit",
     "factor_match": "methods.cp.diagnostics",
+    "hopm": "methods.cp.hopm",
     "ingest": "readers.ingesting",
+    "inner": "methods.algebra.cellwise",
     "load_model": "loading",
     "mttkrp": "methods.cp.product",
+    "norm": "methods.algebra.cellwise",
     "open_tensor": "store.tensor",
+    "outer": "methods.algebra.products",
     "paracomp": "methods.cp.paracomp",
     "plan_cp": "methods.cp.fit",
     "save_tensor": "readers.saving",
+    "scale": "methods.algebra.cellwise",
     "scan_ranks": "methods.cp.scan",
     "sparse_factor_cp": "methods.cp.sparse_factors",
+    "ttm": "methods.algebra.products",
+    "ttt": "methods.algebra.products",
+    "ttv": "methods.algebra.products",
     "tucker": "methods.compress.tucker",
 }
 

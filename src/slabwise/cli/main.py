@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from slabwise.cli import compress, cp, demo, files, info, ranks
+from slabwise.cli import compress, cp, demo, files, hopm, info, ranks
 from slabwise.errors import InputError, SlabwiseError, note
 from slabwise.version import __version__
 
@@ -26,6 +26,7 @@ for command in (
     cp.cp,
     compress.tucker,
     compress.paracomp,
+    hopm.hopm,
     files.export,
 ):
     commands.add_command(command)

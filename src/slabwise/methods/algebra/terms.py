@@ -1,0 +1,151 @@
+"""What a routine computes, written with indices as in ``einsum``. An index is a small integer."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slabwise.checks import check_dtype
+from slabwise.engine.session import Session
+from slabwise.limits import check_shape
+from slabwise.readers.opening import Opened, cut_along, open_input
+from slabwise.store.borrowed import ArraySource
+from slabwise.store.chunks import CHUNK_BYTES
+from slabwise.store.labels import Labels, default_names
+from slabwise.store.mapping import shared_map
+from slabwise.store.sources import Source, SparseSource
+
+Indices = tuple[int, ...]
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+_MOST_TRIPS = 8  # beyond this, a temporary copy costs less than visiting every chunk for each slab
+
+
+class Operand:
+    """A tensor of any order. ``array`` is set if it is a plain array in memory."""
+
+    def __init__(self, tensor: Any, session: Session) -> None:
+        self.array: np.ndarray | None = None
+        self._opened: Opened | None = None
+        if isinstance(tensor, int | float | np.generic):
+            tensor = np.asarray(tensor)
+        if type(tensor) is np.ndarray and shared_map(tensor) is None:
+            check_shape(tensor.shape, least_order=0)
+            self.array, self.shape, self.dtype = tensor, tensor.shape, check_dtype(tensor.dtype)
+        else:
+            self._opened = open_input(tensor, session, least_order=1)
+            self.shape, self.dtype = self.source.shape, self.source.dtype
+        self.ndim = len(self.shape)
+        self.is_sparse = self.array is None and isinstance(self.source, SparseSource)
+
+    @functools.cached_property
+    def source(self) -> Source:
+        if self._opened is not None:
+            return self._opened.source
+        assert self.array is not None
+        return ArraySource(np.atleast_1d(self.array))
+
+    def cut_along(self, mode: int, session: Session) -> None:
+        """Make ``mode`` the slab mode, if reading across the present one would take many trips."""
+        source = self.source
+        n_slabs = source.n_cells * source.cell_bytes / min(CHUNK_BYTES, session.memory / 16)
+        any_cut = source.in_memory and not self.is_sparse
+        if source.slab_mode != mode and n_slabs > _MOST_TRIPS and not any_cut:
+            source = cut_along(source, mode, session)
+        self.source = source.prepared()
+
+    def overlaps(self, out: np.ndarray, *, unless_same: bool) -> bool:
+        """Whether writing ``out`` may change cells. ``unless_same`` lets each cell be its own."""
+        array = self.array if self.array is not None else getattr(self.source, "array", None)
+        if array is None or not np.may_share_memory(array, out):
+            return False
+        mine, theirs = ((a.ctypes.data, a.shape, a.strides, a.dtype) for a in (array, out))
+        return not (unless_same and mine == theirs)
+
+    @property
+    def mode_names(self) -> tuple[str, ...]:
+        return default_names(self.ndim) if self._opened is None else self._opened.mode_names
+
+    @property
+    def labels(self) -> Labels:
+        return (None,) * self.ndim if self._opened is None else self._opened.read_labels()
+
+
+class Factor(NamedTuple):
+    """An operand, with an index for each of its modes."""
+
+    operand: Operand
+    indices: Indices
+
+    @property
+    def stored(self) -> Indices:
+        """The indices in storage order."""
+        return tuple(self.indices[mode] for mode in self.operand.source.modes)
+
+
+def whole_factor(operand: Operand) -> Factor:
+    return Factor(operand, tuple(range(operand.ndim)))
+
+
+def precedence(factor: Factor) -> tuple[bool, int, bool]:
+    """Highest for the factor that gains most from being read once, in its own order."""
+    operand = factor.operand
+    if operand.array is not None:
+        return False, operand.array.size, False
+    return operand.is_sparse, operand.source.n_cells, not operand.source.in_memory
+
+
+class Product:
+    """The product of ``factors``, summed over every index that is not in ``result``.
+
+    The ``driver`` is the factor that a pass reads slab by slab: a sparse one, or else the largest.
+    The ``partners`` are in the order of their use. Only one may have indices of the result.
+    ``renamed`` gives, for an index of the result, the summed one whose mode name it inherits.
+    """
+
+    def __init__(
+        self,
+        factors: Sequence[Factor],
+        result: Sequence[int],
+        renamed: dict[int, int] | None = None,
+    ) -> None:
+        self.factors, self.result, self.renamed = factors, tuple(result), renamed or {}
+        self.lengths = {
+            index: length
+            for operand, indices in factors
+            for index, length in zip(indices, operand.shape, strict=True)
+        }
+        self.shape = tuple(self.lengths[index] for index in self.result)
+        self.driver, *self.partners = sorted(factors, key=precedence, reverse=True)
+
+    @property
+    def order(self) -> Indices:
+        """The result's indices, from the one that varies slowest as the driver is read."""
+        factors = (self.driver, *self.partners)
+        return tuple(i for factor in factors for i in factor.stored if i in self.result)
+
+
+@dataclass
+class Update:
+    """``alpha * product + beta * addend``. The addend, if any, has the result's shape."""
+
+    product: Product
+    alpha: float = 1.0
+    beta: float = 0.0
+    addend: Operand | None = None
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype:
+        """float32 if every operand is, and otherwise float64."""
+        operands = [factor.operand for factor in self.product.factors]
+        operands += [self.addend] if self.addend else []
+        single = all(o.dtype.kind == "f" and o.dtype.itemsize == 4 for o in operands)
+        return FLOAT32 if single else FLOAT64
+
+    def overlaps(self, out: np.ndarray) -> bool:
+        """Whether writing a part of ``out`` may change a cell that is yet to be read."""
+        cellwise = not self.product.partners
+        return any(
+            factor.operand.overlaps(out, unless_same=cellwise) for factor in self.product.factors
+        ) or bool(self.addend and self.addend.overlaps(out, unless_same=True))
