@@ -13,7 +13,7 @@ from slabwise.sizes import shape_text
 
 CELLS = 1 << 25  # 268 MB of float64
 ORDERS = range(2, 11)
-_BLAS_IDLE_SECONDS = 0.15
+_BLAS_IDLE_SECONDS = 0.12
 
 
 def equal_shape(order, cells):
@@ -55,21 +55,14 @@ def ttv_rows(x, engine):
     """
     flat = x.ravel("K")
     square = flat[: len(flat) // 4096 * 4096].reshape(-1, 4096)
-    vectors = [np.random.default_rng(mode).random(n) for mode, n in enumerate(x.shape)]
-    calls = [functools.partial(sw.ttv, x, v, n, engine=engine) for n, v in enumerate(vectors)]
-    gemv_calls = [functools.partial(np.matmul, square, np.ones(4096))] * x.ndim
-    quiet, busy, gemv = ([math.inf] * x.ndim for _ in range(3))
-    for _ in range(3):
+    gemv = functools.partial(np.matmul, square, np.ones(4096))
+    for mode, length in enumerate(x.shape):
+        v = np.random.default_rng(mode).random(length)
+        ours = functools.partial(sw.ttv, x, v, mode, engine=engine)
         time.sleep(_BLAS_IDLE_SECONDS)
-        for mode in range(x.ndim):
-            quiet[mode] = min(quiet[mode], best_time(calls[mode], 1))
-        for mode in range(x.ndim):
-            gemv[mode] = min(gemv[mode], best_time(gemv_calls[mode], 1))
-            busy[mode] = min(busy[mode], best_time(calls[mode], 1))
-    for mode, v in enumerate(vectors):
-        at_gemv_speed = gemv[mode] * (x.size + x.size / len(v)) / square.size
-        numpy = _numpy_time(x, v, mode, quiet[mode], calls[mode]())
-        yield at_gemv_speed / quiet[mode], numpy / quiet[mode], at_gemv_speed / busy[mode]
+        quiet, limit, busy = (best_time(call, 4) for call in (ours, gemv, ours))
+        limit *= (x.size + x.size / length) / square.size
+        yield limit / quiet, _numpy_time(x, v, mode, quiet, ours()) / quiet, limit / busy
 
 
 def _numpy_time(x, v, mode, ours, result):
@@ -82,7 +75,7 @@ def _numpy_time(x, v, mode, ours, result):
     times = []
     for call in calls:
         seconds, theirs = timed(call)
-        times.append(seconds if seconds > 2 * ours else min(seconds, best_time(call, 2)))
+        times.append(seconds if seconds > 2 * ours else min(seconds, best_time(call, 3)))
     corner = (slice(-2, None),) * len(kept)
     np.testing.assert_allclose(result[corner], theirs[corner])
     return min(times)
@@ -132,8 +125,9 @@ def ttm_table(settings, engine):
     def speeds(x, height):
         for mode, length in enumerate(x.shape):
             m = np.random.default_rng(0).random((min(height, length), length))
+            theirs = functools.partial(mode_dot, x, m, mode)
             ours = functools.partial(sw.ttm, x, m, mode, engine=engine)
-            times = [best_time(call, 2) for call in (lambda: mode_dot(x, m, mode), ours)]  # noqa: B023
+            times = [best_time(call, 3) for call in (theirs, ours)]
             yield f"{times[0] / times[1]:.2f}"
 
     cells = settings.scaled(CELLS)

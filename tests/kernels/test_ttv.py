@@ -4,7 +4,7 @@ import pytest
 from slabwise.kernels.ttv import times_vector
 from slabwise.store.boxes import whole
 
-SHAPES = [(11, 3, 1), (1, 27, 1), (13, 19, 1), (11, 7, 3), (1, 30, 3), (9, 5, 19), (2, 7, 4107)]
+SHAPES = [(11, 3, 2), (1, 3 + 64, 1), (13, 35, 1), (11, 7, 3), (1, 30, 3), (9, 5, 67), (2, 7, 4131)]
 
 
 @pytest.mark.parametrize(
@@ -22,8 +22,8 @@ def test_each_loop_equals_einsum_and_writes_only_its_result(shape, dtype):
 
 def test_a_box_sets_only_its_own_part():
     rng = np.random.default_rng(0)
-    x, v, y = rng.standard_normal((9, 7, 40)), rng.standard_normal(7), np.zeros((9, 40))
-    times_vector(x, v, y, (slice(1, 8), slice(2, 7), slice(16, 35)))
+    x, v, y = rng.standard_normal((9, 7, 60)), rng.standard_normal(7), np.zeros((9, 60))
+    times_vector(x, v, y, (slice(1, 8), slice(2, 7), slice(16, 51)))
     expected = np.zeros_like(y)
-    expected[1:8, 16:35] = v[2:] @ x[1:8, 2:, 16:35]
+    expected[1:8, 16:51] = v[2:] @ x[1:8, 2:, 16:51]
     np.testing.assert_allclose(y, expected, atol=1e-13)

@@ -1,8 +1,8 @@
 """Compiled loops for ``y[o, j] = Σ_k x[o, k, j] v[k]``.
 
-A core draws most from memory when it reads four streams that lie far apart, each front to back.
-So every loop does four values of ``o`` at once or, where there are too few, four of ``k``. The
-loops see ``x`` and ``y`` as flat, and a "row" that they load is any run of cells.
+A core draws most from memory when it reads long streams, each front to back. Where the sums stay in
+registers, or the rows are long, a loop reads four streams that lie far apart. Otherwise it reads
+one. The loops see ``x`` and ``y`` as flat, and a "row" that they load is any run of cells.
 """
 
 import functools
@@ -17,12 +17,12 @@ from slabwise.kernels.simd import lane_sum, load_row, plus, splat, store_row, ti
 _LANES = 32  # cells in a step; a loop is compiled for each length of the last, shorter step
 _TINY = 8  # LLVM vectorises across slices of up to this many cells
 _BAND = 4096  # columns of the result that stay in the cache while the rows go by
-_LONG_STREAM = 4096  # cells; shorter runs end before the processor has learnt to prefetch them
+_LONG_ROW = 1024  # shorter rows end before the processor has learnt to prefetch them
 
 
 def times_vector(x: np.ndarray, v: np.ndarray, y: np.ndarray, box: tuple[slice, ...]) -> None:
     """Set the part of ``y`` that belongs to ``box`` of ``x``. All are contiguous, of one dtype."""
-    outer, n, width = (side.stop - side.start for side in box)
+    _, n, width = (side.stop - side.start for side in box)
     inner = x.shape[2]
     if n == len(v) and n * inner <= _TINY and inner <= 2:
         kernel = _tiny_kernel(x.dtype, n, inner)
@@ -30,10 +30,10 @@ def times_vector(x: np.ndarray, v: np.ndarray, y: np.ndarray, box: tuple[slice, 
         kernel = _dots_kernel(x.dtype, n % _LANES)
     elif width == inner <= _LANES:
         kernel = _narrow_kernel(x.dtype, inner)
-    elif outer < 4 or n * width >= 4 * _LONG_STREAM:
-        kernel = _deep_kernel(x.dtype, width % _LANES)
+    elif width > _LONG_ROW:
+        kernel = _wide_kernel(x.dtype, width % _LANES)
     else:
-        kernel = _shallow_kernel(x.dtype, width % _LANES)
+        kernel = _in_order_kernel(x.dtype, width % _LANES)
     bounds = tuple(end for side in box for end in (side.start, side.stop))
     kernel(x.reshape(-1), v, y.reshape(-1), inner, bounds)
 
@@ -120,37 +120,31 @@ def _narrow_kernel(dtype: np.dtype, width: int) -> Any:
 
 
 @functools.cache
-def _shallow_kernel(dtype: np.dtype, rest: int) -> Any:
+def _in_order_kernel(dtype: np.dtype, rest: int) -> Any:
     zero, tail = dtype.type(0), max(rest, 1)
 
-    def shallow(x: Any, v: Any, y: Any, inner: int, bounds: Any) -> None:
-        def add(streams: range, k: int, j: int, width: int) -> None:
-            weight, fresh = splat(v[np.uint64(k)], width), k == bounds[2]
-            for stream in range(4):
-                o = streams.start + stream * streams.step
-                if o < streams.stop:
-                    sums = splat(zero, width) if fresh else load_row(y, o * inner + j, width)
-                    row = load_row(x, (o * len(v) + k) * inner + j, width)
-                    store_row(y, o * inner + j, plus(sums, times(row, weight)))
+    def in_order(x: Any, v: Any, y: Any, inner: int, bounds: Any) -> None:
+        def add(o: int, k: int, j: int, width: int) -> None:
+            sums = splat(zero, width) if k == bounds[2] else load_row(y, o * inner + j, width)
+            row = load_row(x, (o * len(v) + k) * inner + j, width)
+            store_row(y, o * inner + j, plus(sums, times(row, splat(v[np.uint64(k)], width))))
 
         top, bottom, first, last, left, right = bounds
-        apart = (bottom - top + 3) // 4
-        for corner in range(top, top + apart):
-            streams = range(corner, bottom, apart)
+        for o in range(top, bottom):
             for k in range(first, last):
                 for j in range(left, right - rest, _LANES):
-                    add(streams, k, j, _LANES)
+                    add(o, k, j, _LANES)
                 if rest:
-                    add(streams, k, right - rest, tail)
+                    add(o, k, right - rest, tail)
 
-    return _compiled(shallow, dtype, rest)
+    return _compiled(in_order, dtype, rest)
 
 
 @functools.cache
-def _deep_kernel(dtype: np.dtype, rest: int) -> Any:
+def _wide_kernel(dtype: np.dtype, rest: int) -> Any:
     zero, tail = dtype.type(0), max(rest, 1)
 
-    def deep(x: Any, v: Any, y: Any, inner: int, bounds: Any) -> None:
+    def wide(x: Any, v: Any, y: Any, inner: int, bounds: Any) -> None:
         def add(o: int, streams: range, j: int, width: int) -> None:
             fresh = streams.start == bounds[2]
             sums = splat(zero, width) if fresh else load_row(y, o * inner + j, width)
@@ -173,4 +167,4 @@ def _deep_kernel(dtype: np.dtype, rest: int) -> Any:
                     if rest and stop == right:
                         add(o, streams, right - rest, tail)
 
-    return _compiled(deep, dtype, rest)
+    return _compiled(wide, dtype, rest)
