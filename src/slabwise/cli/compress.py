@@ -28,7 +28,7 @@ def _lengths(context: click.Context, parameter: click.Parameter, text: str | Non
 @data_command
 def tucker(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Report:
     """Fit a Tucker model to INPUT, a store or a file, in a few reads."""
-    return fitted(sw.tucker, tensor, out, overwrite, options)
+    return _fitted(sw.tucker, tensor, out, overwrite, options)
 
 
 @click.command()
@@ -43,10 +43,10 @@ def tucker(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Rep
 @data_command
 def paracomp(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Report:
     """Fit a CP model to INPUT by way of small random replicas."""
-    return fitted(sw.paracomp, tensor, out, overwrite, options)
+    return _fitted(sw.paracomp, tensor, out, overwrite, options)
 
 
-def fitted(
+def _fitted(
     method: Any, tensor: str, out: str | None, overwrite: bool, options: dict[str, Any]
 ) -> Report:
     check_outputs(tensor, None, out, None, overwrite)

@@ -71,7 +71,7 @@ def cp(
 ) -> Report:
     """Fit a CP model to INPUT, a store or a file."""
     check_outputs(tensor, options["checkpoint"], out, plot, overwrite)
-    options = given(options) | {"init": _start(init)}
+    options = given(options) | {"init": start_from(init)}
     if dry_run:
         planned = {name: value for name, value in options.items() if name not in _UNPLANNED}
         return plan_report(sw.plan_cp(tensor, **planned))
@@ -91,7 +91,7 @@ def save_outputs(
         save_figure(draw(), plot, overwrite)
 
 
-def _start(init: str) -> Any:
+def start_from(init: str) -> Any:
     from slabwise.store.header import find_header
     from slabwise.store.location import locate
 

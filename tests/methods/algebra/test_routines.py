@@ -230,6 +230,10 @@ def test_on_a_cluster(client, tmp_path):
     close(sw.ttv(listed, np.ones(60), 2, engine=engine), y.sum(2))
     close(sw.ttm(a, m, 1, out=tmp_path / "d", engine=engine), m @ x)
     close(sw.axpy(2, a, b, engine=engine), 2 * x + y)
+    np.save(tmp_path / "m.npy", m)
+    mapped = np.load(tmp_path / "m.npy", "r")
+    (tmp_path / "m.npy").unlink()  # so only this process can read it
+    close(sw.ttm(a, mapped, 1, engine=engine), m @ x)
     close(sw.ttt(a, listed, [0, 1], [0, 1], engine=engine), np.tensordot(x, y, ([0, 1], [0, 1])))
     assert sw.inner(a, b, engine=engine) == pytest.approx((x * y).sum())
 

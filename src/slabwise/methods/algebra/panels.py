@@ -123,6 +123,7 @@ class Panels:
         for operand, indices in product.partners:
             mode_of = {index: mode for mode, index in enumerate(indices)}
             operand.cut_along(mode_of.get(driver.stored[0], operand.source.slab_mode), session)
+            operand.share_with_workers(session)
         if update.addend is not None and self.modes:
             update.addend.cut_along(self.slab_mode, session)
         self._layout = self._plan(ways)

@@ -9,13 +9,15 @@ import numpy as np
 
 from slabwise.checks import check_dtype
 from slabwise.engine.session import Session
+from slabwise.engine.windows import SourceArray
 from slabwise.limits import check_shape
 from slabwise.readers.opening import Opened, cut_along, open_input
+from slabwise.store import boxes
 from slabwise.store.borrowed import ArraySource
 from slabwise.store.chunks import CHUNK_BYTES
 from slabwise.store.labels import Labels, default_names
 from slabwise.store.mapping import shared_map
-from slabwise.store.sources import Source, SparseSource
+from slabwise.store.sources import DenseSource, Source, SparseSource
 
 Indices = tuple[int, ...]
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -54,6 +56,16 @@ class Operand:
         if source.slab_mode != mode and n_slabs > _MOST_TRIPS and not any_cut:
             source = cut_along(source, mode, session)
         self.source = source.prepared()
+
+    def share_with_workers(self, session: Session) -> None:
+        """Load dense data that only this process can read, so that it is sent as an array is."""
+        source = self.source
+        if session.on_cluster and source.private and isinstance(source, DenseSource):
+            needed = 2 * source.n_cells * source.cell_bytes
+            cure = ", or pass the path of a store or a .npy file"
+            session.require(needed, "Sending the second tensor to the workers", cure)
+            cells = SourceArray(source, source.n_cells // 8 + 1)[boxes.whole(source.shape)]
+            self.source = ArraySource(cells)
 
     def overlaps(self, out: np.ndarray, *, unless_same: bool) -> bool:
         """Whether writing ``out`` may change cells. ``unless_same`` lets each cell be its own."""
