@@ -74,8 +74,6 @@ def check_paired(a: Operand, b: Operand, modes_a: Sequence[int], modes_b: Sequen
             f"{modes_b} of the second {lengths[1]}. Pair modes of equal length"
         )
         raise InputError(f"The tensors have the shapes {a.shape} and {b.shape}. {cure}.")
-    if a.array is not None or b.array is not None:
-        return
     for first, second in zip(modes_a, modes_b, strict=True):
         ours, theirs = a.labels[first], b.labels[second]
         if ours is not None and theirs is not None and not np.array_equal(ours, theirs):

@@ -93,6 +93,8 @@ def _times_vector(x: np.ndarray, v: np.ndarray, y: np.ndarray, threads: int) -> 
         pieces = [(part, all_k, all_j) for part in _cuts(outer, threads, grain=4)]
     elif inner >= 4096 * threads:
         pieces = [(all_o, all_k, part) for part in _cuts(inner, threads, grain=4096)]
+    elif n < 64 * threads:
+        pieces = [(part, all_k, all_j) for part in _cuts(outer, threads)]
     else:
 
         def part_sum(part: slice) -> np.ndarray:

@@ -37,7 +37,10 @@ class Operand:
             self.array, self.shape, self.dtype = tensor, tensor.shape, check_dtype(tensor.dtype)
         else:
             self._opened = open_input(tensor, session, least_order=1)
-            self.shape, self.dtype = self.source.shape, self.source.dtype
+            source = self.source
+            self.shape, self.dtype = source.shape, source.dtype
+            if type(source) is ArraySource and not (source.read_copies or source.held_bytes):
+                self.array = np.asarray(source.array)
         self.ndim = len(self.shape)
         self.is_sparse = self.array is None and isinstance(self.source, SparseSource)
 
@@ -79,7 +82,7 @@ class Operand:
     def mode_names(self) -> tuple[str, ...]:
         return default_names(self.ndim) if self._opened is None else self._opened.mode_names
 
-    @property
+    @functools.cached_property
     def labels(self) -> Labels:
         return (None,) * self.ndim if self._opened is None else self._opened.read_labels()
 
