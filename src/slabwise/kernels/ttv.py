@@ -15,7 +15,7 @@ from slabwise.kernels.jit import array, compile_kernel
 from slabwise.kernels.simd import lane_sum, load_row, plus, splat, store_row, times
 
 _LANES = 32  # cells in a step; a loop is compiled for each length of the last, shorter step
-_TINY = 8  # LLVM vectorises across slices of up to this many cells
+_TINY = 7  # LLVM vectorises well across slices of up to this many cells
 _BAND = 4096  # columns of the result that stay in the cache while the rows go by
 _LONG_ROW = 1024  # shorter rows end before the processor has learnt to prefetch them
 

@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow
 from slabwise.engine.jobs import Job
+from slabwise.engine.planner import Needs
+from slabwise.engine.session import Session
+from slabwise.engine.windows import one_pass
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.readers.describing import refuse_infinite
@@ -24,6 +28,24 @@ def finite_norm(source: Source, job: Job) -> float:
 def surveyed(source: Source, job: Job) -> Survey:
     """The data's survey. It takes a read unless a store knows it."""
     return source.prepared().survey or job.run(_survey_pass, source.modes)
+
+
+class _SurveyWay:
+    whole_slices, min_slices, seconds_per_cell = False, 1, 5e-10
+
+    def needs(self, size: SlabSize) -> Needs:
+        return Needs(0, 0, min(32 * size.cells, 8 << 20))
+
+
+def survey_of(source: Source, session: Session) -> Survey:
+    """As ``surveyed``, in a job of its own."""
+    source = source.prepared()
+    if source.survey is not None:
+        source.check_identity()
+        return source.survey
+    layout = session.plan(source, [_SurveyWay()], "The norm")
+    with session.job(source, one_pass(source, layout, boxes.whole(source.extents))) as job:
+        return surveyed(source, job)
 
 
 def refuse_non_finite(found: Survey) -> None:

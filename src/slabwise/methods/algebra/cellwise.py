@@ -6,18 +6,12 @@ from typing import Any
 import numpy as np
 
 from slabwise.checks import check_real
-from slabwise.engine.cutting import SlabSize
-from slabwise.engine.planner import Needs
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
-from slabwise.engine.windows import one_pass
-from slabwise.kernels.survey import Survey
 from slabwise.methods.algebra.arguments import check_paired
 from slabwise.methods.algebra.results import deliver
 from slabwise.methods.algebra.terms import Operand, Product, Update, precedence, whole_factor
-from slabwise.methods.surveying import surveyed
-from slabwise.store import boxes
-from slabwise.store.sources import Source
+from slabwise.methods.surveying import survey_of
 
 
 def scale(
@@ -135,7 +129,7 @@ def norm(tensor: Any, *, engine: Engine | None = None) -> float:
             squares, limits = _inner(x, x, session), np.finfo(np.float32)
             if limits.tiny / limits.eps * x.array.size < squares < math.inf:
                 return math.sqrt(squares)
-        found = _survey(x.source.prepared(), session)
+        found = survey_of(x.source, session)
     return math.nan if found.n_missing else math.inf if found.infinite else found.norm
 
 
@@ -145,19 +139,3 @@ def _check_same_shape(x: Operand, y: Operand) -> None:
 
 def _inner(x: Operand, y: Operand, session: Session) -> float:
     return deliver(Update(Product([whole_factor(x), whole_factor(y)], ())), None, False, session)
-
-
-class _SurveyWay:
-    whole_slices, min_slices, seconds_per_cell = False, 1, 5e-10
-
-    def needs(self, size: SlabSize) -> Needs:
-        return Needs(0, 0, min(32 * size.cells, 8 << 20))
-
-
-def _survey(source: Source, session: Session) -> Survey:
-    if source.survey is not None:
-        source.check_identity()
-        return source.survey
-    layout = session.plan(source, [_SurveyWay()], "The norm")
-    with session.job(source, one_pass(source, layout, boxes.whole(source.extents))) as job:
-        return surveyed(source, job)

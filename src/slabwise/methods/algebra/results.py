@@ -143,10 +143,8 @@ def _to_store(update: Update, path: Any, overwrite: bool, sparse: bool, session:
         mode = product.result.index(first) if first == product.driver.stored[0] else None
         return write_input(data, path, session, slab_mode=mode, overwrite=overwrite)
     panels = Panels(update, session, keeps=False, writes=True)
-    cells, workspace = (
-        DenseInput(panels, names, labels),
-        session.with_memory(panels.way.writer_bytes),
-    )
+    cells = DenseInput(panels, names, labels)
+    workspace = session.with_memory(panels.way.writer_bytes)
     return write_input(cells, path, workspace, slab_mode=panels.slab_mode, overwrite=overwrite)
 
 

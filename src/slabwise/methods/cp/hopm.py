@@ -16,7 +16,7 @@ from slabwise.methods.cp.lanczos import top_singular_vectors
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import Options
 from slabwise.methods.cp.starts import Start, check_start
-from slabwise.methods.surveying import refuse_non_finite
+from slabwise.methods.surveying import survey_of, usable_norm
 from slabwise.readers.opening import Opened, open_input
 
 _ROUNDING = 8  # in units of the last place: a smaller move says nothing
@@ -74,7 +74,7 @@ def hopm(
         data = open_input(tensor, session)
         start = check_start(_as_columns(init), random_state, data.source.shape, 1)
         fitter = _fitter(data, start, session)
-        settled = _Settled(fitter, tol, data.source.dtype)
+        settled = _Settled(tol, data.source.dtype)
         (model,) = fitter.fit(n_iter_max, 0.0, callback=settled)
     if tol > 0 and not settled.converged:
         message = f"The vectors still moved after {n_iter_max} sweeps. Raise n_iter_max, or tol."
@@ -91,8 +91,8 @@ def _as_columns(init: Any) -> Any:
 
 
 def _fitter(data: Opened, start: Start, session: Session) -> Fitter:
-    if data.source.survey is not None:
-        refuse_non_finite(data.source.survey)
+    data.source.survey = survey_of(data.source, session)  # so that no later step reads for it
+    usable_norm(data.source.survey)
     if start.name != "svd":
         return Fitter(data, [1], start, session, Options())
     plain = Fitter(data, [1], replace(start, name="random"), session, Options())  # or refuses
@@ -109,15 +109,13 @@ def _fitter(data: Opened, start: Start, session: Session) -> Fitter:
 class _Settled:
     """The callback that stops a fit once its vectors stand still."""
 
-    def __init__(self, fitter: Fitter, tol: float, dtype: np.dtype) -> None:
+    def __init__(self, tol: float, dtype: np.dtype) -> None:
         precision = np.finfo(np.float32 if dtype == np.float32 else np.float64)
-        self._fitter, self._least = fitter, tol and max(tol, _ROUNDING * float(precision.eps))
+        self._least = tol and max(tol, _ROUNDING * float(precision.eps))
         self._vectors: list[np.ndarray] = []
         self.converged = False
 
     def __call__(self, model: CPModel) -> bool:
-        if self._fitter.survey is not None:  # an array's gaps show only once it has been read
-            refuse_non_finite(self._fitter.survey)
         before, self._vectors = self._vectors, model.factors
         if before:
             self.converged = max(map(_distance, before, model.factors)) < self._least
