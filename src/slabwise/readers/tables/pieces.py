@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from slabwise.errors import InputError
-from slabwise.readers.tables.dialect import Dialect, Record, read_records
+from slabwise.readers.tables.dialect import Dialect, Record, read_records, with_tabs
 from slabwise.readers.text import MAX_LINE_LENGTH, line_too_long, open_text, quoted, zero_byte
 
 _IN_QUOTES = r'"[^"]*+(?:""[^"]*+)*+'
@@ -74,7 +74,7 @@ def read_pieces(path: Path, encoding: str | None, dialect: Dialect, size: int) -
         for _ in islice(file, dialect.n_lines):
             pass
         while fresh := file.read(size).removeprefix("\ufeff") + file.readline(MAX_LINE_LENGTH):
-            text = rest + fresh
+            text = rest + with_tabs(fresh, dialect.gap)
             if len(text) - text.rfind("\n", 0, -1) > MAX_LINE_LENGTH + 1:
                 raise line_too_long(path, first_line + text.count("\n", 0, -1))
             if "\0" in text:
