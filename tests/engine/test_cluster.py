@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 import sparse
 import zarr
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, get_task_stream
 from support import assert_same_model, with_zeros
 
 import slabwise as sw
 from slabwise.engine import cluster as cluster_module
-from slabwise.engine.cluster import ClusterJob
+from slabwise.engine.cluster_job import ClusterJob
 from slabwise.store.chunks import ChunkedArray
 
 X = with_zeros((12, 13, 14))
@@ -129,17 +129,6 @@ def test_no_scheduler_at_the_address(monkeypatch):
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(sw.InputError, match="Cannot reach a Dask scheduler"):
             sw.cp(X, 3, engine=sw.Engine(f"tcp://127.0.0.1:{unused.getsockname()[1]}"))
-
-
-@pytest.fixture(scope="module")
-def expendable():
-    """A cluster whose nannies replace the workers that tests kill."""
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "2GB"}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
 
 
 def test_the_default_budget_is_within_a_worker_s_limit(expendable):

@@ -5,48 +5,100 @@ so what its methods return are handles, good only as arguments of later steps, a
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from slabwise.engine.cutting import Tasks
 from slabwise.engine.site import Reader
+from slabwise.engine.state import State, count_of, share_of
 
 Step = Callable[..., Any]
 
 
-class Flow(Protocol):
+class Flow(ABC):
+    @abstractmethod
     def input(self, value: Any) -> Any:
         """Bring in a large value, such as a factor. A worker is sent it once."""
 
+    @abstractmethod
     def each(self, function: Step, *args: Any) -> list[Any]:
-        """One read: for every task, ``function(slabs, *args)`` on an iterator of its slabs."""
+        """One read: for every task, ``function(slabs, *args)`` on an iterator of its slabs.
+
+        Of an ``Own`` among ``args``, a task gets its part.
+        """
+
+    @abstractmethod
+    def tree(self, merge: Step, parts: list[Any]) -> Any:
+        """A tree of ``merge(left, right)``, which may change and return ``left``."""
 
     def fold(self, function: Step, merge: Step, *args: Any) -> Any:
-        """``each``, then a tree of ``merge(left, right)``, which may change and return ``left``."""
+        """``each``, then ``tree``."""
+        return self.tree(merge, self.each(function, *args))
 
+    @abstractmethod
     def call(self, function: Step, *args: Any) -> Any:
         """One task. It must not change its arguments."""
 
+    @abstractmethod
+    def map(self, function: Step, *args: Any) -> list[Any]:
+        """``function(*args)`` for each part of the ``Own`` arguments, where it lies. No read."""
 
-class InlineFlow:
+    @abstractmethod
+    def pick(self, parts: list[Any], key: Any) -> list[Any]:
+        """Item ``key`` of each part, taken where the part lies."""
+
+    def exchange(self, outboxes: list[Any], senders: Sequence[Iterable[int]]) -> list[list[Any]]:
+        """For each receiver r, ``[outboxes[s][r] for s in senders[r]]``. Only the pieces move."""
+        return [
+            self.pick([outboxes[sender] for sender in its_senders], receiver)
+            for receiver, its_senders in enumerate(senders)
+        ]
+
+    @abstractmethod
+    def parts(self, state: State) -> list[Any]:
+        """The values that earlier graphs left in ``state``."""
+
+    @abstractmethod
+    def keep(self, state: State, parts: list[Any]) -> None:
+        """Leave ``parts`` in ``state``, for the graphs after this one."""
+
+
+class InlineFlow(Flow):
     """Does each step at once, on the caller's thread."""
 
     def __init__(self, reader: Reader, tasks: Tasks, count_read: Callable[[], None]) -> None:
         self._reader, self._tasks, self._count_read = reader, tasks, count_read
+        self.kept: dict[State, list[Any]] = {}
 
     def input(self, value: Any) -> Any:
         return value
 
     def each(self, function: Step, *args: Any) -> list[Any]:
         self._count_read()
-        slabs = (self._reader.slabs(task, spans) for task, spans in enumerate(self._tasks))
-        return [self.call(function, run, *args) for run in slabs]
+        return [
+            self.call(function, self._reader.slabs(task, spans), *share_of(args, task))
+            for task, spans in enumerate(self._tasks)
+        ]
 
-    def fold(self, function: Step, merge: Step, *args: Any) -> Any:
-        return functools.reduce(merge, self.each(function, *args))
+    def tree(self, merge: Step, parts: list[Any]) -> Any:
+        return functools.reduce(merge, parts)
 
     def call(self, function: Step, *args: Any) -> Any:
         with np.errstate(all="ignore"):
             return function(*args)
+
+    def map(self, function: Step, *args: Any) -> list[Any]:
+        count = count_of(args, len(self._tasks))
+        return [self.call(function, *share_of(args, task)) for task in range(count)]
+
+    def pick(self, parts: list[Any], key: Any) -> list[Any]:
+        return [part[key] for part in parts]
+
+    def parts(self, state: State) -> list[Any]:
+        return list(state.values)
+
+    def keep(self, state: State, parts: list[Any]) -> None:
+        self.kept[state] = list(parts)

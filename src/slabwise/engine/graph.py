@@ -1,32 +1,35 @@
 """The flow that builds a Dask graph."""
 
-import copy
-import uuid
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from slabwise.engine.cutting import Tasks
-from slabwise.engine.flow import Step
+from slabwise.engine.flow import Flow, Step
+from slabwise.engine.state import Own, State, changed_places, count_of, share_of, with_copies
 
 
-class GraphFlow:
+class GraphFlow(Flow):
     """Adds each step to ``graph``.
 
-    ``home.here()`` gives a task its ``Site``. On a cluster (``remote``), inputs stay out of the
-    graph, in ``inputs``, and ``held`` may have for each task the slabs that are there already.
+    ``home.here()`` gives a task its ``Site``. On a cluster (``remote``) data stays out of the
+    graph: ``inputs`` are yet to be sent, and ``borrowed`` keys stand for the parts of states. There
+    ``held`` may be a state that has each task's slabs.
     """
 
     def __init__(
-        self, home: Any, tasks: Tasks, *, remote: bool = False, held: Sequence[Any] | None = None
+        self, home: Any, tasks: Tasks, *, remote: bool = False, held: State | None = None
     ) -> None:
         self._home, self._tasks, self._remote, self._held = home, tasks, remote, held
-        self.inputs: dict[Any, Any] = {}
-        self._token = uuid.uuid4().hex  # a Client gives the old result for a key that it has seen
         self.graph: dict[Any, Any] = {}
-        self.readers: dict[Any, int] = {}  # the key of each task that reads, and whose slabs
+        self.inputs: dict[Any, Any] = {}
+        self.borrowed: dict[Any, tuple[State, int]] = {}
+        self.kept: dict[State, list[Any]] = {}  # the keys of each state's new parts
+        self.places: dict[Any, int] = {}  # for a key, the task beside whose slabs it belongs
         self.n_reads = 0
+        self._users: dict[Any, list[Any]] = defaultdict(list)
 
     def input(self, value: Any) -> Any:
         key = self._key("input")
@@ -38,62 +41,114 @@ class GraphFlow:
 
     def each(self, function: Step, *args: Any) -> list[Any]:
         self.n_reads += 1
-        results = []
-        for task, spans in enumerate(self._tasks):
-            if self._held is None:
-                result = self._add(function.__name__, _read, function, task, spans, *_nested(args))
-            else:
-                result = self._add(
-                    function.__name__, _use, function, self._held[task], *_nested(args)
-                )
-            self.readers[result.key] = task
-            results.append(result)
-        return results
+        runner, slabs = (
+            (_read, self._tasks) if self._held is None else (_use, self.parts(self._held))
+        )
+        return [
+            self._add(function, runner, (task, slabs[task]), args, task, task)
+            for task in range(len(self._tasks))
+        ]
 
-    def fold(self, function: Step, merge: Step, *args: Any) -> Any:
-        return self._tree(merge, self.each(function, *args))
-
-    def call(self, function: Step, *args: Any) -> Any:
-        return self._add(function.__name__, _call, function, *_nested(args))
-
-    def _tree(self, merge: Step, parts: list[Any]) -> Any:
+    def tree(self, merge: Step, parts: list[Any]) -> Any:
         if len(parts) == 1:
             return parts[0]
         half = len(parts) // 2
-        left, right = self._tree(merge, parts[:half]), self._tree(merge, parts[half:])
-        # A cluster may run a task twice, so there a merge works on a copy.
-        return self._add(merge.__name__, _on_copy if self._remote else _call, merge, left, right)
+        left, right = self.tree(merge, parts[:half]), self.tree(merge, parts[half:])
+        return self._add(merge, _call, (), (Own([left], changed=True), right))
+
+    def call(self, function: Step, *args: Any) -> Any:
+        return self._add(function, _call, (), args)
+
+    def map(self, function: Step, *args: Any) -> list[Any]:
+        count = count_of(args, len(self._tasks))
+        return [
+            self._add(function, _call, (), args, task, self._place(task, count))
+            for task in range(count)
+        ]
+
+    def pick(self, parts: list[Any], key: Any) -> list[Any]:
+        return [
+            self._add(_pick, _call, (), (part, key), place=self.places.get(part.key))
+            for part in parts
+        ]
+
+    def parts(self, state: State) -> list[Any]:
+        handles = []
+        for task, value in enumerate(state.values):
+            key = self._key("state")
+            if self._remote:
+                self.borrowed[key] = (state, task)
+            else:
+                self.graph[key] = DataNode(key, value)
+            self.places[key] = self._place(task, len(state.values))
+            handles.append(TaskRef(key))
+        return handles
+
+    def keep(self, state: State, parts: list[Any]) -> None:
+        self.kept[state] = [part.key for part in parts]
+
+    def key_of(self, result: Any) -> Any:
+        """The key of what a ``build`` returned: a handle, a list of them, or None."""
+        return (result if isinstance(result, TaskRef) else self.call(_result, result)).key
+
+    def _place(self, part: int, count: int) -> int:
+        return part * len(self._tasks) // count
 
     def _key(self, name: str) -> tuple[str, int]:
-        return f"{name.strip('_')}-{self._token}", len(self.graph) + len(self.inputs)
+        number = len(self.graph) + len(self.inputs) + len(self.borrowed)
+        return name.strip("_"), number
 
-    def _add(self, name: str, runner: Step, *args: Any) -> TaskRef:
-        key = self._key(name)
-        self.graph[key] = Task(key, runner, self._home, *args)
+    def _add(
+        self,
+        function: Step,
+        runner: Step,
+        slabs: tuple,
+        args: Sequence[Any],
+        task: int = 0,
+        place: int | None = None,
+    ) -> TaskRef:
+        key = self._key(function.__name__)
+        own = [List(*arg) if isinstance(arg, list) and arg else arg for arg in share_of(args, task)]
+        changed = changed_places(args)
+        # A cluster may run a task twice, so it changes copies. Threads wait for earlier users.
+        guard: Any = changed
+        if not self._remote:
+            parts = [own[n].key for n in changed if isinstance(own[n], TaskRef)]
+            users = [TaskRef(user) for part in parts for user in self._users[part]]
+            guard = Task(None, _no_copies, *users) if users else ()
+        self.graph[key] = Task(key, runner, self._home, function, guard, *slabs, *own)
+        for needed in self.graph[key].dependencies:
+            self._users[needed].append(key)
+        if place is not None:
+            self.places[key] = place
         return TaskRef(key)
 
 
 def step_name(key: tuple[str, int]) -> str:
-    return key[0].rpartition("-")[0]
+    return key[0]
 
 
-def _nested(args: Sequence[Any]) -> list[Any]:
-    return [List(*arg) if isinstance(arg, list) and arg else arg for arg in args]
-
-
-def _read(home: Any, function: Step, task: int, spans: Sequence[Any], *args: Any) -> Any:
+def _read(home: Any, function: Step, copied: tuple, task: int, spans: list, *args: Any) -> Any:
     site = home.here()
-    return site.fold(function, site.slabs(task, spans), *args)
+    return site.fold(function, site.slabs(task, spans), *with_copies(args, copied))
 
 
-def _use(home: Any, function: Step, slabs: Sequence[Any], *args: Any) -> Any:
+def _use(home: Any, function: Step, copied: tuple, _task: int, slabs: list, *args: Any) -> Any:
     site = home.here()
-    return site.fold(function, site.watched(slabs, len(slabs)), *args)
+    return site.fold(function, site.watched(slabs, len(slabs)), *with_copies(args, copied))
 
 
-def _call(home: Any, function: Step, *args: Any) -> Any:
-    return home.here().call(function, *args)
+def _call(home: Any, function: Step, copied: tuple, *args: Any) -> Any:
+    return home.here().call(function, *with_copies(args, copied))
 
 
-def _on_copy(home: Any, merge: Step, left: Any, right: Any) -> Any:
-    return home.here().call(merge, copy.deepcopy(left), right)
+def _no_copies(*_finished: Any) -> tuple:
+    return ()
+
+
+def _pick(part: Any, key: Any) -> Any:
+    return part[key]
+
+
+def _result(value: Any) -> Any:
+    return value

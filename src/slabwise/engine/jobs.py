@@ -33,6 +33,9 @@ class InlineJob:
 
     def run(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
         result = build(self._flow, *args)
+        for state, values in self._flow.kept.items():
+            state.values = values
+        self._flow.kept.clear()
         if progress is not None:
             progress.advance(1)
         return result
@@ -55,13 +58,13 @@ class ThreadJob:
         from slabwise.engine.graph import GraphFlow
 
         flow = GraphFlow(self._site, self._tasks)
-        result = build(flow, *args)
-        self._site.progress, self._site.share = (
-            progress or Progress(),
-            1 / max(len(flow.readers), 1),
-        )
+        keys: Any = [flow.key_of(build(flow, *args)), *flow.kept.values()]
+        self._site.progress = progress or Progress()
+        self._site.share = 1 / max(flow.n_reads * len(self._tasks), 1)
         with one_blas_thread.held(self._site.blas):
-            value = dask.threaded.get(flow.graph, result.key, pool=self._pool, chunksize=1)
+            value, *kept = dask.threaded.get(flow.graph, keys, pool=self._pool, chunksize=1)
+        for state, values in zip(flow.kept, kept, strict=True):
+            state.values = list(values)
         for _ in range(flow.n_reads):
             self._count_read()
         return value

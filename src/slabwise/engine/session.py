@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from slabwise.engine.jobs import InlineJob, Job, ThreadJob
 from slabwise.engine.planner import Capacity, Layout, Way, default_budget, plan_layouts
+from slabwise.engine.state import State
 from slabwise.engine.workspace import Workspace
 from slabwise.machine import core_count, memory_limit
 from slabwise.store.sources import Source
@@ -62,13 +63,21 @@ class Session(Workspace):
         """A job that runs graphs over ``source``. What it keeps in memory goes when it ends."""
         source = source.prepared()
         if self._client is not None:
-            job: Job = self._cluster.job(source, layout, self._count_read)
+            from slabwise.engine.cluster_job import ClusterJob
+
+            job: Job = ClusterJob(self._cluster, source, layout, self._count_read)
         else:
             job = (InlineJob if layout.inline else ThreadJob)(source, layout, self._count_read)
         try:
             yield job
+            if self._client is not None:
+                self._cluster.ledger.snapshot()  # the graphs of an ended job cannot run again
         finally:
             job.close()
+
+    def state(self, values: Sequence[Any]) -> State:
+        """A value for each task, which graphs use and replace where it lies."""
+        return State(values) if self._client is None else self._cluster.ledger.state(values)
 
     def _count_read(self) -> None:
         self.n_reads += 1
