@@ -16,6 +16,7 @@ from numba.core import event
 
 from slabwise.errors import note
 
+_SHARED_SOURCES = ("simd.py", "words.py", "decimals.py")
 _lock = threading.Lock()
 
 
@@ -26,14 +27,17 @@ def array(
     return types.Array(numba.from_dtype(dtype), ndim, layout, readonly=not writable)
 
 
-def compile_kernel(function: Callable[..., Any], arguments: tuple, *variant: object) -> Any:
+def compile_kernel(
+    function: Callable[..., Any], arguments: tuple, *variant: object, **options: Any
+) -> Any:
     """Compile ``function`` for the Numba types ``arguments``, or load it from the cache.
 
     ``variant`` must tell apart the closures made from one definition. It goes into the cache
     file's name, because processes that add to one Numba index at once can swap its entries.
+    ``options`` are further ones of Numba's.
     """
     function.__qualname__ = "_".join(map(str, (function.__name__, *variant, _source_digest())))
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    options |= {"nogil": True, "error_model": "numpy"}
     with _lock, event.install_listener("numba:compile", _Announcer()):
         try:
             kernel = numba.njit(cache=True, **options)(function)
@@ -47,7 +51,8 @@ def compile_kernel(function: Callable[..., Any], arguments: tuple, *variant: obj
 @functools.cache
 def _source_digest() -> str:
     """Numba does not notice a change in a callee from another file, so the name carries it."""
-    return hashlib.sha256(Path(__file__).with_name("simd.py").read_bytes()).hexdigest()[:8]
+    shared = (Path(__file__).with_name(name).read_bytes() for name in _SHARED_SOURCES)
+    return hashlib.sha256(b"".join(shared)).hexdigest()[:8]
 
 
 @functools.cache

@@ -1,8 +1,7 @@
 """Lines of numbers, parsed from bytes.
 
 The kernel takes the lines that are plainly right and lists the rest for its caller, which has
-``float`` and can word an error. Decimals are correctly rounded: by one exact multiplication or
-division where that is possible (Clinger, 1990), else by a 128-bit product (Lemire, 2021).
+``float`` and can word an error.
 """
 
 import functools
@@ -13,11 +12,10 @@ import numpy as np
 from numba import types
 from numba.extending import register_jitable
 
+from slabwise.kernels.decimals import powers_of_ten, read_decimal
 from slabwise.kernels.jit import array, compile_kernel
 
-_NEWLINE, _SPACE, _TAB, _HASH, _PERCENT, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E = b"\n \t#%+-.09e"
-_MAX_POWER = 280  # 19 digits times 10**±280 is neither subnormal nor infinite
-_EXACT_TENS = np.array([float(10**power) for power in range(23)])
+_NEWLINE, _SPACE, _TAB, _HASH, _PERCENT, _POINT, _ZERO, _NINE = b"\n \t#%.09"
 _U = np.uint64  # mixed with a signed integer, it would become a float
 
 
@@ -43,7 +41,8 @@ def parse_lines(text: bytes, lowest: np.ndarray, highest: np.ndarray, has_value:
     coords = np.empty((room, len(lowest)), np.uint32)
     values = np.empty(room)
     left = np.empty((room, 2), np.int64)
-    n_rows, n_left = _kernel()(data, lowest, highest, has_value, _tens(), coords, values, left)
+    tens = powers_of_ten()
+    n_rows, n_left = _kernel()(data, lowest, highest, has_value, tens, coords, values, left)
     return Lines(coords[:n_rows], values[:n_rows], left[:n_left], n_lines)
 
 
@@ -53,16 +52,6 @@ def _kernel() -> Any:
     inputs = (array(np.uint8, 1), bounds, bounds, types.boolean, array(np.uint64, 2))
     outputs = ((np.uint32, 2), (np.float64, 1), (np.int64, 2))
     return compile_kernel(_parse, (*inputs, *(array(*each, writable=True) for each in outputs)))
-
-
-@functools.cache
-def _tens() -> np.ndarray:
-    """The leading 128 bits of each power of ten, rounded down, as a high and a low word."""
-    rows = []
-    for power in range(-_MAX_POWER, _MAX_POWER + 1):
-        scaled = (10 ** max(power, 0) << 1200) // 10 ** max(-power, 0)
-        rows.append(divmod(scaled >> (scaled.bit_length() - 128), 2**64))
-    return np.array(rows, np.uint64)
 
 
 def _parse(
@@ -93,7 +82,8 @@ def _parse(
                 byte = data[_U(at)]
             number = float(whole)
             if at - first > 15 or not _ends_number(byte):
-                number, at = _decimal(data, first, tens)
+                number, at, _ = read_decimal(data, first, tens, _POINT, _POINT)
+                number = number if _ends_number(data[_U(at)]) else math.nan
             if column < order:
                 good = lowest[column] <= number <= highest[column] and number == int(number)
                 coords[row, column] = int(number) if good else 0
@@ -115,79 +105,3 @@ def _parse(
 @register_jitable
 def _ends_number(byte: int) -> bool:
     return byte in (_SPACE, _NEWLINE, _TAB)
-
-
-@register_jitable(_nrt=False)  # counting references to the arrays would double the time
-def _decimal(data: np.ndarray, at: int, tens: np.ndarray) -> tuple[float, int]:
-    """The number that starts at ``at``, or NaN if there is any doubt, and where it ends."""
-    sign = -1.0 if data[at] == _MINUS else 1.0
-    if data[at] == _MINUS or data[at] == _PLUS:
-        at += 1
-    digits, n_digits, power, in_fraction, cut = _U(0), 0, 0, 0, False
-    while True:
-        byte = data[_U(at)]
-        if _ZERO <= byte <= _NINE:
-            n_digits += 1
-            if digits < _U(10**18):
-                digits = digits * _U(10) + _U(byte - _ZERO)
-                power -= in_fraction
-            else:
-                cut = cut or byte != _ZERO
-                power += 1 - in_fraction
-        elif byte == _POINT and not in_fraction:
-            in_fraction = 1
-        else:
-            break
-        at += 1
-    if data[at] | 32 == _E:
-        step = -1 if data[at + 1] == _MINUS else 1
-        at += 2 if data[at + 1] == _MINUS or data[at + 1] == _PLUS else 1
-        first, exponent = at, 0
-        while _ZERO <= data[at] <= _NINE and at - first < 6:
-            exponent = 10 * exponent + (data[at] - _ZERO)
-            at += 1
-        if at == first:
-            return math.nan, at
-        power += step * exponent
-    if n_digits == 0 or abs(power) > _MAX_POWER or not _ends_number(data[at]):
-        return math.nan, at
-    high, low = tens[power + _MAX_POWER, 0], tens[power + _MAX_POWER, 1]
-    number = _scaled(digits, power, high, low)
-    if cut and number != _scaled(digits + _U(1), power, high, low):
-        return math.nan, at
-    return sign * number, at
-
-
-@register_jitable
-def _scaled(digits: Any, power: int, ten_high: Any, ten_low: Any) -> float:
-    """``digits * 10**power`` correctly rounded, or NaN where 128 bits cannot tell."""
-    if digits <= _U(2**53) and abs(power) <= 22:
-        exact = float(digits)
-        return exact / _EXACT_TENS[-power] if power < 0 else exact * _EXACT_TENS[power]
-    if digits == 0:
-        return 0.0
-    shift = 0
-    for step in (32, 16, 8, 4, 2, 1):
-        if digits >> _U(64 - step) == 0:
-            digits <<= _U(step)
-            shift += step
-    carry = _high_product(digits, ten_low)
-    low = digits * ten_high + carry
-    high = _high_product(digits, ten_high) + _U(low < carry)
-    # The true product is at most 2 above (high, low). Keep 53 bits, and round on the rest.
-    n_spare = 10 + int(high >> _U(63) != 0)
-    half = _U(1) << _U(n_spare - 1)
-    spare = high & (half + half - _U(1))
-    if (spare == half and low == 0) or (spare == half - _U(1) and low >= ~_U(1)):
-        return math.nan
-    mantissa = (high >> _U(n_spare)) + _U(spare >= half)
-    return math.ldexp(float(mantissa), (217706 * power >> 16) + 1 + n_spare - shift)
-
-
-@register_jitable
-def _high_product(a: Any, b: Any) -> Any:
-    """The upper 64 bits of ``a * b``."""
-    mask, half = _U(2**32 - 1), _U(32)
-    middle = (a >> half) * (b & mask) + ((a & mask) * (b & mask) >> half)
-    other = (a & mask) * (b >> half) + (middle & mask)
-    return (a >> half) * (b >> half) + (middle >> half) + (other >> half)

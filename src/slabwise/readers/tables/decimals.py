@@ -9,13 +9,17 @@ from slabwise.readers.tables.parts import MISSING_WORDS
 from slabwise.readers.text import quoted
 
 # What a cell shows of the file's habit. In 1.234 or 1,234 the mark may separate thousands.
-_POINT, _POINT_OR_GROUP, _COMMA, _COMMA_OR_GROUP = 1, 2, 3, 4
+_KINDS = _POINT, _POINT_OR_GROUP, _COMMA, _COMMA_OR_GROUP = 1, 2, 3, 4
 _GROUPS = r"[-+]?[1-9][0-9]{0,2}"
+
+Mark = tuple[int, int, int]
+"""A kind of decimal mark, and the row and column where it stands."""
 
 
 def plain_number_sql(cell: str, decimal: str | None) -> str:
     """SQL for the number in the column ``cell``, or NULL if it takes ``number_sql`` to tell."""
-    return "NULL::DOUBLE" if decimal == "," else f"TRY_CAST({cell} AS DOUBLE)"
+    # DuckDB would move a cast of the bare column into its scan, where it no longer only tries.
+    return "NULL::DOUBLE" if decimal == "," else f"TRY_CAST(nullif({cell}, '') AS DOUBLE)"
 
 
 def number_sql(cell: str, decimal: str | None) -> str:
@@ -52,6 +56,18 @@ def mark_sql(cell: str, separator: str, plain: bool) -> str:
     )
 
 
+def first_marks(kinds: np.ndarray, column: int) -> list[Mark]:
+    """The first of each kind among one column's results of ``mark_sql``."""
+    rows = {kind: int((kinds == kind).argmax()) for kind in _KINDS if len(kinds)}
+    return [(kind, row, column) for kind, row in rows.items() if kinds[row] == kind]
+
+
+def listed_marks(places: np.ndarray) -> list[Mark]:
+    """The same from the kernel, which gives a row and a column for each kind."""
+    pairs = zip(_KINDS, places.tolist(), strict=True)
+    return [(kind, row, column) for kind, (row, column) in pairs if row >= 0]
+
+
 class DecimalMarks:
     """Checks that reading either mark as the decimal one was right for a whole file."""
 
@@ -60,11 +76,9 @@ class DecimalMarks:
         self._separator = separator
         self._first: dict[int, tuple[str, str]] = {}
 
-    def add(self, kinds: np.ndarray, cell: Callable[[int], tuple[str, str]]) -> None:
-        """Take one column's results of ``mark_sql``."""
-        for kind in {_POINT, _POINT_OR_GROUP, _COMMA, _COMMA_OR_GROUP} - self._first.keys():
-            if (found := kinds == kind).any():
-                self._first[kind] = cell(int(found.argmax()))
+    def add(self, kind: int, cell: Callable[[], tuple[str, str]]) -> None:
+        if kind not in self._first:
+            self._first[kind] = cell()
 
     def check(self) -> None:
         point = self._first.get(_POINT) or self._first.get(_POINT_OR_GROUP)

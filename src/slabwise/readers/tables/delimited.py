@@ -1,9 +1,11 @@
-"""CSV and TSV files. DuckDB splits the cells, and guesses nothing."""
+"""CSV and TSV files. A kernel parses the plain cells and DuckDB the others; neither guesses."""
 
 import glob
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -13,24 +15,37 @@ from slabwise.errors import note
 from slabwise.readers.options import Options
 from slabwise.readers.spool import writing_scratch
 from slabwise.readers.tables.database import connect
-from slabwise.readers.tables.decimals import DecimalMarks, mark_sql, number_sql, plain_number_sql
+from slabwise.readers.tables.decimals import (
+    DecimalMarks,
+    Mark,
+    first_marks,
+    listed_marks,
+    mark_sql,
+    number_sql,
+    plain_number_sql,
+)
 from slabwise.readers.tables.dialect import find_dialect
 from slabwise.readers.tables.parts import Chunk
 from slabwise.readers.tables.pieces import Piece, read_pieces
-from slabwise.readers.text import COMPRESSIONS, MAX_LINE_LENGTH
+from slabwise.readers.text import COMPRESSIONS
 
-_MIN_PIECE = 2**17
+_MIN_PIECE, _MAX_PIECE = 2**17, 2**22
+_KERNEL_BYTES = 2**21  # a smaller file is read in less time than the kernel takes to load
+_KERNEL_SEPARATORS = ("\t", ";", "|", ",")
 _BYTES_A_CHARACTER = 40  # a short id becomes a Python string of 50 bytes or more
 
 
 class DelimitedFile:
     """A text table. DuckDB is given pieces of its rows as plain UTF-8, never the user's file."""
 
+    is_text = True
+
     def __init__(
         self, path: Path, options: Options, expected: Sequence[object], workspace: Workspace
     ) -> None:
         self._path, self._options, self._workspace = path, options, workspace
         self._dialect = find_dialect(path, options.encoding, expected)
+        self._is_small = path.stat().st_size < _KERNEL_BYTES
         self.name = str(path)
         self.columns = self._dialect.columns
 
@@ -43,38 +58,74 @@ class DelimitedFile:
             note(f"{self.name}: skipped {dialect.n_titles} line(s) of text above the table.")
         room = workspace.memory // (4 * _BYTES_A_CHARACTER)
         threads = max(1, min(workspace.threads, room // _MIN_PIECE - 1))
-        size = max(_MIN_PIECE, min(MAX_LINE_LENGTH, room // (threads + 1)))
+        size = max(_MIN_PIECE, min(_MAX_PIECE, room // (threads + 1)))
         pieces = read_pieces(self._path, self._options.encoding, dialect, size)
         total = None if self._path.suffix.lower() in COMPRESSIONS else self._path.stat().st_size
         marks = DecimalMarks(self.name, dialect.separator)
         with (
-            connect(workspace) as database,
+            ExitStack() as opened,
             workspace.progress(f"Reading {self._path.name}", total) as progress,
         ):
+            database = cache(lambda: opened.enter_context(connect(workspace)))
             parse = partial(self._parse, database, workspace.folder(), ids, numbers)
-            for piece, found in ordered_map(parse, pieces, threads):
-                yield Chunk(
-                    [_ids(found[f"whole{at}"], found[f"text{at}"]) for at in ids],
-                    [found[f"number{at}"] for at in numbers],
-                    piece.cell,
-                )
-                for at in numbers if self._options.decimal is None else ():
-                    marks.add(found[f"mark{at}"], partial(piece.cell, column=at))
+            for piece, chunk, found in ordered_map(parse, pieces, threads):
+                yield chunk
+                for kind, row, column in found if self._options.decimal is None else ():
+                    marks.add(kind, partial(piece.cell, row, column))
                 progress.advance(len(piece.text))
         marks.check()
 
     def _parse(
+        self,
+        database: Callable[[], duckdb.DuckDBPyConnection],
+        folder: Path,
+        ids: Sequence[int],
+        numbers: Sequence[int],
+        piece: Piece,
+    ) -> tuple[Piece, Chunk, list[Mark]]:
+        """The kernel takes the columns that it can, and DuckDB the rest."""
+        cells, marks = self._plain_cells(piece, ids, numbers), []
+        if cells is not None:
+            marks = listed_marks(cells.marks)
+            if not cells.left:
+                return piece, Chunk(cells.ids, cells.numbers.T, piece.cell), marks
+        piece = piece.tidied()
+        other_ids, others = (
+            [at for at in each if cells is None or at in cells.left] for each in (ids, numbers)
+        )
+        found = self._split(database(), folder, other_ids, others, piece)
+        n_rows = len(next(iter(found.values())))
+        values = np.empty((len(numbers), n_rows)) if cells is None else cells.numbers.T
+        named = {} if cells is None else dict(zip(ids, cells.ids, strict=True))
+        named |= {at: _ids(found[f"whole{at}"], found[f"text{at}"]) for at in other_ids}
+        for index, at in enumerate(numbers):
+            if f"number{at}" in found:
+                values[index] = found[f"number{at}"]
+            if f"mark{at}" in found:
+                marks += first_marks(found[f"mark{at}"], at)
+        return piece, Chunk([named[at] for at in ids], values, piece.cell), marks
+
+    def _plain_cells(self, piece: Piece, ids: Sequence[int], numbers: Sequence[int]) -> Any:
+        separator, width = self._dialect.separator, len(self.columns)
+        points = (self._options.decimal or ".,").replace(separator, "")
+        if self._is_small or width < 2 or separator not in _KERNEL_SEPARATORS or not points:
+            return None
+        from slabwise.kernels.cells import parse_cells
+
+        return parse_cells(piece.text, piece.n_lines, separator, points, width, ids, numbers)
+
+    def _split(
         self,
         database: duckdb.DuckDBPyConnection,
         folder: Path,
         ids: Sequence[int],
         numbers: Sequence[int],
         piece: Piece,
-    ) -> tuple[Piece, dict[str, np.ndarray]]:
+    ) -> dict[str, np.ndarray]:
         """Only columns that hold more than plain numbers get the query that is slow to plan."""
         path = folder / f"{piece.first_line}.csv"
         with writing_scratch():
-            size = path.write_bytes(piece.text.encode())
+            size = path.write_bytes(piece.text)
         arguments = {"path": glob.escape(str(path)), "size": size + 1024}
         try:
             with database.cursor() as cursor:
@@ -87,7 +138,7 @@ class DelimitedFile:
             raise piece.fault() from error
         finally:
             path.unlink()
-        return piece, found
+        return found
 
     def _query(self, ids: Sequence[int], numbers: Sequence[int], plain: bool) -> str:
         decimal, separator = self._options.decimal, self._dialect.separator

@@ -15,7 +15,7 @@ from slabwise.readers.tables.parts import MISSING_WORDS, Chunk
 class Frame:
     """A DataFrame. One of Dask's is computed a partition at a time."""
 
-    name = "The DataFrame"
+    name, is_text = "The DataFrame", False
 
     def __init__(self, frame: Any, workspace: Workspace) -> None:
         self._frame, self._workspace = frame, workspace
@@ -63,8 +63,11 @@ def typed_chunks(
     n_before = 0
     for run in runs:
         cell = partial(_cell, name, run, n_before)
-        yield Chunk([run[at] for at in ids], [_numbers(run[at]) for at in numbers], cell)
-        n_before += len(next(iter(run.values())))
+        values = np.empty((len(numbers), len(next(iter(run.values())))))
+        for index, at in enumerate(numbers):
+            values[index] = _numbers(run[at])
+        yield Chunk([run[at] for at in ids], values, cell)
+        n_before += values.shape[1]
 
 
 def _cell(

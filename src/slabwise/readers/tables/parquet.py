@@ -23,6 +23,8 @@ _WHOLE_TYPES = {"BOOLEAN"} | {
 
 
 class ParquetFile:
+    is_text = False
+
     def __init__(self, path: Path, workspace: Workspace) -> None:
         self.name = str(path)
         self._path, self._workspace = path, workspace

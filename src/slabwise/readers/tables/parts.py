@@ -17,12 +17,12 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
 class Chunk(NamedTuple):
     """Some rows, by column.
 
-    In ``numbers`` (float64) NaN is a missing cell, and infinity any other that is no finite
-    number. ``cell(row, column)`` gives a cell's place and text, for a message.
+    In ``numbers``, float64 (columns, rows) with any strides, NaN is a missing cell, and infinity
+    any other that is no finite number. ``cell(row, column)`` gives a cell's place and text.
     """
 
     ids: list[Any]
-    numbers: list[np.ndarray]
+    numbers: np.ndarray
     cell: Callable[[int, int], tuple[str, str]]
 
 
@@ -31,6 +31,7 @@ class Part(Protocol):
 
     name: str
     columns: list[str]
+    is_text: bool
 
     def dtype(self, column: int) -> np.dtype:
         """The type that holds the column's numbers: float32, int64 or float64."""
