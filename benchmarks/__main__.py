@@ -20,6 +20,7 @@ SUITES = [
     "algebra",
     "scaling",
     "compression",
+    "recommend",
 ]
 DEFAULT = ["sweeps", "startup"]
 

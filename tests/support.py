@@ -131,3 +131,12 @@ def read_matrix(real_data, name):
 
     content = loadmat(real_data / "tensors" / f"{name}.mat")
     return content["X"] if "X" in content else content["EEM"]["data"][0, 0]
+
+
+def play_counts(shape=(40, 30), density=0.2, seed=0):
+    """Ratings of 1 to 5, with one or more in each row and each column."""
+    rng = np.random.default_rng(seed)
+    rated = rng.random(shape) < density
+    cycle = np.arange(max(shape))
+    rated[cycle % shape[0], cycle % shape[1]] = True
+    return rated * rng.integers(1, 6, shape)

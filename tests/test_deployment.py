@@ -99,3 +99,12 @@ def test_the_slurm_script_asks_for_what_was_given():
         assert f"#SBATCH {part}\n" in script
     for part in ("tcp://SCHEDULER", "--nthreads 6", "--memory-limit 12.00GiB", "--interface lo"):
         assert part in script
+
+
+def test_the_recommender_s_job_runs_on_the_services(ports, tmp_path):
+    job, address = ROOT / "graphs/recommend.py", f"tcp://127.0.0.1:{ports['8786']}"
+    command = [sys.executable, job, address, tmp_path, "--plays=20000"]
+    subprocess.run(command, check=True, timeout=200)
+    assert set(sw.load_model(tmp_path / "recommender.zarr").recommend(2)["item"] % 5) == {2}
+    assert (tmp_path / "recommend.png").exists()
+    assert job.with_suffix(".png").exists()

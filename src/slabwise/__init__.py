@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from slabwise.methods.cp.scan import RankScan, scan_ranks
     from slabwise.methods.cp.sparse_factors import sparse_factor_cp
     from slabwise.methods.plan import Plan
+    from slabwise.methods.recommend.fit import implicit_als
+    from slabwise.methods.recommend.model import Recommender
     from slabwise.readers.ingesting import ingest
     from slabwise.readers.saving import save_tensor
     from slabwise.store.tensor import Tensor, open_tensor
@@ -37,6 +39,7 @@ __all__ = [
     "InputError",
     "Plan",
     "RankScan",
+    "Recommender",
     "SlabwiseError",
     "StoreError",
     "Tensor",
@@ -48,6 +51,7 @@ __all__ = [
     "cp",
     "factor_match",
     "hopm",
+    "implicit_als",
     "ingest",
     "inner",
     "load_model",
@@ -72,6 +76,7 @@ _HOMES = {
     "Engine": "engine.settings",
     "Plan": "methods.plan",
     "RankScan": "methods.cp.scan",
+    "Recommender": "methods.recommend.model",
     "Tensor": "store.tensor",
     "TuckerModel": "methods.compress.model",
     "axpy": "methods.algebra.cellwise",
@@ -81,6 +86,7 @@ _HOMES = {
     "cp": "methods.cp.fit",
     "factor_match": "methods.cp.diagnostics",
     "hopm": "methods.cp.hopm",
+    "implicit_als": "methods.recommend.fit",
     "ingest": "readers.ingesting",
     "inner": "methods.algebra.cellwise",
     "load_model": "loading",

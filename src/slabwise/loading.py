@@ -5,13 +5,15 @@ from slabwise.methods.compress import model as tucker
 from slabwise.methods.compress.model import TuckerModel
 from slabwise.methods.cp import storage
 from slabwise.methods.cp.model import CPModel, read_model
+from slabwise.methods.recommend import storage as recommend
+from slabwise.methods.recommend.model import Recommender
 from slabwise.store import checkpoints
 from slabwise.store.header import read_header
 from slabwise.store.location import PathLike, locate
 from slabwise.store.tensor import TENSOR_KINDS
 
 
-def load_model(path: PathLike) -> CPModel | TuckerModel:
+def load_model(path: PathLike) -> CPModel | TuckerModel | Recommender:
     """Read a saved model, or the model that a checkpoint has reached.
 
     Parameters
@@ -38,6 +40,8 @@ def load_model(path: PathLike) -> CPModel | TuckerModel:
         return model_of_state(header)
     if header["kind"] == tucker.KIND:
         return tucker.read_tucker(header)
+    if header["kind"] == recommend.KIND:
+        return Recommender(**recommend.read_fields(header))
     if header["kind"] in TENSOR_KINDS:
         raise InputError(f"{path} holds a tensor, not a model. Open it with open_tensor.")
     raise StoreError(f"{path} is of the unknown kind {header['kind']}. Upgrade Slabwise.")

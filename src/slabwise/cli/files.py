@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, data_command, integers, overwrite_option
+from slabwise.cli.options import Report, data_command, integers, overwrite_option, value_column
 from slabwise.cli.reports import tensor_report
 
 
@@ -43,10 +43,7 @@ def ingest(file: str, store: str, no_value: bool, **options: Any) -> Report:
     FILE is coordinate text (.tns, .mtx), a table (CSV, Parquet, or a quoted glob of them) or an
     array file (.npy, .npz, .mat, HDF5, NetCDF, Zarr).
     """
-    if no_value:
-        if options["value"] is not None:
-            raise sw.InputError("--value and --no-value contradict each other. Leave one out.")
-        options["value"] = False
+    options["value"] = value_column(options["value"], no_value)
     if len(options["index_base"] or ()) == 1:
         (options["index_base"],) = options["index_base"]
     if (options["slab_mode"] or "").removeprefix("-").isdecimal():
@@ -80,6 +77,8 @@ def _model_tables(model: Any) -> dict[str, Any]:
     import pandas as pd
 
     tables = {name: model.to_frame(name).add_prefix("component_") for name in model.mode_names}
+    if isinstance(model, sw.Recommender):
+        return tables
     if isinstance(model, sw.TuckerModel):
         cells = pd.MultiIndex.from_product(list(map(range, model.ranks)), names=model.mode_names)
         name, table = "core", pd.DataFrame({"value": model.core.ravel()}, cells)

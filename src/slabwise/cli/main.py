@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from slabwise.cli import compress, cp, demo, files, hopm, info, ranks
+from slabwise.cli import compress, cp, demo, files, hopm, info, ranks, recommend
 from slabwise.errors import InputError, SlabwiseError, note
 from slabwise.version import __version__
 
@@ -28,6 +28,8 @@ for command in (
     compress.paracomp,
     hopm.hopm,
     files.export,
+    recommend.implicit_als,
+    recommend.recommend,
 ):
     commands.add_command(command)
 commands.add_command(ranks.ranks)

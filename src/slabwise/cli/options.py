@@ -64,6 +64,13 @@ def integers(_: click.Context, __: click.Parameter, text: str | None) -> list[in
         raise click.BadParameter(f"{text!r} is not whole numbers between commas.") from None
 
 
+def value_column(value: str | None, no_value: bool) -> Any:
+    """``--value`` and ``--no-value`` as the one argument ``value``."""
+    if no_value and value is not None:
+        raise InputError("--value and --no-value contradict each other. Leave one out.")
+    return False if no_value else value
+
+
 def check_outputs(
     tensor: str, checkpoint: str | None, out: str | None, plot: str | None, overwrite: bool
 ) -> None:

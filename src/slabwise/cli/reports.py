@@ -15,6 +15,9 @@ def tensor_report(tensor: Any) -> Report:
 
 def model_report(model: Any, n_top: int = 3) -> Report:
     """The model's summary and, for modes that have labels, each component's top ones."""
+    if isinstance(model, sw.Recommender):
+        small = _fields(model, ("shape", "nnz", "rank", "alpha", "l2", "n_iter", "history"))
+        return Report(repr(model), {"kind": "recommender"} | small)
     if isinstance(model, sw.TuckerModel):
         small = _fields(model, ("shape", "ranks", "fit", "n_reads", "mode_names"))
         return Report(repr(model), {"kind": "tucker"} | small)

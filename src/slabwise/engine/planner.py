@@ -3,7 +3,7 @@
 import itertools
 import math
 import resource
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -84,14 +84,13 @@ def limit_for(budget: int) -> int:
 
 
 def plan_layouts(
-    source: Source,
-    jobs: Mapping[str, Sequence[Way]],
+    jobs: Sequence[tuple[str, Source, Sequence[Way]]],
     capacity: Capacity,
     slices_per_task: int | None,
 ) -> list[Layout]:
     """Each job's best layout, or a refusal that names the smallest budget that would do."""
     layouts, shortfalls = [], []
-    for what, ways in jobs.items():
+    for what, source, ways in jobs:
         planner = _Planner(source, capacity, slices_per_task, ways[0].seconds_per_cell)
         if (layout := planner.best(ways, capacity.memory)) is not None:
             layouts.append(layout)

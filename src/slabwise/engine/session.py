@@ -52,11 +52,15 @@ class Session(Workspace):
 
     def plan_all(self, source: Source, jobs: Mapping[str, Sequence[Way]]) -> list[Layout]:
         """``plan`` for jobs that run in turn. A refusal names a budget that does for them all."""
+        return self.plan_each([(what, source, ways) for what, ways in jobs.items()])
+
+    def plan_each(self, jobs: Sequence[tuple[str, Source, Sequence[Way]]]) -> list[Layout]:
+        """``plan_all`` for jobs that each have a source of their own."""
         if self._client is None:
             capacity = Capacity(self.memory, self.threads)
         else:
             capacity = self._cluster.capacity(self.stated_memory)
-        return plan_layouts(source, jobs, capacity, self._slices_per_task)
+        return plan_layouts(jobs, capacity, self._slices_per_task)
 
     @contextmanager
     def job(self, source: Source, layout: Layout) -> Iterator[Job]:

@@ -83,7 +83,7 @@ def _solver_arguments(dtype: np.dtype, working: Any) -> tuple:
 
 @functools.cache
 def _cg_kernel(dtype: np.dtype, width: int) -> Any:
-    real, tiny, settled = dtype.type, np.finfo(dtype).tiny, np.finfo(dtype).eps ** 2
+    real, tiny, settled = dtype.type, np.finfo(dtype).tiny, (4 * np.finfo(dtype).eps) ** 2
 
     def cg(run: Any, fixed: Any, gram: Any, alpha: Any, l2: Any, work: Any, out: Any) -> None:
         offsets, coords, values = run
@@ -100,6 +100,8 @@ def _cg_kernel(dtype: np.dtype, width: int) -> Any:
                     product = plus(
                         product, times(splat(work[0, j], width), load_row(gram, j, width))
                     )
+                if step == 0:  # a gradient below this is rounding error, and may point anywhere
+                    floor = lane_sum(times(product, product)) * settled
                 far, pull = step == 0 or stop - start > _CACHED_ENTRIES, real(step == 0)
                 for e in range(start, stop):
                     if far:
@@ -112,7 +114,7 @@ def _cg_kernel(dtype: np.dtype, width: int) -> Any:
                 if step == 0:
                     gradient = direction = product
                     size = lane_sum(times(gradient, gradient))
-                    floor = max(size * settled, tiny)
+                    floor = max(floor, size * settled, tiny)
                 else:
                     curvature = lane_sum(times(direction, product))
                     if curvature <= tiny:

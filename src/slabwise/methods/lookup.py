@@ -30,22 +30,41 @@ def positions_of_indices(indices: Any, length: int, name: str) -> np.ndarray:
     return indices.astype(np.intp)
 
 
+class LabelIndex:
+    """Finds labels, again and again. A number and its text find the same label."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        known = pd.Index(labels, dtype=labels.dtype)
+        self._places = None if known.is_unique else np.flatnonzero(~known.duplicated(keep=False))
+        self._known = known if self._places is None else known[self._places]
+        self._dtype = labels.dtype
+
+    def find(self, wanted: Any) -> np.ndarray:
+        """The position of each, or -1 for one that is no label, or is the label of several."""
+        if self._dtype.kind == "i" and getattr(wanted, "dtype", None) == self._dtype:
+            found = self._known.get_indexer(wanted)
+        else:
+            keys = pd.Index([_as_label(value, self._dtype) for value in wanted], dtype=object)
+            if self._dtype.kind == "i" and keys.inferred_type == "integer":
+                keys = keys.infer_objects()  # or else every label would be made an object
+            found = self._known.get_indexer(keys)
+        return found if self._places is None else np.append(self._places, -1)[found]
+
+
 def positions_of_labels(wanted: pd.Series, labels: np.ndarray, name: str) -> np.ndarray:
-    """Where each of ``wanted`` is in ``labels``. A number and its text find the same label."""
+    """Where each of ``wanted`` is in ``labels``. One that is not there is an error."""
     codes, distinct = pd.factorize(wanted, use_na_sentinel=False)
-    known = pd.Index(labels, dtype=labels.dtype)
-    once = np.flatnonzero(~known.duplicated(keep=False))
-    keys = pd.Index([_as_label(value, labels.dtype) for value in distinct], dtype=object)
-    found = known[once].astype(object).get_indexer(keys)
+    found = LabelIndex(labels).find(distinct)
     if (found < 0).any():
-        value, key = distinct[found.argmin()], keys[found.argmin()]
-        fault = "is on several indices" if key in known else "is not a label"
+        value, known = distinct[found.argmin()], pd.Index(labels, dtype=labels.dtype)
+        several = _as_label(value, labels.dtype) in known
+        fault = "is on several indices" if several else "is not a label"
         examples = ", ".join(map(str, known[:3]))
         raise InputError(
             f'"{value}" {fault} of mode "{name}". Give labels such as {examples}, or pass an '
             "array of indices."
         )
-    return once[found[codes]]
+    return found[codes]
 
 
 def _as_label(value: Any, dtype: np.dtype) -> Any:

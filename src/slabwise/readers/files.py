@@ -61,7 +61,7 @@ def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | Spa
             "To store an array, use save_tensor."
         )
     name = os.path.expanduser(file)
-    if "://" in name or any(os.path.exists(os.path.join(name, mark)) for mark in _ZARR_MARKS):
+    if _is_zarr(name):
         from slabwise.readers.arrays.zarrs import read_zarr
 
         options.only(("variable",), f"the Zarr data {name}")
@@ -80,6 +80,20 @@ def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | Spa
 
         return read_coordinates(paths[0], options, workspace)
     return _read_array(paths[0], kinds.pop(), options, workspace)
+
+
+def table_source(data: Any) -> Any:
+    """What ``open_table`` takes, or None if ``data`` is no table. Text of no known kind is one."""
+    if is_data_frame(data):
+        return data
+    if not isinstance(data, str | os.PathLike) or _is_zarr(os.path.expanduser(data)):
+        return None
+    paths = find_files(data)
+    return paths if all(_kind(path, Options(modes=())) == "table" for path in paths) else None
+
+
+def _is_zarr(name: str) -> bool:
+    return "://" in name or any(os.path.exists(os.path.join(name, mark)) for mark in _ZARR_MARKS)
 
 
 def _kind(path: Path, options: Options) -> str:

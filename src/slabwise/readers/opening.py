@@ -51,7 +51,7 @@ def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     from_file = isinstance(tensor, str | os.PathLike)
     if isinstance(data, SparseInput):
         slab_mode = choose_slab_mode(data.shape, names, None, sparse=True)
-        source = _sparse_source(data, slab_mode, session, from_file)
+        source: Source = sparse_source(data, slab_mode, session, from_file)
     else:
         source = _dense_source(data, names, session, from_file)
     return Opened(source, names, lambda: labels)
@@ -61,7 +61,7 @@ def cut_along(source: Source, slab_mode: int, session: Session) -> Source:
     """A temporary copy of ``source`` with another slab mode. Making it takes one read."""
     if isinstance(source, SparseSource):
         batches = stored_batches(source, entries_per_batch(len(source.shape), session))
-        return _sparse_source(SparseInput(source.shape, batches, source.dtype), slab_mode, session)
+        return sparse_source(SparseInput(source.shape, batches, source.dtype), slab_mode, session)
     assert isinstance(source, DenseSource)
     data = DenseInput(SourceArray(source, session.memory // 32 // source.cell_bytes))
     return source_of(write_input(data, _temporary_store(session), session, slab_mode=slab_mode))
@@ -71,9 +71,10 @@ def _temporary_store(session: Session) -> Folder:
     return Folder(session.folder() / "tensor.zarr", durable=False)
 
 
-def _sparse_source(
+def sparse_source(
     data: SparseInput, slab_mode: int, session: Session, from_file: bool = True
-) -> Source:
+) -> SparseSource:
+    """The entries, sorted: in memory if they are few, and otherwise in a temporary store."""
     names = check_names(None, len(data.shape))
     # A sort this small is lost beside the interpreter, so that the one refusal is the plan's.
     entries = Entries(data, slab_mode, None, session.with_memory(max(session.memory, _SMALL_BYTES)))
@@ -85,6 +86,7 @@ def _sparse_source(
     source = source_of(
         write_entries(entries, names, (None,) * len(names), _temporary_store(session))
     )
+    assert isinstance(source, SparseSource)
     source.private = not from_file  # what was in memory is sent to workers, as an array is
     return source
 

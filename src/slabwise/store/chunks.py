@@ -20,7 +20,7 @@ from slabwise.store import boxes
 from slabwise.store.boxes import Box
 from slabwise.store.header import METADATA, damaged, has_id, read_document
 from slabwise.store.location import Folder, Location
-from slabwise.store.mapping import map_range
+from slabwise.store.mapping import copied, map_range, shared_map
 
 CHUNK_BYTES = 32 << 20
 _CRC_STEP = 512 << 10  # the checksum holds the GIL, so it works in short steps
@@ -240,12 +240,14 @@ def encode_array(**options: Any) -> dict[str, bytes]:
 
 
 def write_array(location: Location, name: str, array: np.ndarray) -> None:
-    """Write a numeric array that is in memory."""
+    """Write a numeric array that is in memory, or mapped."""
+    mapped = shared_map(array)
     shape = [max(length, 1) for length in array.shape]
     chunks = boxes.grown([1] * array.ndim, shape, CHUNK_BYTES // 4 // array.itemsize)
     target = ChunkedArray(location, name, array.shape, chunks, array.dtype)
     for box in boxes.tiles(boxes.whole(array.shape), chunks):
-        target.write_chunk(boxes.grid_index(box, chunks), array[box])
+        block = array[box] if mapped is None else copied(array[box], mapped)
+        target.write_chunk(boxes.grid_index(box, chunks), block)
     target.write_metadata()
 
 

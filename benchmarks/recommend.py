@@ -1,0 +1,123 @@
+"""Implicit-feedback ALS against the `implicit` package, and 100 million ratings under 1 GB."""
+
+import tempfile
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+from threadpoolctl import threadpool_limits
+
+import slabwise as sw
+from benchmarks.harness import (
+    in_new_process,
+    installed,
+    megabytes,
+    peak_resident,
+    print_table,
+    sweep_time,
+    timed,
+)
+from benchmarks.workloads import write_zipf_parts, zipf_entries
+
+_SHAPE, _EXPONENT, _RANK = (500_000, 200_000), 0.8, 64
+_LARGE_SHAPE = (2_000_000, 300_000)
+_HEADER = ["Job", "Slabwise", "implicit", "Speed-up"]
+
+
+def _ratings(settings):
+    shape = tuple(map(settings.scaled, _SHAPE))
+    coords, values = zipf_entries(shape, _EXPONENT, settings.scaled(10_000_000))
+    return scipy.sparse.csr_matrix((values.astype(np.float32), coords.T), shape)
+
+
+def _peer(settings, **options):
+    from implicit.cpu.als import AlternatingLeastSquares
+
+    with warnings.catch_warnings(action="ignore"):  # of BLAS threads, which are set where it runs
+        return AlternatingLeastSquares(_RANK, num_threads=settings.threads, **options)
+
+
+def _peer_iteration(ratings, settings, iterations, **options):
+    """Its fastest iteration by its own clock, with one BLAS thread as it asks."""
+    seconds = []
+    with threadpool_limits(1, "blas"):
+        peer = _peer(settings, iterations=iterations, **options)
+        peer.fit(ratings, show_progress=False, callback=lambda _, time, __: seconds.append(time))
+    return min(seconds)
+
+
+def _row(job, ours, theirs):
+    return job, ours, theirs, theirs and f"{theirs / ours:.1f}×"
+
+
+def _iteration_rows(ratings, engine, settings, solver, long, peer_long):
+    def fit(n_iter):
+        return sw.implicit_als(ratings, rank=_RANK, n_iter_max=n_iter, solver=solver, engine=engine)
+
+    ours, theirs = sweep_time(fit, long, repeats=1), None
+    if installed("implicit"):
+        theirs = _peer_iteration(ratings, settings, peer_long, use_cg=solver == "cg")
+    yield _row(f"An iteration, {solver}", ours, theirs)
+
+
+def _top_row(job, model, users, ratings, engine, settings):
+    """Both rank by the same factors, so the lists must agree."""
+    model.recommend(0)
+    ours, lists = timed(model.recommend, users, 10, engine=engine)
+    if not installed("implicit"):
+        return _row(job, ours, None)
+    peer = _peer(settings)
+    peer.user_factors, peer.item_factors = model.user_factors.copy(), model.item_factors.copy()
+    with threadpool_limits(settings.threads, "blas"):
+        theirs, (_, scores) = timed(peer.recommend, users, ratings[users], N=10)
+    np.testing.assert_allclose(lists["score"], scores.ravel(), rtol=1e-3, atol=1e-6)
+    return _row(job, ours, theirs)
+
+
+def _rows(settings, engine):
+    ratings = _ratings(settings)
+    for solver, long, peer_long in (("cg", 9, 3), ("exact", 3, 1)):
+        if settings.chosen([solver]):
+            yield from _iteration_rows(ratings, engine, settings, solver, long, peer_long)
+    if settings.chosen(["top"]):
+        model = sw.implicit_als(ratings, rank=_RANK, engine=engine)
+        yield _top_row("Top 10, all users", model, model.user_ids, ratings, engine, settings)
+    if settings.chosen(["unpruned"]):
+        model = sw.implicit_als(ratings, rank=_RANK, n_iter_max=0, engine=engine)
+        unit = model.item_factors / np.linalg.norm(model.item_factors, axis=1, keepdims=True)
+        job, users = "Top 10, 4% of users, items of equal norm", model.user_ids[::25]
+        yield _top_row(job, replace(model, item_factors=unit), users, ratings, engine, settings)
+
+
+def _fit_large(files, folder, engine):
+    sw.implicit_als(np.eye(3), rank=_RANK, n_iter_max=1)  # loads the libraries and the kernels
+    before = peak_resident()
+    model = sw.implicit_als(files, rank=_RANK, n_iter_max=2, engine=engine)
+    model.save(f"{folder}/model.zarr")
+    return before, model.nnz, model.user_factors.nbytes + model.item_factors.nbytes
+
+
+def _large_rows(settings):
+    parts = settings.folder / "large-ratings"
+    if not parts.exists():
+        shape = tuple(map(settings.scaled, _LARGE_SHAPE))
+        write_zipf_parts(parts, shape, _EXPONENT, settings.scaled(101_000_000))
+    with tempfile.TemporaryDirectory(dir=settings.folder) as folder:
+        engine = sw.Engine(threads=settings.threads, memory="1GB", scratch=folder, progress=False)
+        seconds, peak, found = in_new_process(_fit_large, parts / "*.parquet", folder, engine)
+    before, nnz, factors = found
+    yield f"{nnz:,}", megabytes(factors), seconds, megabytes(peak), megabytes(peak - before)
+
+
+def run(settings):
+    if settings.chosen(["cg", "exact", "top", "unpruned"]):
+        engine = sw.Engine(threads=settings.threads, progress=False)
+        title = f"Seconds at rank {_RANK} in float32, on {_SHAPE} with 10 million ratings"
+        print_table(title, _HEADER, _rows(settings, engine))
+    if settings.chosen(["large"]):
+        print_table(
+            f"{_LARGE_SHAPE} from Parquet files: two iterations and a save, under a budget of 1GB",
+            ["Ratings", "Factors", "Seconds", "Peak memory", "Added by the call"],
+            _large_rows(settings),
+        )

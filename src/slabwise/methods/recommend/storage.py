@@ -1,0 +1,96 @@
+"""Recommenders as stores. The state of a checkpoint is a whole recommender too."""
+
+from typing import Any
+
+import numpy as np
+
+from slabwise.kernels.rows import aligned
+from slabwise.methods.checkpointing import check_settings, foreign_checkpoint
+from slabwise.methods.cp.storage import read_factor, read_history, write_factors
+from slabwise.methods.recommend.seen import Seen
+from slabwise.methods.recommend.settings import Settings
+from slabwise.store import boxes
+from slabwise.store.checkpoints import find_checkpoint, new_state
+from slabwise.store.chunks import ChunkedArray, read_array, write_array
+from slabwise.store.header import Attributes, damaged
+from slabwise.store.labels import read_labels, write_labels
+from slabwise.store.location import Location, PathLike
+
+KIND = "recommender"
+_PLAIN = ("alpha", "l2", "solver")
+
+
+def write_recommender(model: Any, location: Location) -> dict[str, Any]:
+    """Write the arrays, and return the attributes."""
+    write_factors(location, [model.user_factors, model.item_factors])
+    write_array(location, "history", np.array(model.history, np.float64))
+    write_array(location, "seen_offsets", model._seen.offsets)
+    write_array(location, "seen_items", model._seen.items)
+    attributes = write_labels(location, model.mode_names, (model.user_ids, model.item_ids))
+    attributes |= {name: getattr(model, name) for name in ("shape", "rank", "n_iter", *_PLAIN)}
+    return attributes | {"columns": model._columns}
+
+
+def read_fields(header: Attributes) -> dict[str, Any]:
+    """The arguments of `Recommender`. The kernels check no bounds, so they are checked here."""
+    offsets, items = (
+        read_array(header.location, name, header["id"]) for name in ("seen_offsets", "seen_items")
+    )
+    (n_users, n_items), (user_ids, item_ids) = header["shape"], read_labels(header)
+    if (
+        [np.size(np.asarray(ids)) for ids in (user_ids, item_ids)] != [n_users, n_items]
+        or (offsets.shape, offsets[0], offsets[-1]) != ((n_users + 1,), 0, len(items))
+        or (np.diff(offsets) < 0).any()
+    ):
+        raise damaged(header.location, "its ids or seen items do not match its shape")
+    return {name: header[name] for name in _PLAIN} | {
+        "user_factors": read_factor(header, 0),
+        "item_factors": read_factor(header, 1),
+        "user_ids": user_ids,
+        "item_ids": item_ids,
+        "history": read_history(header),
+        "mode_names": tuple(header["mode_names"]),
+        "_columns": tuple(header["columns"]),
+        "_seen": Seen(offsets, items),
+    }
+
+
+class Checkpoint:
+    """One call's checkpoint. Making it refuses at once one whose settings differ."""
+
+    def __init__(self, path: PathLike, settings: Settings) -> None:
+        self._location, self._saved = find_checkpoint(path)
+        self._settings = settings
+        self._fingerprint: list[int] = []
+        if (saved := self._saved) is None:
+            return
+        if saved["kind"] != KIND:
+            raise foreign_checkpoint(saved, "by another method")
+        check_settings(saved, settings.binding)
+        if (done := saved["n_iter"]) > settings.n_iter_max:
+            raise foreign_checkpoint(saved, f"after {done} iterations, beyond n_iter_max")
+
+    def resume(
+        self, shape: tuple[int, ...], fingerprint: list[int]
+    ) -> tuple[list[np.ndarray], list[float]] | None:
+        """The saved factors, padded for the kernels, and the history, if there are any."""
+        self._fingerprint = fingerprint
+        if (saved := self._saved) is None:
+            return None
+        if (tuple(saved["shape"]), saved["fingerprint"]) != (shape, fingerprint):
+            raise foreign_checkpoint(saved, "for other data")
+        factors = [
+            aligned((length, self._settings.width), self._settings.dtype) for length in shape
+        ]
+        for mode, factor in enumerate(factors):  # a chunk at a time: the plan has no second copy
+            stored = ChunkedArray.open(saved.location, f"factors/{mode}", saved["id"])
+            if stored.shape != (len(factor), self._settings.rank):
+                raise damaged(saved.location, f"factors/{mode} has the wrong shape")
+            for box in boxes.tiles(boxes.whole(stored.shape), stored.chunks):
+                factor[box] = stored.read(box)
+        return factors, read_history(saved)
+
+    def write(self, model: Any) -> None:
+        with new_state(self._location, KIND) as (location, attributes):
+            attributes |= write_recommender(model, location)
+            attributes |= {"settings": self._settings.binding, "fingerprint": self._fingerprint}

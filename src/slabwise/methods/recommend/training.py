@@ -1,0 +1,216 @@
+"""The ALS loop: the ratings stored by user and by item, the plan, and the iterations."""
+
+import itertools
+import math
+import sys
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from slabwise.engine.planner import Layout
+from slabwise.engine.progress import Progress
+from slabwise.engine.session import Session
+from slabwise.errors import ConvergenceWarning, InputError, note
+from slabwise.methods.checkpointing import checkpointed
+from slabwise.methods.plan import Plan, make_plan
+from slabwise.methods.recommend.halves import (
+    HalfStep,
+    Rule,
+    Side,
+    bounds_of,
+    build_gram,
+    build_half_step,
+)
+from slabwise.methods.recommend.model import Recommender
+from slabwise.methods.recommend.outblocks import build_routes, senders_of
+from slabwise.methods.recommend.ratings import ROLES, Ratings
+from slabwise.methods.recommend.seen import entry_runs, seen_in
+from slabwise.methods.recommend.settings import Settings
+from slabwise.methods.recommend.storage import Checkpoint
+from slabwise.readers.inputs import SparseInput
+from slabwise.readers.objects import entries_per_batch
+from slabwise.readers.opening import sparse_source
+from slabwise.readers.routing import stored_batches
+from slabwise.readers.text import quoted
+from slabwise.store.sources import SparseSource
+
+_NO_GAIN = 1e-4  # of the objective that factors of zeros would have
+_SUSPECT_MEAN = 1e6
+
+
+class Training:
+    """One fit. Making it sorts the ratings both ways."""
+
+    def __init__(self, ratings: Ratings, settings: Settings, session: Session) -> None:
+        self._settings, self._session, self.columns = settings, session, ratings.columns
+        self.shape, labels = ratings.entries.shape, ratings.entries.labels or (None, None)
+        self._names = ratings.entries.mode_names or ROLES[:2]
+        self.ids = tuple(map(_ids, labels, self.shape, ROLES))
+        self._sources = _sorted_both_ways(ratings, settings.dtype, session)
+        self._seen = seen_in(self._sources[0], session)
+        self._survey()
+
+    def model(self, factors: Sequence[np.ndarray], history: Sequence[float] = ()) -> Recommender:
+        settings = self._settings
+        return Recommender(
+            user_factors=factors[0][:, : settings.rank],
+            item_factors=factors[1][:, : settings.rank],
+            user_ids=self.ids[0],
+            item_ids=self.ids[1],
+            history=list(history),
+            alpha=settings.alpha,
+            l2=settings.l2,
+            solver=settings.solver,
+            mode_names=self._names,
+            _columns=self.columns,
+            _seen=self._seen,
+        )
+
+    def run(self, layouts: list[Layout], checkpoint: Checkpoint | None) -> Recommender:
+        settings = self._settings
+        saved = None if checkpoint is None else checkpoint.resume(self.shape, self._fingerprint)
+        factors, history = saved or (settings.start(self.shape), [])
+        with (
+            self._running(layouts, factors) as (jobs, sides),
+            self._session.progress("Training", 2 * (settings.n_iter_max - len(history))) as bar,
+        ):
+            del factors, saved
+            between = True
+
+            def write(_: None) -> None:
+                if checkpoint is not None and between:  # in mid-iteration the rows are a mixture
+                    checkpoint.write(self.model([side.factor() for side in sides], history))
+
+            gram = jobs[1].run(build_gram, sides[1]).gram
+            with checkpointed(write) as offer:
+                while len(history) < settings.n_iter_max:
+                    between = False
+                    gram, objective = _iterate(jobs, sides, gram, bar)
+                    history.append(self._checked(objective))
+                    between = True
+                    bar.show(f"objective {objective:.6g}")
+                    offer(None)
+            model = self.model([side.factor() for side in sides], history)
+        self._warn_of_collapse(history)
+        return model
+
+    def half_step_plan(self) -> Plan:
+        """The graph that solves the users."""
+        layouts = self.plan()
+        with self._running(layouts, self._settings.start(self.shape)) as (_, sides):
+            return make_plan(layouts[0], build_half_step, *sides, None)
+
+    @contextmanager
+    def _running(
+        self, layouts: list[Layout], factors: list[np.ndarray]
+    ) -> Iterator[tuple[list[Any], list[Side]]]:
+        session, settings, sides = self._session, self._settings, []
+        for layout, measures in zip(layouts, (False, True), strict=True):
+            bounds, factor = bounds_of(layout.tasks), factors.pop(0)
+            blocks = session.state([factor[a:b] for a, b in itertools.pairwise(bounds)])
+            rule = Rule(settings.solver, settings.alpha, settings.l2, measures)
+            sides.append(Side(rule, bounds, blocks, None if session.on_cluster else factor))
+        del factor
+        with (
+            session.job(self._sources[0], layouts[0]) as by_user,
+            session.job(self._sources[1], layouts[1]) as by_item,
+        ):
+            jobs = [by_user, by_item]
+            for job, side, other in zip(jobs, sides, sides[::-1], strict=True):
+                if session.on_cluster:
+                    side.routes = session.state([{}] * (len(side.bounds) - 1))
+                    receivers = job.run(build_routes, side.routes, other.bounds)
+                    side.senders = senders_of(receivers, len(other.bounds) - 1)
+            yield jobs, sides
+
+    def _survey(self) -> None:
+        by_user, total, n_positive = self._sources[0], 0.0, 0
+        crcs = [zlib.crc32(by_user.offsets.data), 0, 0]
+        for coords, values in entry_runs(by_user, self._session):
+            total += float(values.sum(dtype=np.float64))
+            n_positive += int(np.count_nonzero(values))
+            crcs[1:] = zlib.crc32(coords.data, crcs[1]), zlib.crc32(values.data, crcs[2])
+        if not n_positive:
+            raise InputError("No rating is above zero, so there is nothing to learn from.")
+        if total / n_positive > _SUSPECT_MEAN:
+            note(
+                f"The mean rating is {total / n_positive:.3g}. If these values are times or ids, "
+                "name another column with value=, or count rows with value=False or --no-value."
+            )
+        self._fingerprint = crcs
+        self._objective_at_zero = n_positive + self._settings.alpha * total
+
+    def plan(self, reserved: int = 0) -> list[Layout]:
+        """The two jobs take turns, so neither keeps slabs, and each counts what the other holds."""
+        settings, session = self._settings, self._session
+        held = sum(self.shape) * (settings.width * settings.dtype.itemsize + 8)
+        held += reserved + self._seen.held_bytes + sum(map(_id_bytes, self.ids))
+        for source in self._sources:
+            if source.in_memory or (source.private and session.on_cluster):
+                held += source.n_cells * source.cell_bytes
+        what = f"Rank {settings.rank} for {self.shape[0]:,} users and {self.shape[1]:,} items"
+        row = settings.width, settings.dtype.itemsize
+        jobs = [
+            (what, source, [HalfStep(held, fixed_rows, *row, session.on_cluster)])
+            for source, fixed_rows in zip(self._sources, self.shape[::-1], strict=True)
+        ]
+        return [replace(layout, kept_bytes=0) for layout in session.plan_each(jobs)]
+
+    def _checked(self, objective: float) -> float:
+        if not math.isfinite(objective):
+            raise InputError(
+                f"The fit overflowed {self._settings.dtype}: alpha times the ratings, or l2, is "
+                "too large. Lower them, or pass the logarithms of large counts."
+            )
+        return objective
+
+    def _warn_of_collapse(self, history: list[float]) -> None:
+        """Zero attracts the factors only if l2 is about the mean confidence, or more."""
+        l2, confidence = self._settings.l2, self._objective_at_zero / self._sources[0].n_cells
+        no_gain = history and history[-1] > (1 - _NO_GAIN) * self._objective_at_zero
+        if no_gain and l2 > 0.9 * confidence:
+            warnings.warn(
+                f"l2={l2:g} is so large that it drives the factors to zero, and the "
+                f"recommendations mean nothing. Lower l2 well below {confidence:.3g}, the mean "
+                "confidence, or raise alpha.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+
+
+def _iterate(
+    jobs: list[Any], sides: list[Side], item_gram: np.ndarray, bar: Progress
+) -> tuple[np.ndarray, float]:
+    """Solve the users, then the items. Gives the items' new Gram matrix and the objective."""
+    users = jobs[0].run(build_half_step, sides[0], sides[1], item_gram, progress=bar)
+    items = jobs[1].run(build_half_step, sides[1], sides[0], users.gram, progress=bar)
+    all_squares = float(np.vdot(users.gram, items.gram))  # Σ (xᵀy)² over every pair
+    return items.gram, all_squares + users.loss + items.loss
+
+
+def _sorted_both_ways(ratings: Ratings, dtype: np.dtype, session: Session) -> list[SparseSource]:
+    by_user = sparse_source(replace(ratings.entries, dtype=dtype), 0, session, ratings.from_file)
+    batches = stored_batches(by_user, entries_per_batch(2, session))
+    again = SparseInput(by_user.shape, batches, dtype)
+    return [by_user, sparse_source(again, 1, session, ratings.from_file)]
+
+
+def _ids(labels: np.ndarray | None, length: int, role: str) -> np.ndarray:
+    if labels is None:
+        return np.arange(length)
+    if (repeated := pd.Index(labels).duplicated()).any():
+        raise InputError(
+            f"The {role} {quoted(labels[repeated.argmax()])} labels several indices of the "
+            "tensor. Give each index a label of its own."
+        )
+    return labels
+
+
+def _id_bytes(ids: np.ndarray) -> int:
+    return ids.nbytes + (sum(map(sys.getsizeof, ids)) if ids.dtype == object else 0)

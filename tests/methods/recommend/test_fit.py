@@ -1,0 +1,154 @@
+import re
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from support import added_memory, play_counts
+
+import slabwise as sw
+from slabwise.methods.recommend import training
+
+R = play_counts()
+EXACT = {"rank": 7, "solver": "exact", "dtype": "float64", "alpha": 2.0, "l2": 0.1}
+USERS, ITEMS = np.nonzero(R)
+TABLE = pd.DataFrame({"who": USERS, "what": ITEMS, "plays": R[USERS, ITEMS]})
+
+
+def objective(model, r):
+    x, y = model.user_factors.astype(float), model.item_factors.astype(float)
+    penalty = (r > 0).sum(1) @ (x**2).sum(1) + (r > 0).sum(0) @ (y**2).sum(1)
+    return ((1 + model.alpha * r) * ((r > 0) - x @ y.T) ** 2).sum() + model.l2 * penalty
+
+
+def gradient(r, x, y, alpha, l2):
+    return ((1 + alpha * r) * (x @ y.T - (r > 0))) @ y + l2 * (r > 0).sum(1)[:, None] * x
+
+
+def assert_same(a, b, tolerance=0):
+    np.testing.assert_allclose(a.user_factors, b.user_factors, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(a.item_factors, b.item_factors, rtol=0, atol=tolerance)
+    np.testing.assert_allclose(a.history, b.history, rtol=tolerance)
+
+
+def test_exact_solves_satisfy_the_normal_equations():
+    before, after = (sw.implicit_als(R, n_iter_max=n, **EXACT) for n in (3, 4))
+    assert abs(gradient(R, after.user_factors, before.item_factors, 2, 0.1)).max() < 1e-11
+    assert abs(gradient(R.T, after.item_factors, after.user_factors, 2, 0.1)).max() < 1e-11
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("solver", ["cg", "exact"])
+def test_the_history_is_the_objective_and_never_rises(solver, dtype):
+    model = sw.implicit_als(R, rank=7, n_iter_max=40, solver=solver, dtype=dtype)
+    assert (model.user_factors.dtype, model.n_iter) == (dtype, 40)
+    assert model.history[-1] == pytest.approx(objective(model, R), rel=1e-12)
+    assert (np.diff(model.history) <= 1e-9).all()
+
+
+@pytest.mark.parametrize("l2", [0, 0.3])
+@pytest.mark.parametrize("solver", ["cg", "exact"])
+def test_a_rank_above_the_shape_and_empty_rows_are_fine(solver, l2):
+    r = np.array([[2, 0, 1, 0], [0, 3, 0, 0], [0, 0, 0, 0]])
+    model = sw.implicit_als(r, rank=8, solver=solver, l2=l2)
+    scores = model.user_factors @ model.item_factors.T
+    np.testing.assert_allclose(scores, r > 0, atol=0.2 if l2 else 1e-3)
+
+
+def test_every_kind_of_input_gives_the_same_model(tmp_path):
+    TABLE.to_csv(tmp_path / "a.csv", index=False)
+    TABLE.to_csv(tmp_path / "a.txt", index=False, header=False, sep=" ")
+    (tmp_path / "a.dat").write_text((tmp_path / "a.txt").read_text().replace(" ", "::"))
+    halves = pd.concat([TABLE.assign(plays=TABLE.plays / 2)] * 2)
+    rows = TABLE.loc[TABLE.index.repeat(TABLE.plays), ["who", "what"]]
+    stores = sw.save_tensor(R, tmp_path / "d"), sw.ingest(rows, tmp_path / "s", modes=list(rows))
+    files = [tmp_path / name for name in ("a.csv", "a.txt", "a.dat", "s")]
+    expected = sw.implicit_als(R, rank=8, n_iter_max=2)
+    for ratings in (scipy.sparse.csc_matrix(R), halves, rows, *stores, *files):
+        assert_same(sw.implicit_als(ratings, rank=8, n_iter_max=2), expected)
+    named = {"user": "who", "item": "what", "value": "plays"}
+    assert_same(sw.implicit_als(TABLE.iloc[:, ::-1], rank=8, n_iter_max=2, **named), expected)
+
+
+def test_threads_and_tasks_change_only_the_rounding():
+    engine = sw.Engine(threads=2, slices_per_task=7)
+    threaded = sw.implicit_als(R, engine=engine, **EXACT)
+    assert_same(threaded, sw.implicit_als(R, **EXACT), 1e-10)
+    assert_same(threaded, sw.implicit_als(R, engine=engine, **EXACT))
+
+
+@pytest.mark.parametrize(
+    ("ratings", "options", "words"),
+    [
+        (TABLE.assign(plays=3 - TABLE.index), {}, 'row 4 (counting from 0): "-1" in column'),
+        (scipy.sparse.csr_array([[1, 0], [0, -2]]), {}, "row 1, column 1"),
+        (scipy.sparse.csr_array([[1, np.nan]]), {}, "is NaN"),
+        (np.zeros((2, 2)), {}, "No rating is above zero"),
+        (np.ones((2, 2, 2)), {}, "users by items"),
+        (R, {"user": "who"}, "applies to a table"),
+        (TABLE, {"user": "plays", "item": "what"}, "which column holds the value"),
+        (TABLE[["who"]], {}, "which column holds the item"),
+        (R, {"solver": "lu"}, "solver must be"),
+        (R, {"dtype": "int32"}, "dtype must be"),
+        (R, {"alpha": -1}, "alpha must be"),
+        (R, {"alpha": 1e38}, "overflowed"),
+    ],
+)
+def test_bad_input_is_named(ratings, options, words):
+    with pytest.raises(sw.InputError, match=re.escape(words)):
+        sw.implicit_als(ratings, rank=8, **options)
+
+
+def test_too_large_an_l2_is_warned_of_and_a_short_run_is_not():
+    with pytest.warns(sw.ConvergenceWarning, match="drives the factors to zero"):
+        assert abs(sw.implicit_als(R, rank=8, l2=10).user_factors).max() < 1e-6
+    with warnings.catch_warnings(action="error"):
+        sw.implicit_als(R, rank=8, n_iter_max=1)
+
+
+def test_a_fit_that_is_stopped_in_mid_iteration_resumes_to_the_same_bits(tmp_path, monkeypatch):
+    options, calls = {"rank": 7, "n_iter_max": 6, "checkpoint": tmp_path / "c"}, []
+    build = training.build_half_step
+
+    def interrupted(*arguments):
+        calls.append(build(*arguments))
+        if len(calls) == 7:
+            raise KeyboardInterrupt
+        return calls[-1]
+
+    monkeypatch.setattr(training, "build_half_step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        sw.implicit_als(R, **options)
+    done = sw.load_model(tmp_path / "c").n_iter
+    resumed = sw.implicit_als(R, **options)
+    assert len(calls) == 7 + 2 * (6 - done) < 19
+    assert_same(resumed, sw.implicit_als(R, rank=7, n_iter_max=6))
+    assert_same(resumed, sw.load_model(tmp_path / "c"))
+    with pytest.raises(sw.InputError, match="for other data"):
+        sw.implicit_als(2 * R, **options)
+    with pytest.raises(sw.InputError, match=r"with l2=0\.3, not 0\.5"):
+        sw.implicit_als(R, l2=0.5, **options)
+
+
+def test_the_budget_that_a_refusal_names_is_kept_to(tmp_path):
+    rng = np.random.default_rng(0)
+    cells = rng.integers(600_000, size=2_200_000), rng.integers(5000, size=2_200_000)
+    ratings = scipy.sparse.coo_array((np.ones(2_200_000, np.float32), cells))
+    tensor = sw.save_tensor(ratings, tmp_path / "r")
+    with pytest.raises(sw.InputError, match="needs a memory budget") as refusal:
+        sw.implicit_als(tensor, rank=8, engine=sw.Engine(memory="16MB"))
+    least = float(re.search(r"at least ([\d.]+)MB", str(refusal.value))[1])
+    work = (
+        f"engine = sw.Engine(memory='{least}MB', scratch=sys.argv[1] + '/scratch')\n"
+        "model = sw.implicit_als(sys.argv[1] + '/r', rank=8, n_iter_max=1, engine=engine)\n"
+        "model.save(sys.argv[1] + '/m')"
+    )
+    warm_up = (
+        "engine = sw.Engine(slices_per_task=1)\n"
+        "sw.implicit_als(np.eye(3), rank=8, engine=engine).save(sys.argv[1] + '/w')"
+    )
+    assert added_memory(warm_up, work, tmp_path) < least * 1e6 < 60e6
+    assert not list((tmp_path / "scratch").iterdir())
+    listed = sw.load_model(tmp_path / "m").recommend(77, 5000)["item"]
+    assert set(range(5000)) - set(listed) == set(cells[1][cells[0] == 77])

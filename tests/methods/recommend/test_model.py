@@ -1,0 +1,172 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import zarr
+from support import play_counts
+
+import slabwise as sw
+from slabwise.cli.main import main
+from slabwise.methods.recommend.fit import fit_and_test
+
+R = play_counts((700, 30))
+PAIRS = pd.DataFrame({"user": [900, 900, 17, 17], "item": list("abbc")})
+FIXTURE = Path(__file__).parents[2] / "store/fixtures/v1/recommender"
+
+
+@pytest.fixture(scope="module")
+def model():
+    return sw.implicit_als(R, rank=7, dtype="float64")
+
+
+def best(scores, seen, n):
+    return [item for item in np.argsort(-scores, kind="stable") if not seen[item]][:n]
+
+
+def test_lists_are_the_best_unseen_items(model):
+    scores, users = model.user_factors @ model.item_factors.T, [5, 3, 3, *range(700)]
+    frame = model.recommend(users, 25, engine=sw.Engine(threads=2))
+    expected = [(u, i) for u in users for i in best(scores[u], R[u], 25)]
+    assert list(zip(frame["user"], frame["item"], strict=True)) == expected
+    np.testing.assert_allclose(frame["score"], scores[frame["user"], frame["item"]], atol=1e-12)
+    assert model.recommend(5, 4)["item"].tolist() == best(scores[5], R[5], 4)
+    assert list(model.recommend(5)) == ["item", "score"]
+    assert model.recommend([]).empty
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_a_list_is_never_padded_with_seen_items(form):
+    ratings = scipy.sparse.coo_array([[1, 0, 2, 0], [1, 1, 1, 1]]).asformat(form)
+    model = sw.implicit_als(ratings, rank=8)
+    assert sorted(model.recommend(0, 10)["item"]) == [1, 3]
+    assert model.recommend(1).empty
+
+
+def test_users_and_items_go_by_their_own_ids():
+    model = sw.implicit_als(PAIRS, rank=8)
+    assert model.recommend(900)["item"].tolist() == model.recommend("900")["item"].tolist() == ["c"]
+    for stranger in (0, "0900", 900.5, None, [17, 2**70]):
+        with pytest.raises(sw.InputError, match="recommend_for"):
+            model.recommend(stranger)
+    with pytest.raises(sw.InputError, match='"z" was not in the ratings'):
+        model.similar_items("z")
+
+
+def test_a_listed_zero_is_seen_but_not_liked():
+    model = sw.implicit_als(PAIRS.assign(stars=[0, 5, 5, 5]), rank=8)
+    assert model.recommend(900)["item"].tolist() == ["c"]
+    assert abs(model.item_factors[0]).max() < 1e-9
+
+
+def test_a_new_user_gets_the_exact_solution(model, caplog):
+    y, r = model.item_factors, np.zeros(30)
+    r[[4, 9]] = 2, 1
+    x = np.linalg.solve((y.T * (1 + r)) @ y + 0.3 * 2 * np.eye(7), ((1 + r) * (r > 0)) @ y)
+    for items in ([9, 4, 4], {4: 2, "9": 1, 99: 5}):
+        frame = model.recommend_for(items, 30)
+        assert frame["item"].tolist() == best(y @ x, r, 30)
+        np.testing.assert_allclose(frame["score"], y[frame["item"]] @ x, atol=1e-12)
+    assert "Left out 1 item" in caplog.text
+    with pytest.raises(sw.InputError, match="needs an item that was in the ratings"):
+        model.recommend_for([99])
+
+
+def test_similar_items_go_by_cosine(model):
+    unit = model.item_factors / np.linalg.norm(model.item_factors, axis=1, keepdims=True)
+    frame = model.similar_items(3, 99)
+    assert frame["item"].tolist() == best(unit @ unit[3], np.arange(30) == 3, 99)
+    np.testing.assert_allclose(frame["score"], unit[frame["item"]] @ unit[3])
+
+
+def test_the_measures_match_a_plain_count_and_strangers_are_skipped(model):
+    test = (np.random.default_rng(1).random(R.shape) < 0.15) & (R == 0)
+    scores, gains, rows = model.user_factors @ model.item_factors.T, 1 / np.log2([2, 3, 4]), []
+    for u in np.flatnonzero(test.any(axis=1)):
+        hits, t = test[u, best(scores[u], R[u], 3)], test[u].sum()
+        rows.append((hits.sum() / 3, hits.sum() / t, hits @ gains / gains[:t].sum()))
+    expected = dict(zip(("precision", "recall", "ndcg"), np.mean(rows, axis=0), strict=True))
+    expected |= {"rmse": np.sqrt(np.mean((1 - scores[test]) ** 2)), "n_pairs": test.sum()}
+    table = pd.DataFrame([*np.argwhere(test), (700, 1), (1, "new")], columns=["u", "i"])
+    assert model.evaluate(table, 3) == pytest.approx(expected | {"n_skipped": 2})
+    assert model.evaluate(test, 3) == pytest.approx(expected | {"n_skipped": 0})
+    with pytest.raises(sw.InputError, match="None of the 2 test ratings"):
+        model.evaluate(table[-2:])
+
+
+def test_a_test_is_read_by_the_training_names_and_indices_do_not_pass_for_ids():
+    model = sw.implicit_als(PAIRS, rank=8)
+    assert model.evaluate(pd.DataFrame({"day": ["x"], "item": ["c"], "user": [900]}))["ndcg"] == 1
+    with pytest.raises(sw.InputError, match="Pass them as a table"):
+        model.evaluate(np.ones((2, 3)))
+
+
+def test_a_saved_model_recommends_the_same(model, tmp_path):
+    model.save(tmp_path / "m")
+    loaded = sw.load_model(tmp_path / "m")
+    assert (repr(loaded), loaded.history) == (repr(model), model.history)
+    pd.testing.assert_frame_equal(loaded.recommend(range(700)), model.recommend(range(700)))
+
+
+def test_a_model_of_format_1_opens_here_and_in_zarr():
+    model, group = sw.load_model(FIXTURE), zarr.open_group(FIXTURE, mode="r")
+    assert (model.user_ids.tolist(), model.item_ids.tolist()) == ([17, 900], ["a", "b", "c"])
+    assert group["seen_items"][:].tolist() == [1, 2, 0, 1]
+    assert model.recommend(900).to_numpy().tolist() == [["c", pytest.approx(0.1058, abs=1e-4)]]
+
+
+def test_names_stay_text_in_html():
+    assert "<b>" not in sw.implicit_als(PAIRS.add_prefix("<b>"), rank=8)._repr_html_()
+
+
+def test_the_commands_fit_test_and_recommend(tmp_path, monkeypatch, capsys):
+    def run(line):
+        with pytest.raises(SystemExit) as ending:
+            main(line.split())
+        return ending.value.code, "".join(capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    Path("train.dat").write_text("900::a::1\n900::b::1\n17::b::1\n17::c::1\n")
+    Path("test.txt").write_text("900 c 1\n5 c 1\n")
+    fit = "implicit-als train.dat --rank 8 --test test.txt --quiet"
+    fields = json.loads(run(f"{fit} --out m --json")[1])
+    assert fields["rmse_before"] == pytest.approx(1, abs=0.01)
+    assert (fields["ndcg"], fields["n_skipped"], fields["most_popular"]["recall"]) == (1, 1, 1)
+    assert "before training" in run(fit)[1]
+    for who in ("--user 900", "--item a --item b"):
+        assert json.loads(run(f"recommend m {who} --json")[1])["item"] == ["c"]
+    assert run("recommend m --similar-items a -n 1")[1].split()[2] == "b"
+    assert run("recommend m --user 1")[0] == run("recommend m")[0] == 2
+    assert "2 users and 3 items" in run("info m")[1]
+    assert run("export m csv")[0] == 0
+    assert pd.read_csv("csv/column2.csv")["column2"].tolist() == ["a", "b", "c"]
+    Path("bad.txt").write_text("1 2 3\n1 3 -1\n")
+    assert "bad.txt, line 2" in run("implicit-als bad.txt")[1]
+
+
+def split_movielens(folder):
+    d = pd.read_csv(folder / "ml-latest-small/ratings.csv")
+    d = d.sort_values(["userId", "timestamp", "movieId"])
+    g = d.groupby("userId")
+    return d, g.cumcount(ascending=False) < g.movieId.transform("size") // 5
+
+
+def split_filmtrust(folder):
+    d = pd.read_csv(folder / "filmtrust/ratings.txt", sep=" ", names=["user", "item", "stars"])
+    d = d.drop_duplicates(["user", "item"], keep="last")
+    return d, np.random.RandomState(0).rand(len(d)) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("split", "popular", "untuned", "tuned"),
+    [(split_movielens, 0.0869, 0.1083, 0.1286), (split_filmtrust, 0.5633, 0.2302, 0.6047)],
+)
+def test_the_defaults_come_near_the_tuned_implicit_package(
+    real_data, split, popular, untuned, tuned
+):
+    table, is_test = split(real_data / "ratings")
+    _, measures = fit_and_test(table[~is_test], table[is_test], 10)
+    assert measures["most_popular"]["ndcg"] == pytest.approx(popular, abs=1e-4)
+    assert measures["ndcg"] > max(0.92 * tuned, untuned, popular)
