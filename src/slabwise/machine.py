@@ -1,5 +1,6 @@
 """How much memory and how many cores this process may use, containers included."""
 
+import ctypes
 import functools
 import math
 import os
@@ -35,6 +36,12 @@ def free_memory() -> int:
     """What this process could still allocate."""
     unused = memory_limit() - psutil.Process().memory_info().rss
     return min(psutil.virtual_memory().available, unused)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed buffers for reuse, but puts a large array beside them, in new pages."""
+    if (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)) is not None:
+        trim(ctypes.c_size_t(0))
 
 
 @functools.cache

@@ -72,12 +72,16 @@ def _temporary_store(session: Session) -> Folder:
 
 
 def sparse_source(
-    data: SparseInput, slab_mode: int, session: Session, from_file: bool = True
+    data: SparseInput, slab_mode: int, session: Session, from_file: bool = True, spared: int = 0
 ) -> SparseSource:
-    """The entries, sorted: in memory if they are few, and otherwise in a temporary store."""
+    """The entries, sorted: in memory if they are few, and otherwise in a temporary store.
+
+    The sort leaves ``spared`` bytes of the budget alone.
+    """
     names = check_names(None, len(data.shape))
     # A sort this small is lost beside the interpreter, so that the one refusal is the plan's.
-    entries = Entries(data, slab_mode, None, session.with_memory(max(session.memory, _SMALL_BYTES)))
+    memory = max(session.memory - spared, _SMALL_BYTES)
+    entries = Entries(data, slab_mode, None, session.with_memory(memory))
     if entries.most_bytes <= (_SMALL_BYTES if session.stated_memory else session.memory // 16):
         return entries.in_memory()
     if len(names) == 1:  # no store holds a vector

@@ -9,6 +9,8 @@ from support import added_memory, play_counts
 
 import slabwise as sw
 from slabwise.methods.recommend import training
+from slabwise.readers import opening
+from slabwise.readers.entries import Entries
 
 R = play_counts()
 EXACT = {"rank": 7, "solver": "exact", "dtype": "float64", "alpha": 2.0, "l2": 0.1}
@@ -131,18 +133,29 @@ def test_a_fit_that_is_stopped_in_mid_iteration_resumes_to_the_same_bits(tmp_pat
         sw.implicit_als(R, l2=0.5, **options)
 
 
+def test_ratings_that_go_by_way_of_scratch_give_the_same_model_and_lists(tmp_path, monkeypatch):
+    expected = sw.implicit_als(TABLE, rank=8)
+    monkeypatch.setattr(Entries, "in_memory", None)
+    monkeypatch.setattr(opening, "_SMALL_BYTES", 0)
+    model = sw.implicit_als(TABLE, rank=8, engine=sw.Engine(memory="50MB", scratch=tmp_path))
+    assert not list(tmp_path.iterdir())
+    assert_same(model, expected)
+    model.save(tmp_path / "m")
+    for each in (model, sw.load_model(tmp_path / "m")):
+        pd.testing.assert_frame_equal(each.recommend([7, 2, 3]), expected.recommend([7, 2, 3]))
+
+
 def test_the_budget_that_a_refusal_names_is_kept_to(tmp_path):
     rng = np.random.default_rng(0)
     cells = rng.integers(600_000, size=2_200_000), rng.integers(5000, size=2_200_000)
     ratings = scipy.sparse.coo_array((np.ones(2_200_000, np.float32), cells))
     tensor = sw.save_tensor(ratings, tmp_path / "r")
     with pytest.raises(sw.InputError, match="needs a memory budget") as refusal:
-        sw.implicit_als(tensor, rank=8, engine=sw.Engine(memory="16MB"))
+        sw.implicit_als(tensor, rank=8, engine=sw.Engine(threads=2, memory="16MB"))
     least = float(re.search(r"at least ([\d.]+)MB", str(refusal.value))[1])
     work = (
-        f"engine = sw.Engine(memory='{least}MB', scratch=sys.argv[1] + '/scratch')\n"
-        "model = sw.implicit_als(sys.argv[1] + '/r', rank=8, n_iter_max=1, engine=engine)\n"
-        "model.save(sys.argv[1] + '/m')"
+        f"engine = sw.Engine(threads=2, memory='{least}MB', scratch=sys.argv[1] + '/scratch')\n"
+        "sw.implicit_als(sys.argv[1] + '/r', rank=8, n_iter_max=1, engine=engine)"
     )
     warm_up = (
         "engine = sw.Engine(slices_per_task=1)\n"
@@ -150,5 +163,3 @@ def test_the_budget_that_a_refusal_names_is_kept_to(tmp_path):
     )
     assert added_memory(warm_up, work, tmp_path) < least * 1e6 < 60e6
     assert not list((tmp_path / "scratch").iterdir())
-    listed = sw.load_model(tmp_path / "m").recommend(77, 5000)["item"]
-    assert set(range(5000)) - set(listed) == set(cells[1][cells[0] == 77])

@@ -17,6 +17,7 @@ from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
 from slabwise.errors import ConvergenceWarning, InputError, note
+from slabwise.machine import return_freed_memory
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.plan import Plan, make_plan
 from slabwise.methods.recommend.halves import (
@@ -42,6 +43,7 @@ from slabwise.store.sources import SparseSource
 
 _NO_GAIN = 1e-4  # of the objective that factors of zeros would have
 _SUSPECT_MEAN = 1e6
+_MOST_SLACK = 32 << 20  # for what the sorts' threads freed, and the allocator does not give back
 
 
 class Training:
@@ -52,7 +54,7 @@ class Training:
         self.shape, labels = ratings.entries.shape, ratings.entries.labels or (None, None)
         self._names = ratings.entries.mode_names or ROLES[:2]
         self.ids = tuple(map(_ids, labels, self.shape, ROLES))
-        self._sources = _sorted_both_ways(ratings, settings.dtype, session)
+        self._sources = _sorted_both_ways(ratings, settings, session)
         self._seen = seen_in(self._sources[0], session)
         self._survey()
 
@@ -148,12 +150,14 @@ class Training:
 
     def plan(self, reserved: int = 0) -> list[Layout]:
         """The two jobs take turns, so neither keeps slabs, and each counts what the other holds."""
+        return_freed_memory()
         settings, session = self._settings, self._session
         held = sum(self.shape) * (settings.width * settings.dtype.itemsize + 8)
         held += reserved + self._seen.held_bytes + sum(map(_id_bytes, self.ids))
         for source in self._sources:
             if source.in_memory or (source.private and session.on_cluster):
                 held += source.n_cells * source.cell_bytes
+        held += min(held // 2, _MOST_SLACK)
         what = f"Rank {settings.rank} for {self.shape[0]:,} users and {self.shape[1]:,} items"
         row = settings.width, settings.dtype.itemsize
         jobs = [
@@ -194,11 +198,17 @@ def _iterate(
     return items.gram, all_squares + users.loss + items.loss
 
 
-def _sorted_both_ways(ratings: Ratings, dtype: np.dtype, session: Session) -> list[SparseSource]:
-    by_user = sparse_source(replace(ratings.entries, dtype=dtype), 0, session, ratings.from_file)
+def _sorted_both_ways(ratings: Ratings, settings: Settings, session: Session) -> list[SparseSource]:
+    """Not all that is freed leaves the process, so the sorts keep out of the factors' room."""
+    dtype = settings.dtype
+    spared = min(sum(ratings.entries.shape) * settings.width * dtype.itemsize, session.memory // 2)
+    by_user = sparse_source(
+        replace(ratings.entries, dtype=dtype), 0, session, ratings.from_file, spared
+    )
+    return_freed_memory()
     batches = stored_batches(by_user, entries_per_batch(2, session))
     again = SparseInput(by_user.shape, batches, dtype)
-    return [by_user, sparse_source(again, 1, session, ratings.from_file)]
+    return [by_user, sparse_source(again, 1, session, ratings.from_file, spared)]
 
 
 def _ids(labels: np.ndarray | None, length: int, role: str) -> np.ndarray:
