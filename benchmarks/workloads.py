@@ -1,6 +1,9 @@
 """The tensors that the benchmarks run on, made from seeds."""
 
+import functools
+
 import numpy as np
+from scipy.linalg import khatri_rao
 
 import slabwise as sw
 
@@ -9,7 +12,7 @@ SPARSE = {  # shape, Zipf exponent, non-zeros
     "hyper": ((500_000, 200_000, 2_000), 0.8, 10_000_000),
     "four": ((183, 24, 1_140, 1_717), 0.9, 4_000_000),
 }
-DENSE = {"dense": (400, 400, 800)}
+DENSE = {"dense": (400, 400, 800), "dense4": (80, 100, 100, 160)}
 
 
 def zipf_sampler(shape, exponent, rng):
@@ -47,12 +50,13 @@ def planted_factors(shape, rank, seed=0):
 
 
 def planted_slices(factors, noise=0.1, seed=1):
-    """The last mode's slices of a 3-way CP model, plus uniform noise of that relative size."""
+    """The last mode's slices of a CP model, plus uniform noise of that relative size."""
     rng = np.random.default_rng(seed)
-    a, b, c = factors
+    *first, b, c = factors
+    a, shape = functools.reduce(khatri_rao, first), tuple(map(len, factors[:-1]))
     width = noise * np.sqrt(12 * a.shape[1])
     for row in c:
-        yield (a * row) @ b.T + width * (rng.random((len(a), len(b))) - 0.5)
+        yield ((a * row) @ b.T).reshape(shape) + width * (rng.random(shape) - 0.5)
 
 
 def write_tns(path, coords, values):
@@ -87,6 +91,13 @@ def dense_files(name, settings):
 
 def store_of(name, settings):
     return (dense_files if name in DENSE else sparse_files)(name, settings)[1]
+
+
+def single_store_of(name, settings):
+    """The workload in float32."""
+    if not (path := settings.folder / f"{name}-float32.zarr").exists():
+        sw.save_tensor(store_of(name, settings), path, dtype="float32")
+    return path
 
 
 def write_zipf_parts(folder, shape, exponent, nnz, part=2_000_000):

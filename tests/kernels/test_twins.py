@@ -84,9 +84,29 @@ def check_sparse(shape, rank, seed, dtype, density, fibres):
         x[k, i, j],
     )
     for target, factor, expected in zip((0, 1, None), (a, b, c), wanted, strict=True):
-        out = aligned(factor.shape)
-        sparse.add_mttkrp(*run, [a, b], c, target, out, fibres=fibres)
-        assert_close(out, expected, dtype)
+        assert_close(sparse_mttkrp(run, [a, b], c, target, len(factor), fibres), expected, dtype)
+
+
+def sparse_mttkrp(run, factors, slab_rows, target, n_rows, fibres):
+    values = run[2]
+    out = aligned((n_rows, slab_rows.shape[1]), float if target is None else values.dtype)
+    carry = sparse.Carry(out, len(values))
+    sparse.add_mttkrp(*run, factors, slab_rows, target, out, fibres=fibres, carry=carry)
+    carry.settle()
+    return out
+
+
+@pytest.mark.parametrize("fibres", [False, True])
+@pytest.mark.parametrize("shape", [(300_000, 1, 2), (1, 2, 300_000), (2, 300_000, 1)])
+def test_long_float32_sums_keep_their_digits(shape, fibres):
+    """Added one by one in float32, these sums would be wrong in the third digit."""
+    k, i, j = np.ones(shape).nonzero()
+    coords, values = np.column_stack([i, j]).astype(np.uint32), np.full(len(k), 0.1, np.float32)
+    run = (np.searchsorted(k, range(shape[0] + 1)), coords, values)
+    c, a, b = (padded(np.ones((n, 3)), np.float32) for n in shape)
+    for target, n_rows in zip((None, 0, 1), shape, strict=True):
+        out = sparse_mttkrp(run, [a, b], c, target, n_rows, fibres)
+        np.testing.assert_allclose(out[:, :3], 0.1 * len(k) / n_rows, rtol=5e-6)
 
 
 @precisions

@@ -4,6 +4,7 @@ LLVM lowers these for the CPU at hand. Arguments in capitals are compile-time co
 here checks bounds, and the last axis of every array must be contiguous.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -39,6 +40,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.llvm)
 
 
+@functools.cache
 def register_file() -> tuple[int, int]:
     """The count and the size in bytes of the vector registers that Numba compiles for."""
     triple, _, features = cpu_target.target_context.codegen().magic_tuple()
@@ -47,6 +49,11 @@ def register_file() -> tuple[int, int]:
     if "+avx" in features:
         return 16, 32
     return (16, 16) if triple.startswith("x86") else (32, 16)
+
+
+def tile_width(width: int, itemsize: int) -> int:
+    """The columns that ``tile`` computes: one register of 16 is quicker than 8 and 4."""
+    return width + 4 * (width % 16 == 12 and register_file()[1] == 16 * itemsize)
 
 
 class _Emitter:
@@ -85,10 +92,20 @@ class _Emitter:
         ):
             self.builder.store(piece, pointer, align=4)
 
-    def add_to(self, address: Any, value: Any, width: int) -> None:
-        """Add ``value`` to the float64 numbers at ``address``."""
-        old = self.load(address, Vector(types.float64, width))
-        self.store(address, self.combine("fadd", old, value))
+    def add_to(self, address: Any, value: Any, there: Vector) -> None:
+        self.store(address, self.combine("fadd", self.load(address, there), value))
+
+    def head(self, value: Any, vector: Vector) -> Any:
+        """The first lanes of ``value``, whose last piece may be longer than ``vector`` needs."""
+        if value.type == vector.llvm:
+            return value
+        *pieces, last = self._unpack(value)
+        start = 0
+        for kind in vector.llvm.elements[len(pieces) :]:
+            lanes = ir.VectorType(_I32, kind.count)(list(range(start, start + kind.count)))
+            pieces.append(self.builder.shuffle_vector(last, last, lanes))
+            start += kind.count
+        return self._pack(pieces)
 
     def splat(self, scalar: Any, vector: Vector) -> Any:
         pieces = []
@@ -177,13 +194,48 @@ def store_row(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
 
 @_intrinsic
 def add_to_row(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
-    """``matrix[row, :width] += vector``, where ``matrix`` is float64."""
+    """``matrix[row, :width] += vector``, where ``matrix`` is float64 or both are float32."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
         emit = _Emitter(context, builder)
-        emit.add_to(emit.address(matrix, args[0], args[1]), args[2], vector.width)
+        there = Vector(matrix.dtype, vector.width)
+        emit.add_to(emit.address(matrix, args[0], args[1]), args[2], there)
 
     return types.void(matrix, types.int64, vector), build
+
+
+@_constant_intrinsic
+def count_term(
+    _: Any, sums: Any, counts: Any, slots: Any, carried: Any, row: Any, WIDTH: Any
+) -> Any:
+    """``counts[row] += 1``, and if that wraps to 0, move ``sums[row]`` to ``carried[slots[row]]``.
+
+    A row whose slot is 0 is first given the next one, counted in ``slots[-1]``.
+    """
+    vector = Vector(sums.dtype, WIDTH.literal_value)
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        emit = _Emitter(context, builder)
+
+        def incremented(address: Any) -> Any:
+            count = builder.add(builder.load(address), address.type.pointee(1))
+            builder.store(count, address)
+            return count
+
+        count = incremented(emit.address(counts, args[1], args[4]))
+        with cgutils.if_unlikely(builder, cgutils.is_scalar_zero(builder, count)):
+            slot = emit.address(slots, args[2], args[4])
+            with builder.if_then(cgutils.is_scalar_zero(builder, builder.load(slot))):
+                last = builder.sub(
+                    context.make_array(slots)(context, builder, args[2]).nitems, _I64(1)
+                )
+                builder.store(incremented(emit.address(slots, args[2], last)), slot)
+            source = emit.address(sums, args[0], args[4])
+            target = emit.address(carried, args[3], builder.zext(builder.load(slot), _I64))
+            emit.add_to(target, emit.load(source, vector), Vector(types.float64, vector.width))
+            emit.store(source, vector.llvm(None))
+
+    return types.void(sums, counts, slots, carried, types.int64, WIDTH), build
 
 
 @_intrinsic
@@ -255,12 +307,13 @@ def tile(
                               x.flat[start + r * row_step + d * depth_step] * w[w_row + d]
 
     Step d also prefetches ``x.flat[ahead + d * ahead_step]``, so that the data of later tiles
-    streams in from memory during the arithmetic.
+    streams in from memory during the arithmetic. Rows of ``w`` have ``tile_width`` columns.
     """
     n_rows, width, panel = ROWS.literal_value, WIDTH.literal_value, PANEL.literal_value
 
     def build_panel(emit: _Emitter, args: Any, column: int) -> None:
-        builder, vector = emit.builder, Vector(w.dtype, min(panel, width - column))
+        builder, wanted = emit.builder, Vector(w.dtype, min(panel, width - column))
+        vector = Vector(w.dtype, tile_width(wanted.width, w.dtype.bitwidth // 8))
         start, row_step, depth_step, depth, ahead, ahead_step = cgutils.unpack_tuple(
             builder, args[1]
         )
@@ -282,13 +335,14 @@ def tile(
             emit.address(out, args[3], builder.add(out_row, _I64(row)), column)
             for row in range(n_rows)
         ]
+        totals = [emit.head(builder.load(total), wanted) for total in sums]
         with builder.if_else(add) as (adding, setting):
             with adding:
-                for address, total in zip(addresses, sums, strict=True):
-                    emit.add_to(address, builder.load(total), vector.width)
+                for address, total in zip(addresses, totals, strict=True):
+                    emit.add_to(address, total, Vector(types.float64, wanted.width))
             with setting:
-                for address, total in zip(addresses, sums, strict=True):
-                    emit.store(address, emit.widen(builder.load(total)))
+                for address, total in zip(addresses, totals, strict=True):
+                    emit.store(address, emit.widen(total))
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
         for column in range(0, width, panel):

@@ -4,7 +4,8 @@ A run of slices is ``(offsets, coords, values)``: slice k holds the entries from
 ``offsets[k + 1]``, and ``coords`` has a uint32 column for each mode but the slab mode. Entries are
 sorted. A fibre is a run of entries that differ in the last column only.
 
-Factors have the values' dtype and a padded width, as in ``rows``. Sums are float64.
+Factors have the values' dtype and a padded width, as in ``rows``. No float32 sum has more
+than ``_RUN`` terms.
 """
 
 import functools
@@ -18,18 +19,20 @@ from slabwise.kernels.jit import array, compile_kernel
 from slabwise.kernels.rows import panels
 from slabwise.kernels.simd import (
     add_to_row,
+    count_term,
     load_row,
     plus,
     prefetch_rows,
     splat,
     times,
     times_rows,
-    zeros,
 )
 
 _AHEAD = 16  # entries between the prefetch of a row and its use
 _LONG_FIBRE = 16  # under this mean length, a fibre's mispredicted end costs more than it saves
 _SAMPLE = 1024
+_RUN = 256  # a uint8 counts to this
+_SETTLED_ROWS = 4096
 _CACHED_BYTES = 512 << 10  # factors this small stay in the cache, and prefetching only costs
 
 
@@ -42,6 +45,32 @@ def has_long_fibres(coords: np.ndarray) -> bool:
     return bool(ends.mean() * _LONG_FIBRE < 1)
 
 
+class Carry:
+    """Keeps float32 sums accurate, at half the memory traffic of float64 ones.
+
+    Each time that a row of ``sums`` has taken ``_RUN`` terms, it is moved to a float64 row here.
+    """
+
+    def __init__(self, sums: np.ndarray, n_entries: int) -> None:
+        self._sums = sums
+        self.counts = np.zeros((len(panels(sums.shape[1])), len(sums)), np.uint8)
+        self.slots = np.zeros(len(sums) + 1, np.uint32)  # each row's, or 0; then the count in use
+        self.rows = np.zeros((carry_rows(len(sums), n_entries), sums.shape[1]))
+
+    def settle(self) -> None:
+        """Add what was carried back to the sums."""
+        for start in range(0, len(self._sums), _SETTLED_ROWS):
+            moved = start + np.flatnonzero(self.slots[:-1][start : start + _SETTLED_ROWS])
+            self._sums[moved] += self.rows[self.slots[moved]]
+
+
+def carry_rows(n_rows: int, n_entries: int) -> int:
+    return min(n_rows, n_entries // _RUN) + 1
+
+
+_NO_CARRY = Carry(np.empty((0, 1)), 0)
+
+
 def add_mttkrp(
     offsets: np.ndarray,
     coords: np.ndarray,
@@ -52,18 +81,21 @@ def add_mttkrp(
     out: np.ndarray,
     *,
     fibres: bool,
+    carry: Carry | None = None,
 ) -> None:
     """Add a run's share of one MTTKRP to ``out``: Algorithms 1 to 3, for any order.
 
     ``factors`` has a matrix for each column of ``coords``, and ``slab_rows`` a row for each
-    slice. ``target`` is the column whose MTTKRP is wanted. With ``target=None`` it is the slab
-    mode's: ``out`` then has a row for each slice, and ``slab_rows`` is not used.
+    slice. ``target`` is the column whose MTTKRP is wanted, and ``out`` has the values' dtype, with
+    a ``carry`` if that is float32. With ``target=None`` it is the slab mode's: ``out`` is then
+    float64, with a row for each slice, and ``slab_rows`` is not used.
     """
     leaf = coords.shape[1] - 1
     inputs = tuple(n for n in range(leaf if fibres else leaf + 1) if n != target)
     role = "slab" if target is None else "leaf" if fibres and target == leaf else "other"
     far = sum(factor.nbytes for factor in factors) > _CACHED_BYTES
-    for columns, width in panels(out.shape[1]):
+    spare = carry or _NO_CARRY
+    for panel, (columns, width) in enumerate(panels(out.shape[1])):
         matrices = tuple(factors[n][:, columns] for n in inputs)
         leaf_factor = factors[leaf][:, columns]
         _mttkrp_kernel(values.dtype, width, len(inputs), role, fibres)(
@@ -73,28 +105,36 @@ def add_mttkrp(
             leaf_factor,
             leaf_factor if slab_rows is None else slab_rows[:, columns],
             target or 0,
-            out[:, columns],
+            (
+                out[:, columns],
+                spare.counts[panel if carry else 0],
+                spare.slots,
+                spare.rows[:, columns],
+            ),
         )
 
 
 @functools.cache
 def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres: bool) -> Any:
-    to_slab, to_leaf = role == "slab", role == "leaf"
+    to_slab, to_leaf, single = role == "slab", role == "leaf", dtype == np.float32
+    zero, longest = dtype.type(0), _RUN if single else 1 << 62
 
     def by_entries(
-        run: Any, factors: Any, inputs: Any, _: Any, slab_rows: Any, target: int, out: Any
+        run: Any, factors: Any, inputs: Any, _: Any, slab_rows: Any, target: int, sums: Any
     ) -> None:
         offsets, coords, values, far = run
+        out, counts, slots, carried = sums
         last = len(values) - 1
         for k in range(len(offsets) - 1):
             if to_slab:
-                total = zeros(width)
-                for e in range(offsets[k], offsets[k + 1]):
-                    if far:
-                        prefetch_rows(factors, inputs, coords, min(e + _AHEAD, last), width)
-                    value = splat(values[np.uint64(e)], width)
-                    total = plus(total, times_rows(factors, inputs, coords, e, value))
-                add_to_row(out, k, total)
+                for first in range(offsets[k], offsets[k + 1], longest):
+                    total = splat(zero, width)
+                    for e in range(first, min(first + longest, offsets[k + 1])):
+                        if far:
+                            prefetch_rows(factors, inputs, coords, min(e + _AHEAD, last), width)
+                        value = splat(values[np.uint64(e)], width)
+                        total = plus(total, times_rows(factors, inputs, coords, e, value))
+                    add_to_row(out, k, total)
             else:
                 slab_row = load_row(slab_rows, k, width)
                 for e in range(offsets[k], offsets[k + 1]):
@@ -105,17 +145,20 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
                     value = times(splat(values[np.uint64(e)], width), slab_row)
                     row = coords[np.uint64(e), np.uint64(target)]
                     add_to_row(out, row, times_rows(factors, inputs, coords, e, value))
+                    if single:
+                        count_term(out, counts, slots, carried, row, width)
 
     def by_fibres(
-        run: Any, factors: Any, inputs: Any, leaves: Any, slab_rows: Any, target: int, out: Any
+        run: Any, factors: Any, inputs: Any, leaves: Any, slab_rows: Any, target: int, sums: Any
     ) -> None:
         offsets, coords, values, far = run
+        out, counts, slots, carried = sums
         last = len(values) - 1
         leaf = n_inputs if to_slab or to_leaf else n_inputs + 1
         for k in range(len(offsets) - 1):
-            e, stop = offsets[k], offsets[k + 1]
-            while e < stop:
-                first, total = e, zeros(width)
+            e = offsets[k]
+            while e < offsets[k + 1]:
+                first, stop, total = e, min(e + longest, offsets[k + 1]), splat(zero, width)
                 if to_leaf:
                     weight = times_rows(factors, inputs, coords, e, load_row(slab_rows, k, width))
                 same = True
@@ -126,6 +169,8 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
                         prefetch_rows((out if to_leaf else leaves,), (leaf,), coords, ahead, width)
                     if to_leaf:
                         add_to_row(out, row, times(value, weight))
+                        if single:
+                            count_term(out, counts, slots, carried, row, width)
                     else:
                         total = plus(total, times(value, load_row(leaves, row, width)))
                     e += 1
@@ -135,11 +180,18 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
                 if to_slab:
                     add_to_row(out, k, times_rows(factors, inputs, coords, first, total))
                 elif not to_leaf:
-                    total = times(total, load_row(slab_rows, k, width))
-                    total = times_rows(factors, inputs, coords, first, total)
-                    add_to_row(out, coords[first, target], total)
+                    total, row = times(total, load_row(slab_rows, k, width)), coords[first, target]
+                    add_to_row(out, row, times_rows(factors, inputs, coords, first, total))
+                    if single:
+                        count_term(out, counts, slots, carried, row, width)
 
     factor = array(dtype, 2, "A")
+    sums = (
+        array(np.float64 if to_slab else dtype, 2, "A", writable=True),
+        array(np.uint8, 1, writable=True),
+        array(np.uint32, 1, writable=True),
+        array(np.float64, 2, "A", writable=True),
+    )
     arguments = (
         types.Tuple((array(np.int64, 1), array(np.uint32, 2), array(dtype, 1), types.boolean)),
         types.Tuple((factor,) * n_inputs),
@@ -147,7 +199,7 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
         factor,
         factor,
         types.int64,
-        array(np.float64, 2, "A", writable=True),
+        types.Tuple(sums),
     )
     return compile_kernel(
         by_fibres if fibres else by_entries, arguments, dtype, width, n_inputs, role

@@ -55,7 +55,7 @@ def mttkrp(
         rank = matrices[mode].shape[1]
         single = {source.dtype, *(matrix.dtype for matrix in matrices)} == {np.dtype(np.float32)}
         dtype = np.dtype(np.float32 if single else np.float64)
-        setup = Setup(source.extents, Lineup([rank]), dtype)
+        setup = Setup(source.extents, Lineup([rank]), dtype, n_entries=source.n_cells)
         scheme = mttkrp_scheme(source, setup.width, source.modes.index(mode))
         if source.survey is not None:
             refuse_non_finite(source.survey)

@@ -55,6 +55,9 @@ class Scheme:
         else:
             copies = converts + 2 * self.has_gaps
             scratch = sparse_pass.scratch_bytes(size.extents[0], size.cells, self.width, copies)
+            if source.dtype == np.float32:
+                longest = max(source.extents[1:])
+                scratch += sparse_pass.carry_bytes(longest, source.n_cells, self.width)
         scratch = max(scratch, 3 * min(max(source.extents), BLOCK_ROWS) * row_bytes)  # a solve
         # The old factors and the new, and the slab mode's rows before and after they are joined.
         shared = 2 * (sum(source.extents) + source.extents[0]) * row_bytes

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from slabwise.kernels.sparse import add_mttkrp, has_long_fibres
+from slabwise.kernels.sparse import Carry, add_mttkrp, carry_rows, has_long_fibres
 from slabwise.methods.cp.steps import Partial, Setup, Step, begin, solved_rows
 from slabwise.methods.cp.update import Factor
 from slabwise.store.sources import SparseSlab
@@ -14,10 +14,16 @@ def scratch_bytes(n_slices: int, n_entries: int, width: int, copies: int) -> int
     return 8 * (4 * n_slices * width + n_entries * copies)
 
 
+def carry_bytes(n_rows: int, n_entries: int, width: int) -> int:
+    """What a float32 total and its carry take, beyond a float64 total."""
+    return max(8 * width * carry_rows(n_rows, n_entries) - (3 * width - 5) * n_rows, 0)
+
+
 def sparse_slices(
     slabs: Iterator[SparseSlab], factors: list[Factor], step: Step, setup: Setup
 ) -> Partial:
-    partial, solve = begin(step, factors, setup)
+    partial, solve = begin(step, factors, setup, setup.dtype)
+    carry = Carry(partial.total, setup.n_entries) if setup.dtype == np.float32 else None
     (target,) = step.targets
     for slices, offsets, coords, values in slabs:
         runs = [
@@ -34,6 +40,8 @@ def sparse_slices(
         if target > 0:
             for run, columns in runs:
                 total = partial.total[:, columns]
-                add_mttkrp(*run, rows[:, columns], target - 1, total, fibres=fibres)
+                add_mttkrp(*run, rows[:, columns], target - 1, total, fibres=fibres, carry=carry)
         del runs, run
+    if carry is not None:
+        carry.settle()
     return partial

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from slabwise.engine.site import by_row_blocks
 from slabwise.kernels.rows import aligned
@@ -32,7 +33,8 @@ class Step(NamedTuple):
 class Setup(NamedTuple):
     """What a sweep is handed. ``dtype`` is the kernels' precision, and ``norm`` the data's.
 
-    ``rules`` has one for each axis. An MTTKRP by itself needs only the first three fields.
+    ``rules`` has one for each axis. An MTTKRP by itself needs only the first three fields, and
+    in float32 on sparse data the count of entries.
     """
 
     extents: tuple[int, ...]
@@ -41,6 +43,7 @@ class Setup(NamedTuple):
     norm: float = 1.0
     rules: tuple[Rule, ...] = ()
     ridge: Ridge | None = None
+    n_entries: int = 0
 
     @property
     def width(self) -> int:
@@ -63,9 +66,11 @@ def total_rows(step: Step, extents: Sequence[int]) -> int:
     return 0 if step.targets == (0,) else math.prod(extents[axis] for axis in step.targets)
 
 
-def begin(step: Step, factors: Sequence[Factor], setup: Setup) -> tuple[Partial, Solver | None]:
+def begin(
+    step: Step, factors: Sequence[Factor], setup: Setup, dtype: DTypeLike = np.float64
+) -> tuple[Partial, Solver | None]:
     """A task's empty partial, and the slab mode's solver if the step wants one."""
-    partial = Partial([], aligned((total_rows(step, setup.extents), setup.width)))
+    partial = Partial([], aligned((total_rows(step, setup.extents), setup.width), dtype))
     return partial, setup.solver(factors, 0) if step.solves else None
 
 

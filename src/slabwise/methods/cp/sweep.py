@@ -58,8 +58,9 @@ def solve(
     solver, matrix = setup.solver(factors, axis), aligned(mttkrp.shape, setup.dtype, zero=False)
 
     def update_block(rows: slice) -> tuple[np.ndarray, Any]:
-        matrix[rows] = solver(mttkrp[rows], old[rows])
-        overlap = overlap_of(mttkrp[rows], matrix[rows]) if last else 0
+        targets = mttkrp[rows].astype(np.float64, copy=False)
+        matrix[rows] = solver(targets, old[rows])
+        overlap = overlap_of(targets, matrix[rows]) if last else 0
         return gram_of(matrix[rows, : setup.lineup.span]), overlap
 
     grams, overlaps = zip(*by_row_blocks(update_block, len(matrix)), strict=True)

@@ -90,7 +90,8 @@ class Sweeper:
     def _setup(self, states: Sequence[State], dtype: np.dtype) -> Setup:
         ridge = Ridge(self._strength, not states[0].history) if self._strength else None
         lineup = lineup_of(tuple(state.rank for state in states), self._scheme.has_gaps)
-        return Setup(self._scheme.source.extents, lineup, dtype, self._norm, self._rules, ridge)
+        source = self._scheme.source
+        return Setup(source.extents, lineup, dtype, self._norm, self._rules, ridge, source.n_cells)
 
     def _swept_together(self, states: Sequence[State], progress: Progress | None) -> list[State]:
         setup = self._setup(states, states[0].dtype)
