@@ -11,6 +11,8 @@ from slabwise.machine import core_count
 # Each is a module with a function run(settings).
 SUITES = [
     "sweeps",
+    "limits",
+    "shapes",
     "startup",
     "analysis",
     "cluster",

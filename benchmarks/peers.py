@@ -4,14 +4,16 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import time
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.harness import sweep_time
 
 SPLATT_SETTINGS = ["--csf=one", "--csf=two", "--csf=all", "--csf=two --tile", "--csf=all --tile"]
+GENTEN_METHODS = {"dense": ["Phan"], "sparse": ["Duplicated", "Perm"]}  # the others are slower
 
 
 def _start(shape, rank):
@@ -45,6 +47,18 @@ def pyttb_sweep(path, rank, threads):
             long=4,
             repeats=1,
         )
+
+
+def genten_sweep(store, kind, rank, threads):
+    """Seconds a sweep, peak resident bytes and the setting, for GenTen's quickest MTTKRP."""
+    env = {"OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "spread", "OMP_PLACES": "threads"}
+    # Its OpenBLAS is older than NumPy's, and takes a new CPU for one without vector units.
+    if cores := [i["architecture"] for i in threadpool_info() if "architecture" in i]:
+        env["OPENBLAS_CORETYPE"] = cores[0]
+    command = [sys.executable, "-m", "benchmarks.genten", store, str(rank), *GENTEN_METHODS[kind]]
+    output = subprocess.check_output(command, env=os.environ | env, text=True)
+    found = re.findall(r"RESULT (\S+) (\d+) (\w+)", output)
+    return min((float(seconds), int(peak), method) for seconds, peak, method in found)
 
 
 def find_splatt():

@@ -17,7 +17,7 @@ def command(*arguments, **environment):
     subprocess.run(line, check=True, capture_output=True, env=os.environ | environment)
 
 
-def _small_tensor(folder):
+def small_tensor(folder):
     """The amino-acid tensor if SLABWISE_TEST_DATA has it, or else a planted one of its shape."""
     real = Path(os.environ.get("SLABWISE_TEST_DATA", "absent"), "tensors", "aminoacids.mat")
     if real.exists():
@@ -28,7 +28,7 @@ def _small_tensor(folder):
 
 
 def _rows(folder):
-    file, store = _small_tensor(folder), folder / "small.zarr"
+    file, store = small_tensor(folder), folder / "small.zarr"
     command("ingest", file, store)
     yield "`slabwise --help`", best_time(lambda: command("--help"))
     yield f"`slabwise cp {file.name} --rank 3`", best_time(lambda: command("cp", file, "--rank", 3))

@@ -1,9 +1,12 @@
 """Seconds a sweep in float64: Slabwise from a store, and the peers from memory."""
 
+import itertools
+from statistics import geometric_mean
+
 import slabwise as sw
 from benchmarks import peers
 from benchmarks.harness import in_new_process, installed, megabytes, print_table, sweep_time
-from benchmarks.workloads import DENSE, SPARSE, dense_files, sparse_files
+from benchmarks.workloads import DENSE, MAIN, SPARSE, dense_files, sparse_files, store_of
 
 
 def our_sweep(store, rank, engine, long=11):
@@ -16,41 +19,50 @@ def _ours(store, rank, settings):
     return seconds, peak
 
 
-def _cell(seconds, peak):
-    return f"{seconds:.3g} s, {megabytes(peak)}"
+def _peers(name, rank, settings):
+    """For each peer, its seconds, its peak memory and perhaps its setting; None if it is absent."""
+    threads, kind = settings.threads, "dense" if name in DENSE else "sparse"
+    file, store = (dense_files if name in DENSE else sparse_files)(name, settings)
+    if name in DENSE:
+        for package, measure in (("tensorly", peers.tensorly_sweep), ("pyttb", peers.pyttb_sweep)):
+            yield (
+                in_new_process(measure, file, rank, threads)[:0:-1] if installed(package) else None
+            )
+    elif peers.find_splatt():  # from a fresh process, as a child's peak starts from its parent's
+        yield in_new_process(peers.splatt_sweep, file, rank, threads)[2]
+    else:
+        yield None
+    yield peers.genten_sweep(store, kind, rank, threads) if installed("pygenten") else None
 
 
-def _dense_row(name, rank, settings):
-    array, store = dense_files(name, settings)
-    ours, cells, times = _ours(store, rank, settings), [], []
-    for package, measure in (("tensorly", peers.tensorly_sweep), ("pyttb", peers.pyttb_sweep)):
-        cells.append(None)
-        if installed(package):
-            _, peak, seconds = in_new_process(measure, array, rank, settings.threads)
-            cells[-1] = _cell(seconds, peak)
-            times.append(seconds)
-    return name, rank, _cell(*ours), *cells, f"{min(times) / ours[0]:.1f}×" if times else None
+def _cell(seconds, peak, setting=None):
+    return f"{seconds:.3g} s, {megabytes(peak)}" + (f" (`{setting}`)" if setting else "")
 
 
-def _sparse_row(name, rank, settings):
-    text, store = sparse_files(name, settings)
-    ours = _ours(store, rank, settings)
-    if not peers.find_splatt():
-        return name, rank, _cell(*ours), None, None
-    # From a fresh process, as a child's peak memory starts from its parent's.
-    seconds, peak, setting = in_new_process(peers.splatt_sweep, text, rank, settings.threads)[2]
-    theirs = f"{_cell(seconds, peak)} (`{setting}`)"
-    return name, rank, _cell(*ours), theirs, f"{seconds / ours[0]:.1f}×"
+def _rows(names, settings):
+    gains = []
+    for name, rank in itertools.product(settings.chosen(names), settings.ranks):
+        ours = _ours(store_of(name, settings), rank, settings)
+        theirs = list(_peers(name, rank, settings))
+        gain = min((peer[0] / ours[0] for peer in theirs if peer), default=None)
+        gains += [gain] if gain else []
+        yield name, rank, _cell(*ours), *(p and _cell(*p) for p in theirs), gain and f"{gain:.1f}×"
+    if len(gains) > 1:
+        yield "Geometric mean", *[""] * (len(theirs) + 2), f"{geometric_mean(gains):.1f}×"
+
+
+def compare(names, settings):
+    print_table(
+        "Dense: time a sweep, peak memory, and the speed-up over the fastest peer",
+        ["Workload", "Rank", "Slabwise", "TensorLy", "pyttb", "GenTen", "Speed-up"],
+        _rows([name for name in names if name in DENSE], settings),
+    )
+    print_table(
+        "Sparse: time a sweep, peak memory, and the speed-up over the fastest peer",
+        ["Workload", "Rank", "Slabwise", "SPLATT", "GenTen", "Speed-up"],
+        _rows([name for name in names if name in SPARSE], settings),
+    )
 
 
 def run(settings):
-    print_table(
-        "Dense: time a sweep, and peak memory",
-        ["Workload", "Rank", "Slabwise", "TensorLy", "pyttb", "Speed-up"],
-        (_dense_row(n, rank, settings) for n in settings.chosen(DENSE) for rank in settings.ranks),
-    )
-    print_table(
-        "Sparse: time a sweep, and peak memory",
-        ["Workload", "Rank", "Slabwise", "SPLATT", "Speed-up"],
-        (_sparse_row(n, r, settings) for n in settings.chosen(SPARSE) for r in settings.ranks),
-    )
+    compare(MAIN, settings)
