@@ -158,7 +158,7 @@ def test_reading_a_read_only_store_changes_nothing(tmp_path):
         path.chmod(0o755)
 
 
-@pytest.mark.parametrize("kind", ["dense", "sparse", "cp", "checkpoint"])
+@pytest.mark.parametrize("kind", ["dense", "sparse", "cp", "checkpoint", "tucker"])
 def test_stores_of_format_1_open(kind, tmp_path):
     """The fixtures hold the outer product of [1, 2], [1, 3] and [1, 5, 7], with labels."""
     path = shutil.copytree(Path(__file__).parent / "fixtures/v1" / kind, tmp_path / kind)
@@ -166,8 +166,19 @@ def test_stores_of_format_1_open(kind, tmp_path):
     if kind in ("dense", "sparse"):
         found = sw.open_tensor(path)
         np.testing.assert_array_equal(found.to_numpy(), x)
+    elif kind == "tucker":
+        found = sw.load_model(path)
+        np.testing.assert_allclose(np.einsum("abc,ia,jb,kc", found.core, *found.factors), x)
     else:
         found = sw.load_model(path)
         np.testing.assert_allclose(found.predict(np.argwhere(x)), x.ravel())
     assert found.mode_names == ("who", "where", "when")
     assert [list(labels) for labels in found.labels[:2]] == [["ann", "bo"], [10, 20]]
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    fixtures = shutil.copytree(Path(__file__).parent / "fixtures/v1", tmp_path / "v1")
+    sweeps = []
+    model = sw.cp(fixtures / "dense", 1, checkpoint=fixtures / "checkpoint", callback=sweeps.append)
+    assert model.fit > 0.999999
+    assert model.n_iter == len(sweeps) + 2

@@ -141,14 +141,17 @@ class Site(Reader):
         self._pool.shutdown(wait=False)
 
 
+def row_blocks(n_rows: int) -> list[slice]:
+    return [slice(start, start + BLOCK_ROWS) for start in range(0, n_rows, BLOCK_ROWS)]
+
+
 def by_row_blocks(function: Callable[[slice], T], n_rows: int) -> list[T]:
     """``function`` of each block of rows, in order.
 
     Inside a merge or a solve this uses the threads that the pass has left idle. As tasks of their
     own, the blocks would have to copy a long factor apart and together again.
     """
-    blocks = [slice(start, start + BLOCK_ROWS) for start in range(0, n_rows, BLOCK_ROWS)]
-    site = getattr(_current, "site", None)
+    blocks, site = row_blocks(n_rows), getattr(_current, "site", None)
     return (
         list(map(function, blocks))
         if site is None or len(blocks) < 2

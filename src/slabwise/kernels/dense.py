@@ -12,17 +12,8 @@ import numpy as np
 from numba import types
 
 from slabwise.kernels.jit import array, compile_kernel
-from slabwise.kernels.rows import aligned, panels
-from slabwise.kernels.simd import (
-    add_to_row,
-    load_row,
-    plus,
-    register_file,
-    tile,
-    tile_width,
-    times,
-    zeros,
-)
+from slabwise.kernels.rows import panels
+from slabwise.kernels.simd import add_to_row, load_row, plus, register_file, tile, times, zeros
 
 _ROW_DEPTH = 1024  # columns of X summed in registers; the weights for them stay in the cache
 _COLUMN_DEPTH = 32  # rows of X summed in registers; enough to hide the loads and stores of the sums
@@ -41,11 +32,7 @@ def slice_products(
     rows = out.reshape(-1, out.shape[2])
     for columns, width in panels(rows.shape[1]):
         kernel = _products_kernel(x.dtype, width, transposed)
-        own, wanted = weights[:, columns], tile_width(width, x.itemsize)
-        if wanted > width:
-            own = aligned((len(weights), wanted), x.dtype)
-            own[:, :width] = weights[:, columns]
-        kernel(x, own, rows[:, columns], add)
+        kernel(x, weights[:, columns], rows[:, columns], add)
 
 
 def sum_rows(z: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -10,9 +10,8 @@ _CACHE_LINE = 64
 
 
 def padded_width(rank: int) -> int:
-    """The row width for ``rank`` columns. Each width is compiled apart, so there are few."""
-    step = 4 if rank <= 16 else 8
-    return -(-rank // step) * step
+    """The row width for ``rank`` columns: whole cache lines, or an even share of one."""
+    return 4 if rank <= 4 else -(-rank // 8) * 8
 
 
 def panels(width: int) -> list[tuple[slice, int]]:

@@ -51,11 +51,6 @@ def register_file() -> tuple[int, int]:
     return (16, 16) if triple.startswith("x86") else (32, 16)
 
 
-def tile_width(width: int, itemsize: int) -> int:
-    """The columns that ``tile`` computes: one register of 16 is quicker than 8 and 4."""
-    return width + 4 * (width % 16 == 12 and register_file()[1] == 16 * itemsize)
-
-
 class _Emitter:
     """Writes the LLVM instructions for operations on ``Vector`` values."""
 
@@ -94,18 +89,6 @@ class _Emitter:
 
     def add_to(self, address: Any, value: Any, there: Vector) -> None:
         self.store(address, self.combine("fadd", self.load(address, there), value))
-
-    def head(self, value: Any, vector: Vector) -> Any:
-        """The first lanes of ``value``, whose last piece may be longer than ``vector`` needs."""
-        if value.type == vector.llvm:
-            return value
-        *pieces, last = self._unpack(value)
-        start = 0
-        for kind in vector.llvm.elements[len(pieces) :]:
-            lanes = ir.VectorType(_I32, kind.count)(list(range(start, start + kind.count)))
-            pieces.append(self.builder.shuffle_vector(last, last, lanes))
-            start += kind.count
-        return self._pack(pieces)
 
     def splat(self, scalar: Any, vector: Vector) -> Any:
         pieces = []
@@ -307,13 +290,12 @@ def tile(
                               x.flat[start + r * row_step + d * depth_step] * w[w_row + d]
 
     Step d also prefetches ``x.flat[ahead + d * ahead_step]``, so that the data of later tiles
-    streams in from memory during the arithmetic. Rows of ``w`` have ``tile_width`` columns.
+    streams in from memory during the arithmetic.
     """
     n_rows, width, panel = ROWS.literal_value, WIDTH.literal_value, PANEL.literal_value
 
     def build_panel(emit: _Emitter, args: Any, column: int) -> None:
-        builder, wanted = emit.builder, Vector(w.dtype, min(panel, width - column))
-        vector = Vector(w.dtype, tile_width(wanted.width, w.dtype.bitwidth // 8))
+        builder, vector = emit.builder, Vector(w.dtype, min(panel, width - column))
         start, row_step, depth_step, depth, ahead, ahead_step = cgutils.unpack_tuple(
             builder, args[1]
         )
@@ -335,11 +317,11 @@ def tile(
             emit.address(out, args[3], builder.add(out_row, _I64(row)), column)
             for row in range(n_rows)
         ]
-        totals = [emit.head(builder.load(total), wanted) for total in sums]
+        totals = list(map(builder.load, sums))
         with builder.if_else(add) as (adding, setting):
             with adding:
                 for address, total in zip(addresses, totals, strict=True):
-                    emit.add_to(address, total, Vector(types.float64, wanted.width))
+                    emit.add_to(address, total, Vector(types.float64, vector.width))
             with setting:
                 for address, total in zip(addresses, totals, strict=True):
                     emit.store(address, emit.widen(total))

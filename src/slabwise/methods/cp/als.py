@@ -85,7 +85,7 @@ class Fitter:
             session.progress("CP", n_iter_max) as progress,
         ):
             job, norm = self._opened(jobs)
-            sweeper = Sweeper(job, self._layout.way, self._options, norm, tol)
+            sweeper = Sweeper(job, self._layout, self._options, norm, tol)
             states = self._resumed(sweeper, norm, checkpoint) or self._first_states(job, norm)
             progress.advance(max(len(state.history) for state in states))
             while running := _running(states, n_iter_max, tol):

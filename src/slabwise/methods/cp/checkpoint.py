@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.kernels.rows import padded
+from slabwise.kernels.rows import padded, padded_width
 from slabwise.methods.checkpointing import check_settings, foreign_checkpoint
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import Options
@@ -27,7 +27,6 @@ from slabwise.store.labels import read_labels, write_labels
 from slabwise.store.location import Location, PathLike
 
 _SAME_DATA = 1e-11  # between fingerprints, in units of the data's norm
-_PLAIN_START = {"penalty": 0.0, "streak": 0, "moving": False, "runaways": [], "restarts": 0}
 
 
 class Reached(NamedTuple):
@@ -93,7 +92,8 @@ def _name(array: str, start: int) -> str:
 def _write_start(location: Location, number: int, state: State) -> dict[str, Any]:
     by_mode = [state.factors[axis] for axis in np.argsort(state.modes)]
     write_factors(location, [f.matrix[:, : state.rank] for f in by_mode], _name("factors", number))
-    write_array(location, _name("grams", number), np.array([factor.gram for factor in by_mode]))
+    grams = np.array([factor.gram[: state.rank, : state.rank] for factor in by_mode])
+    write_array(location, _name("grams", number), grams)
     write_array(location, _name("history", number), np.array(state.history))
     if state.previous is not None:
         previous = zip(state.modes[1:], state.previous, strict=True)
@@ -113,6 +113,8 @@ def read_reached(header: Attributes) -> Reached:
 
     def state(number: int, start: dict[str, Any]) -> State:
         grams = read_array(header.location, _name("grams", number), header["id"])[list(modes)]
+        padding = (0, padded_width(header["rank"]) - header["rank"])
+        grams = np.pad(grams, [(0, 0), padding, padding])
         return State(
             list(map(Factor, matrices(_name("factors", number), modes), grams)),
             modes,
@@ -127,12 +129,11 @@ def read_reached(header: Attributes) -> Reached:
             start["restarts"],
         )
 
-    starts = header.get("starts", [_PLAIN_START])
-    return Reached([state(*pair) for pair in enumerate(starts)], header["n_reads"])
+    return Reached([state(*pair) for pair in enumerate(header["starts"])], header["n_reads"])
 
 
 def model_of_state(header: Attributes) -> CPModel:
-    (states, n_reads), settings = read_reached(header), Options().settings | header["settings"]
+    (states, n_reads), settings = read_reached(header), header["settings"]
     return best_model(
         states,
         [False] * len(states),

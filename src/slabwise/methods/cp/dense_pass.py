@@ -103,7 +103,7 @@ def _add_slab(
     weights = khatri_rao([own[axis] for axis in view.summed])
     if wants_rows:
         kept_weights = khatri_rao([own[axis] for axis in view.kept] or [np.ones((1, width))])
-    buffer = aligned((view.run, n_kept, width), zero=False)
+    buffer = aligned((view.run, n_kept, width))
     for start in range(0, len(cells), view.run):
         parts = setup.lineup.parts(np.require(cells[start : start + view.run], dtype, ("C", "A")))
         rows = own[0][start : start + view.run]

@@ -12,6 +12,7 @@ from slabwise.kernels.rows import aligned, padded_width
 from slabwise.methods.cp.rules import RowGrams, Rule, Solver
 from slabwise.methods.cp.update import Factor, gram_product
 
+_LEAST_VECTOR = 32  # bytes: padding beyond a multiple of this is left out of the products
 _HARDLY_SEEN = 0.1  # of what the observed cells would hold of a component that is spread evenly
 _NEGLIGIBLE = 1e-6  # of the data's squared norm
 
@@ -65,7 +66,9 @@ class Lineup:
 
     def parts(self, cells: np.ndarray) -> list[tuple[np.ndarray, slice]]:
         """What a pass multiplies by the factors, and by which of their columns."""
-        return [(cells, slice(None))]
+        lanes = _LEAST_VECTOR // cells.itemsize
+        wanted = self.width if self.copies else -(-self.ranks[0] // lanes) * lanes
+        return [(cells, slice(wanted))]
 
     def solver(
         self, rule: Rule, gram: np.ndarray, ridge: np.ndarray | None, norm: float, dtype: np.dtype

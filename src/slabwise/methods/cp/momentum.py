@@ -4,14 +4,17 @@ This is Nesterov's momentum with restarts. It takes no read of its own: the swee
 whether the step was good, and a sweep that lowers it is thrown away.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from slabwise.engine.site import row_blocks
+from slabwise.engine.threads import spread
 from slabwise.kernels.rows import aligned
 from slabwise.methods.cp.state import State
-from slabwise.methods.cp.update import Factor, with_gram
+from slabwise.methods.cp.update import Factor, gram_of
 
 _CRAWLING = 0.4  # where each gain is under this share of the last, plain sweeps are quicker
 
@@ -35,6 +38,7 @@ class Momentum:
 
     tol: float
     bounded: Sequence[bool]
+    threads: int
 
     def _leaps(self, state: State) -> bool:
         if state.previous is None or state.is_slow(self.tol):
@@ -45,16 +49,22 @@ class Momentum:
     def departure(self, state: State) -> list[Factor]:
         if state.previous is None or not self._leaps(state):
             return state.factors
-        share, factors = (state.streak + 1) / (state.streak + 3), state.factors[:1]
-        for axis, earlier in enumerate(state.previous, start=1):
-            now = state.factors[axis].matrix
-            matrix = np.subtract(now, earlier, out=aligned(now.shape, now.dtype, zero=False))
-            matrix *= share
-            matrix += now
-            if self.bounded[axis]:
-                np.maximum(matrix, 0, out=matrix)
-            factors.append(with_gram(matrix))
-        return factors
+        share = (state.streak + 1) / (state.streak + 3)
+        axes = zip(state.factors[1:], state.previous, self.bounded[1:], strict=True)
+        return state.factors[:1] + [self._beyond(*axis, share) for axis in axes]
+
+    def _beyond(self, factor: Factor, earlier: np.ndarray, bounded: bool, share: float) -> Factor:
+        now = factor.matrix
+        matrix, blocks = aligned(now.shape, now.dtype, zero=False), row_blocks(len(now))
+
+        def move(rows: slice) -> np.ndarray:
+            block = np.subtract(now[rows], earlier[rows], out=matrix[rows])
+            block *= share
+            block += now[rows]
+            return gram_of(np.maximum(block, 0, out=block) if bounded else block)
+
+        grams = spread(move, blocks, min(self.threads, len(blocks)))
+        return Factor(matrix, functools.reduce(np.add, grams))
 
     def arrival(self, before: State, after: State) -> State:
         leapt = self._leaps(before)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from slabwise.engine.jobs import Job
+from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.kernels.rows import padded
 from slabwise.methods.cp.lineup import GappedLineup, Lineup
@@ -44,12 +45,14 @@ def batches(ranks: Sequence[int], scheme: Scheme) -> Iterator[slice]:
 class Sweeper:
     """The objects that ``options`` call for, and the job that they are handed to."""
 
-    def __init__(self, job: Job, scheme: Scheme, options: Options, norm: float, tol: float) -> None:
-        self._job, self._scheme, self._norm, source = job, scheme, norm, scheme.source
+    def __init__(self, job: Job, layout: Layout, options: Options, norm: float, tol: float) -> None:
+        self._job, self._scheme, self._norm, source = job, layout.way, norm, layout.way.source
         self._bounded = [mode in options.non_negative for mode in source.modes]
         self._rules = tuple(NonNegative() if flag else LeastSquares() for flag in self._bounded)
         self._strength = ridge_strength(options.l2, norm, len(source.shape))
-        self._stepper = Momentum(tol, self._bounded) if options.accelerate else Plain()
+        self._stepper = (
+            Momentum(tol, self._bounded, layout.lanes) if options.accelerate else Plain()
+        )
         self._most_restarts = _MOST_RESTARTS if options.accelerate and not options.l2 else 0
         self._last_axis = update_order(source)[-1]
 
