@@ -25,9 +25,13 @@ if TYPE_CHECKING:
     from slabwise.methods.cp.product import mttkrp
     from slabwise.methods.cp.scan import RankScan, scan_ranks
     from slabwise.methods.cp.sparse_factors import sparse_factor_cp
+    from slabwise.methods.factorgraph.fit import fit_factor_graph
+    from slabwise.methods.factorgraph.model import FactorGraphModel
     from slabwise.methods.plan import Plan
     from slabwise.methods.recommend.fit import implicit_als
     from slabwise.methods.recommend.model import Recommender
+    from slabwise.readers.graphs.graph import Graph
+    from slabwise.readers.graphs.reading import read_graph
     from slabwise.readers.ingesting import ingest
     from slabwise.readers.saving import save_tensor
     from slabwise.store.tensor import Tensor, open_tensor
@@ -36,6 +40,8 @@ __all__ = [
     "CPModel",
     "ConvergenceWarning",
     "Engine",
+    "FactorGraphModel",
+    "Graph",
     "InputError",
     "Plan",
     "RankScan",
@@ -50,6 +56,7 @@ __all__ = [
     "core_consistency",
     "cp",
     "factor_match",
+    "fit_factor_graph",
     "hopm",
     "implicit_als",
     "ingest",
@@ -61,6 +68,7 @@ __all__ = [
     "outer",
     "paracomp",
     "plan_cp",
+    "read_graph",
     "save_tensor",
     "scale",
     "scan_ranks",
@@ -74,6 +82,8 @@ __all__ = [
 _HOMES = {
     "CPModel": "methods.cp.model",
     "Engine": "engine.settings",
+    "FactorGraphModel": "methods.factorgraph.model",
+    "Graph": "readers.graphs.graph",
     "Plan": "methods.plan",
     "RankScan": "methods.cp.scan",
     "Recommender": "methods.recommend.model",
@@ -85,6 +95,7 @@ _HOMES = {
     "core_consistency": "methods.cp.diagnostics",
     "cp": "methods.cp.fit",
     "factor_match": "methods.cp.diagnostics",
+    "fit_factor_graph": "methods.factorgraph.fit",
     "hopm": "methods.cp.hopm",
     "implicit_als": "methods.recommend.fit",
     "ingest": "readers.ingesting",
@@ -96,6 +107,7 @@ _HOMES = {
     "outer": "methods.algebra.products",
     "paracomp": "methods.cp.paracomp",
     "plan_cp": "methods.cp.fit",
+    "read_graph": "readers.graphs.reading",
     "save_tensor": "readers.saving",
     "scale": "methods.algebra.cellwise",
     "scan_ranks": "methods.cp.scan",

@@ -35,6 +35,13 @@ def check_counts(name: str, values: Any, ndim: int) -> tuple[int, ...]:
     return tuple(check_count(f"{name}[{mode}]", value) for mode, value in enumerate(values))
 
 
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        listed = " or ".join(f'"{choice}"' for choice in choices)
+        raise InputError(f"{name} must be {listed}, but it is {value!r:.60}.")
+    return value
+
+
 def check_tolerance(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise InputError(f"{name} must be a number of 0 or more, but it is {value!r:.60}.")

@@ -5,6 +5,8 @@ from slabwise.methods.compress import model as tucker
 from slabwise.methods.compress.model import TuckerModel
 from slabwise.methods.cp import storage
 from slabwise.methods.cp.model import CPModel, read_model
+from slabwise.methods.factorgraph import model as factor_graph
+from slabwise.methods.factorgraph.model import FactorGraphModel
 from slabwise.methods.recommend import storage as recommend
 from slabwise.methods.recommend.model import Recommender
 from slabwise.store import checkpoints
@@ -13,7 +15,7 @@ from slabwise.store.location import PathLike, locate
 from slabwise.store.tensor import TENSOR_KINDS
 
 
-def load_model(path: PathLike) -> CPModel | TuckerModel | Recommender:
+def load_model(path: PathLike) -> CPModel | TuckerModel | Recommender | FactorGraphModel:
     """Read a saved model, or the model that a checkpoint has reached.
 
     Parameters
@@ -42,6 +44,8 @@ def load_model(path: PathLike) -> CPModel | TuckerModel | Recommender:
         return tucker.read_tucker(header)
     if header["kind"] == recommend.KIND:
         return Recommender(**recommend.read_fields(header))
+    if header["kind"] == factor_graph.KIND:
+        return factor_graph.read_factor_graph(header)
     if header["kind"] in TENSOR_KINDS:
         raise InputError(f"{path} holds a tensor, not a model. Open it with open_tensor.")
     raise StoreError(f"{path} is of the unknown kind {header['kind']}. Upgrade Slabwise.")

@@ -5,21 +5,21 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, data_command, integers, overwrite_option, value_column
+from slabwise.cli.options import (
+    Report,
+    data_command,
+    integers,
+    names,
+    overwrite_option,
+    value_column,
+)
 from slabwise.cli.reports import tensor_report
-
-
-def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
-    """Names between commas. One that holds a comma goes in double quotes, as in CSV."""
-    import csv
-
-    return None if text is None else next(csv.reader([text.replace("\n", " ")]), [])
 
 
 @click.command()
 @click.argument("file")
 @click.argument("store")
-@click.option("--modes", metavar="A,B,C", callback=_names, help="A table's columns of ids.")
+@click.option("--modes", metavar="A,B,C", callback=names, help="A table's columns of ids.")
 @click.option(
     "--value", metavar="COLUMN", help="Its column of values. By default rows are counted."
 )
@@ -76,6 +76,9 @@ def _model_tables(model: Any) -> dict[str, Any]:
     """A table for each mode, by its name, and one of the weights or of the core."""
     import pandas as pd
 
+    if isinstance(model, sw.FactorGraphModel):
+        weights = {name: getattr(model, name) for name in ("node_weights", "edge_weights")}
+        return {"predictions": model.to_frame()} | weights
     tables = {name: model.to_frame(name).add_prefix("component_") for name in model.mode_names}
     if isinstance(model, sw.Recommender):
         return tables

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from slabwise.cli import compress, cp, demo, files, hopm, info, ranks, recommend
+from slabwise.cli import compress, cp, demo, factorgraph, files, hopm, info, ranks, recommend
 from slabwise.errors import InputError, SlabwiseError, note
 from slabwise.version import __version__
 
@@ -27,6 +27,7 @@ for command in (
     compress.tucker,
     compress.paracomp,
     hopm.hopm,
+    factorgraph.factor_graph,
     files.export,
     recommend.implicit_als,
     recommend.recommend,

@@ -57,6 +57,13 @@ def data_command(function: Callable[..., Report]) -> Callable[..., None]:
     return run
 
 
+def names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+    """Names between commas. One that holds a comma goes in double quotes, as in CSV."""
+    import csv
+
+    return None if text is None else next(csv.reader([text.replace("\n", " ")]), [])
+
+
 def integers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
     try:
         return None if text is None else [int(word) for word in text.split(",")]

@@ -21,6 +21,8 @@ def model_report(model: Any, n_top: int = 3) -> Report:
     if isinstance(model, sw.TuckerModel):
         small = _fields(model, ("shape", "ranks", "fit", "n_reads", "mode_names"))
         return Report(repr(model), {"kind": "tucker"} | small)
+    if isinstance(model, sw.FactorGraphModel):
+        return _factor_graph_report(model)
     names = ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "mode_order", "mode_names")
     fields = {"kind": "cp", "weights": model.weights.tolist()} | _fields(model, names)
     fields |= _fields(model, ("non_negative", "l2", "missing", "other_fits", "other_matches"))
@@ -38,6 +40,12 @@ def model_report(model: Any, n_top: int = 3) -> Report:
                 shown = ", ".join(map(_loading_text, best["label"], best["loading"]))
                 lines.append(f"  {name:<{max(map(len, labelled))}}  {shown}")
     return Report("\n".join(lines), fields)
+
+
+def _factor_graph_report(model: Any) -> Report:
+    names = ("accuracy", "f1", "parts", "cut_fraction", "cut_edges", "n_iter", "converged")
+    fields = {"kind": "factor-graph", "n_nodes": len(model.marginals)} | _fields(model, names)
+    return Report(repr(model), fields | {"classes": model.classes.tolist()})
 
 
 def plan_report(plan: Any) -> Report:

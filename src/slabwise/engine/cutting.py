@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise.store import boxes
+from slabwise.store.parts import PartSource
 from slabwise.store.sources import DenseSource, Source, SparseSource, SparseSpan
 
 Tasks = list[list[Any]]
@@ -144,10 +145,25 @@ class SparseCutter:
         return spans
 
 
+class PartCutter(SparseCutter):
+    """Each part is a slice and a slab, whatever the size that is asked for."""
+
+    def __init__(self, source: Any) -> None:
+        self._source, self._offsets = source, source.offsets
+
+    def size(self, cells: int, whole_slices: bool, min_slices: int = 1) -> SlabSize:
+        return SlabSize((1, self.largest_slice), self.largest_slice, True)
+
+    def spans(self, first: int, last: int, size: SlabSize) -> list[Any]:
+        return list(range(first, last))
+
+
 Cutter = DenseCutter | SparseCutter
 
 
 def cutter_for(source: Source) -> Cutter:
+    if isinstance(source, PartSource):
+        return PartCutter(source)
     if isinstance(source, SparseSource):
         return SparseCutter(source)
     assert isinstance(source, DenseSource)

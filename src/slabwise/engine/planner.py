@@ -28,6 +28,8 @@ class Needs(NamedTuple):
     """The result of one task."""
     scratch: int
     """In each running task."""
+    state: int = 0
+    """Held from pass to pass by all tasks together, each in proportion to its data."""
 
 
 class Way(Protocol):
@@ -188,6 +190,8 @@ class _Planner:
             reading = slab * ((1 if keep else 3) + source.read_copies) + source.read_bytes
             data = lanes * reading + keep * self.share_bytes
         peak = source.held_bytes + data + needs.shared + partials * needs.partial
+        share = min(max(self.share_bytes, slab) / max(source.n_cells * source.cell_bytes, 1), 1)
+        peak += math.ceil(share * needs.state) * (2 if self.remote else 1)  # there steps copy it
         if self.remote:  # what is on its way in or out, and the copy that a merge works on
             peak += needs.shared + (lanes + 2) * needs.partial
         return n_tasks, max(peak + lanes * needs.scratch, source.least_budget)

@@ -248,7 +248,9 @@ def _arithmetic(instruction: str) -> Any:
 
 
 plus = _arithmetic("fadd")
+minus = _arithmetic("fsub")
 times = _arithmetic("fmul")
+divided = _arithmetic("fdiv")
 
 
 @_intrinsic

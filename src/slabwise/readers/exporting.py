@@ -44,7 +44,7 @@ def write_tns(
     if suffix(target) not in (".tns", ".txt"):
         raise InputError(f"A tensor is exported as .tns text. End {target} in .tns or .tns.gz.")
     if os.path.lexists(target):
-        _check_replace(target, _is_our_tns(target), overwrite)
+        _check_replace(target, _begins_with(target, SHAPE_COMMENT), overwrite)
     source = source_of(tensor)
     if source.survey is not None and source.survey.n_missing:
         raise InputError(
@@ -79,10 +79,10 @@ def _entries(source: DenseStore | SparseStore, step: int) -> Iterator[tuple[Batc
         yield (coords[:, np.argsort(source.modes)], cells[cells != 0]), cells.size
 
 
-def _is_our_tns(path: Path) -> bool:
+def _begins_with(path: Path, start: str) -> bool:
     try:
-        with open_text(path, "latin-1") as file:
-            return file.read(len(SHAPE_COMMENT)) == SHAPE_COMMENT
+        with open_text(path, None) as file:
+            return file.read(len(start)) == start
     except InputError:
         return False
 
@@ -115,6 +115,25 @@ def write_tables(
             for name in (_MANIFEST, *names):
                 _publish(draft / name, folder / name)
     return [folder / name for name in names]
+
+
+def check_csv_path(path: str | os.PathLike[str], header: str, overwrite: bool) -> Path:
+    """Refuse a path that ``write_csv`` would. An earlier export begins with the text ``header``."""
+    target = _local(path)
+    if os.path.lexists(target):
+        _check_replace(target, _begins_with(target, header), overwrite)
+    return target
+
+
+def write_csv(
+    table: "pd.DataFrame", path: str | os.PathLike[str], header: str, overwrite: bool = False
+) -> Path:
+    """Write one table as one file."""
+    target = check_csv_path(path, header, overwrite)
+    with _drafts(target.parent) as drafts:
+        _write_csv(table, drafts / target.name)
+        _publish(drafts / target.name, target)
+    return target
 
 
 def _file_names(names: list[str]) -> list[str]:

@@ -53,7 +53,7 @@ class CompressWay:
     def needs(self, size: SlabSize) -> Needs:
         scratch = max(self._scratch_cells(size, shape) for shape in self.shapes)
         cells = sum(count * math.prod(shape) for shape, count in self.shapes.items())
-        shared, partial, own = self.extra
+        shared, partial, own, _ = self.extra
         return Needs(shared, partial + 8 * cells, own + 8 * scratch)
 
     def _scratch_cells(self, size: SlabSize, widths: tuple[int, ...]) -> int:

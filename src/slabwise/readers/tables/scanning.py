@@ -32,7 +32,8 @@ class Scan:
     """The runs of the columns named in ``ids`` and ``numbers``, to be iterated once.
 
     In text files, the ids in ``missing_ids`` (in lower case) are missing cells, as empty ones are.
-    ``text_cure(name)`` words a further cure for a cell of text in that column of numbers.
+    ``text_cure(name)`` words a further cure for a cell of text in that column of numbers, and
+    ``missing_cure`` one for a missing cell. Ids after the first ``n_needed_ids`` may be missing.
     """
 
     def __init__(
@@ -43,10 +44,13 @@ class Scan:
         drop_missing: bool = False,
         missing_ids: Collection[str] = (),
         text_cure: Callable[[str], str] = lambda _: "",
+        missing_cure: str = _DROP,
+        n_needed_ids: int | None = None,
     ) -> None:
         self._parts = [(part, _positions(part, [*ids, *numbers])) for part in parts]
         self._drop_missing, self._missing_ids = drop_missing, missing_ids
-        self._text_cure = text_cure
+        self._text_cure, self._missing_cure = text_cure, missing_cure
+        self._n_needed_ids = len(ids) if n_needed_ids is None else n_needed_ids
         self.names = tuple(parts[0].columns[at] for at in self._parts[0][1])
         self.numberings = [Numbering(name) for name in self.names[: len(ids)]]
         self.dtypes = tuple(
@@ -84,7 +88,7 @@ class Scan:
         self, part: Part, columns: list[int], chunk: Chunk, found: list[Distinct]
     ) -> slice | np.ndarray:
         """Which rows have no missing cell. The first cell that may not be dropped is an error."""
-        absent = [each.codes < 0 for each in found]
+        absent = [(each.codes < 0) & (n < self._n_needed_ids) for n, each in enumerate(found)]
         if np.isfinite(chunk.numbers).all() and not np.any(absent):
             return slice(None)
         missing = np.vstack([*absent, np.isnan(chunk.numbers)])
@@ -99,7 +103,9 @@ class Scan:
         column = f"column {quoted(name)}"
         if missing[index, row]:
             cause = f"is missing ({quoted(text)})" if text else "is empty"
-            raise InputError(f"{place}: the cell in {column} {cause}. Fill it in, or {_DROP}.")
+            raise InputError(
+                f"{place}: the cell in {column} {cause}. Fill it in, or {self._missing_cure}."
+            )
         cure = "Correct the cell, or leave it empty to mark it as missing." + self._text_cure(name)
         if re.fullmatch(r"[-+]?[0-9]+([.,'’\s][0-9]+)+", text):
             cure = "If it has thousands separators, name the decimal mark with decimal= or "

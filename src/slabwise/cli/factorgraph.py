@@ -1,0 +1,60 @@
+"""``slabwise factor-graph``."""
+
+from typing import Any
+
+import click
+
+import slabwise as sw
+from slabwise.cli.options import Report, check_outputs, data_command, names, overwrite_option
+from slabwise.cli.reports import model_report
+
+_FITTING = ("parts", "partition", "cut_edges", "l2", "n_iter_max", "tol", "random_state")
+_HEADER = '"node","label","p_'
+
+
+@click.command("factor-graph")
+@click.argument("file")
+@click.option("--edges", metavar="TABLE", help="The table of edges, if FILE is one of nodes.")
+@click.option("--node", metavar="COLUMN", help="The nodes' ids. By default id, or the first.")
+@click.option("--label", metavar="COLUMN", help="Their labels. By default label or class.")
+@click.option("--held-back", metavar="COLUMN", help="True where a label is only for scoring.")
+@click.option("--features", metavar="A,B,C", callback=names, help="By default all other columns.")
+@click.option("--categorical", metavar="A,B", callback=names, help="Features that are categories.")
+@click.option("--source", metavar="COLUMN", help="One end of an edge. By default the first.")
+@click.option("--target", metavar="COLUMN", help="The other end. By default the second.")
+@click.option("--edge-type", metavar="COLUMN", help="By default type, if there is one.")
+@click.option("--unknown", metavar="A,B", callback=names, help="Labels that stand for none.")
+@click.option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
+@click.option("--decimal", metavar=".|,", help="A table's decimal mark, if it is in doubt.")
+@click.option("--parts", type=int, help="The parts to cut the graph into. By default, by its size.")
+@click.option("--partition", metavar="metis|random", help="How to cut it. By default METIS.")
+@click.option("--cut-edges", metavar="exchange|drop", help="By default messages cross the cut.")
+@click.option("--l2", type=float, help="The penalty on the weights. By default 1.")
+@click.option("--n-iter-max", type=int, help="The most steps to take. By default 1000.")
+@click.option("--tol", type=float, help="Stop when the gradient is smaller. By default 1e-4.")
+@click.option("--random-state", type=int, help="The seed of the partition. By default 0.")
+@click.option("--predictions", metavar="CSV", help="Write each node's label and probabilities.")
+@click.option("--out", metavar="MODEL", help="Save the model here.")
+@overwrite_option
+@data_command
+def factor_graph(
+    file: str, predictions: str | None, out: str | None, overwrite: bool, engine: Any, **given: Any
+) -> Report:
+    """Learn from the known labels of a network, and label its other nodes.
+
+    FILE is OpenCRF text or, with --edges, a table with a row for each node.
+    """
+    from slabwise.readers.exporting import check_csv_path, write_csv
+
+    check_outputs(file, None, out, None, overwrite)
+    if predictions is not None:
+        check_csv_path(predictions, _HEADER, overwrite)
+    given = {name: value for name, value in given.items() if value is not None}
+    settings = {name: given.pop(name) for name in _FITTING if name in given}
+    graph = sw.read_graph(file, **given, engine=engine) if given else file
+    model = sw.fit_factor_graph(graph, **settings, engine=engine)
+    if out is not None:
+        model.save(out, overwrite=overwrite)
+    if predictions is not None:
+        write_csv(model.to_frame(), predictions, _HEADER, overwrite)
+    return model_report(model)

@@ -1,0 +1,1 @@
+"""The partially labelled pairwise factor graph: learning, and labelling the nodes."""

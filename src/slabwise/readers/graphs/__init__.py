@@ -1,0 +1,1 @@
+"""Networks: from arrays, OpenCRF text, or tables of nodes and edges."""

@@ -1,0 +1,201 @@
+"""A graph from a table of nodes and a table of edges."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from slabwise.engine.workspace import Workspace
+from slabwise.errors import InputError, note
+from slabwise.readers.graphs.columns import Columns, edge_columns, listed, node_columns
+from slabwise.readers.graphs.graph import Graph
+from slabwise.readers.graphs.naming import numbered
+from slabwise.readers.graphs.room import check_room
+from slabwise.readers.objects import is_data_frame
+from slabwise.readers.options import Options
+from slabwise.readers.paths import find_files
+from slabwise.readers.tables.numbering import Distinct, Numbering
+from slabwise.readers.tables.parts import MISSING_WORDS, Part
+from slabwise.readers.tables.scanning import Scan
+from slabwise.readers.tables.table import open_table
+from slabwise.readers.text import quoted
+
+_UNKNOWN = {*MISSING_WORDS, "?"} - {"none"}  # which is as likely a class
+_TRUTH = dict.fromkeys(("1", "true", "yes", "test"), True)
+_TRUTH |= dict.fromkeys(("0", "false", "no", "train", ""), False)
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]0")
+
+
+def read_tables(
+    nodes: Any, edges: Any, given: Columns, options: Options, workspace: Workspace
+) -> Graph:
+    expected = given.given("node", "label", "held_back", "features", "categorical")
+    node_parts = _open("nodes", nodes, options, workspace, expected)
+    expected = given.given("source", "target", "edge_type")
+    edge_parts = _open("edges", edges, options, workspace, expected)
+    columns, names = node_columns(node_parts[0], given), edge_columns(edge_parts[0], given)
+    found, n_bytes = _read_nodes(node_parts, columns, workspace)
+    finder = _Finder(found["node_ids"], f"column {quoted(columns.node)} of {node_parts[0].name}")
+    return Graph(**found, **_read_edges(edge_parts, names, finder, n_bytes, workspace))
+
+
+def _open(name: str, table: Any, options: Options, workspace: Workspace, expected: list) -> list:
+    if is_data_frame(table):
+        return open_table(table, Options(), workspace)
+    if not isinstance(table, str | os.PathLike):
+        raise InputError(
+            f"{name} must be a path or a DataFrame, not a {type(table).__name__}. For arrays, "
+            "use slabwise.Graph."
+        )
+    return open_table(find_files(table), options, workspace, expected)
+
+
+class _Column:
+    """The cells of a column of ids, gathered run by run."""
+
+    def __init__(self, numbering: Numbering) -> None:
+        self._numbering, self._runs = numbering, [np.empty(0, np.int32)]
+
+    def add(self, cells: Distinct) -> np.ndarray:
+        numbers, there = np.full(len(cells.codes), -1, np.int32), cells.codes >= 0
+        if there.any():
+            numbers[there] = self._numbering.number(cells.codes[there], cells.ids)
+        self._runs.append(numbers)
+        return numbers
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct values, sorted, and each cell's position among them, or -1 if empty."""
+        numbers = np.concatenate(self._runs)
+        if numbers.max(initial=-1) < 0:
+            return np.empty(0, object), numbers
+        values, positions = self._numbering.finish()
+        return values, np.append(positions, -1).astype(np.int32)[numbers]
+
+
+def _read_nodes(parts: list[Part], names: Columns, workspace: Workspace) -> tuple[dict, int]:
+    """Arguments of ``Graph``, and their bytes."""
+    marks = listed(names.held_back)
+    scan = Scan(
+        parts,
+        [names.node, names.label, *marks, *names.categorical],
+        names.features,
+        text_cure=lambda _: " Or list the column in categorical=, or leave it out with features=.",
+        missing_cure="delete the row",
+        n_needed_ids=1,
+    )
+    columns, blocks, n_bytes = list(map(_Column, scan.numberings)), [], 0
+    for run in scan:
+        before = scan.n_rows - run.n_kept
+        numbers, *_ = map(_Column.add, columns, run.ids)
+        if (repeats := numbers != np.arange(before, scan.n_rows)).any():
+            row = int(repeats.argmax())
+            raise InputError(
+                f"{run.place(row)}: the id {quoted(run.ids[0].ids[run.ids[0].codes[row]])} in "
+                f"column {quoted(names.node)} comes twice. Give each node one row, or name the "
+                "column of ids with node= or --node."
+            )
+        blocks.append(run.numbers)
+        n_bytes = 8 * len(scan.names) * scan.n_rows
+        check_room(2 * n_bytes + sum(each.n_bytes for each in scan.numberings), workspace)
+    scan.finish()
+    (ids, order), labels, *rest = (column.finish() for column in columns)
+    found = {"node_ids": ids[order], **_labels(*labels, names.unknown, names.label)}
+    found["held_back"] = _marks(*rest.pop(0), marks[0]) if marks else None
+    return found | _features(np.concatenate(blocks), rest, names), n_bytes
+
+
+def _texts(values: np.ndarray) -> list[str]:
+    """A column of whole numbers with gaps is often saved as 1.0, 2.0 and so on."""
+    texts = list(map(str, values))
+    return [match[1] if (match := _WHOLE.fullmatch(text)) else text for text in texts]
+
+
+def _labels(values: np.ndarray, cells: np.ndarray, unknown: Any, column: str) -> dict[str, Any]:
+    texts = _texts(values)
+    if unknown is not None:
+        none = set(texts).intersection(_texts(np.array(listed(unknown), object)))
+    else:
+        none = {text for text in texts if text.lower() in _UNKNOWN}
+        if "-1" in texts and set(texts) - none - {"1", "+1"} != {"-1"}:
+            none.add("-1")
+        if none:
+            note(
+                f"Took {', '.join(map(quoted, sorted(none)))} in column {quoted(column)} as no "
+                "label. To change that, list such values in unknown= or --unknown."
+            )
+    codes, distinct = pd.Index([None if text in none else text for text in texts]).factorize()
+    labels, label_names = numbered(np.append(codes, -1)[cells], distinct, column)
+    return {"labels": labels, "label_names": label_names}
+
+
+def _marks(values: np.ndarray, cells: np.ndarray, column: str) -> np.ndarray:
+    for text in (texts := _texts(values)):
+        if text.lower() not in _TRUTH:
+            raise InputError(
+                f"Column {quoted(column)} marks the held-back labels, but holds {quoted(text)}. "
+                "Write 1 and 0, true and false, yes and no, or test and train."
+            )
+    return np.array([_TRUTH[text.lower()] for text in (*texts, "")])[cells]
+
+
+def _features(numbers: np.ndarray, categories: list, columns: Columns) -> dict[str, Any]:
+    """With categories the matrix is sparse. An empty cell is in none of them."""
+    blocks, names = [numbers], list(columns.features)
+    for name, (values, cells) in zip(columns.categorical, categories, strict=True):
+        rows, shape = np.flatnonzero(cells >= 0), (len(cells), len(values))
+        blocks.append(scipy.sparse.csr_array((np.ones(len(rows)), (rows, cells[rows])), shape))
+        names += [f"{name}={text}" for text in _texts(values)]
+    if categories:
+        numbers = scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr")
+    return {"features": numbers, "feature_names": names}
+
+
+class _Finder:
+    """The rows of nodes, by their ids. A number and its text are one id."""
+
+    def __init__(self, ids: np.ndarray, where: str) -> None:
+        self._ids, self._where = pd.Index(ids), where
+        if self._ids.has_duplicates:
+            twice = self._ids[self._ids.duplicated()][0]
+            raise InputError(f"The id {quoted(twice)} comes twice in {where}. Give it one row.")
+
+    @functools.cached_property
+    def _as_text(self) -> pd.Index:
+        return pd.Index(list(map(str, self._ids)), object)
+
+    def rows(self, cells: Distinct, place: Callable[[int], str]) -> np.ndarray:
+        if "O" in (cells.ids.dtype.kind, self._ids.dtype.kind):
+            found = self._as_text.get_indexer(pd.Index(list(map(str, cells.ids)), object))
+        else:
+            found = self._ids.get_indexer(cells.ids)
+        rows = found.astype(np.int32)[cells.codes]
+        if (rows < 0).any():
+            row = int(rows.argmin())
+            raise InputError(
+                f"{place(row)}: there is no node {quoted(cells.ids[cells.codes[row]])} in "
+                f"{self._where}. Add a row for it, or delete the edge."
+            )
+        return rows
+
+
+def _read_edges(
+    parts: list[Part], names: list[str], finder: _Finder, n_bytes: int, workspace: Workspace
+) -> dict[str, Any]:
+    scan = Scan(parts, names, [], missing_cure="delete the row")
+    blocks, types = [np.empty((0, 2), np.int32)], _Column(scan.numberings[-1])
+    for run in scan:
+        blocks.append(np.column_stack([finder.rows(cells, run.place) for cells in run.ids[:2]]))
+        for cells in run.ids[2:]:
+            types.add(cells)
+        check_room(n_bytes + 8 * len(names) * scan.n_rows, workspace)
+    values, codes = types.finish()
+    found = {"edges": np.concatenate(blocks)}
+    if len(values):
+        edge_types, type_names = numbered(codes, pd.Index(values), names[2])
+        return found | {"edge_types": edge_types, "type_names": type_names}
+    return found

@@ -1,0 +1,126 @@
+"""A temporary store of parts. A part is a few named arrays, which are always read together."""
+
+import math
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from slabwise.store.chunks import ChunkedArray
+from slabwise.store.dense import unreachable_store
+from slabwise.store.header import METADATA, header_document
+from slabwise.store.location import Folder
+from slabwise.store.sources import Source
+
+KIND = "parts"
+_ALIGNMENT = 16
+_CHUNK_BYTES = 4 << 20
+
+Arrays = dict[str, np.ndarray]
+Place = tuple[int, str, tuple[int, ...]]
+"""An array's first byte, dtype and shape."""
+
+
+class StoredPart:
+    """One part's arrays, read-only. A method adds what it derives from them in a subclass."""
+
+    def __init__(self, number: int, arrays: Arrays) -> None:
+        self.number, self.arrays = number, arrays
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.arrays[name]
+
+
+class PartSource(Source):
+    """Parts of about ``sizes`` bytes, which ``make()`` yields when a job is about to begin.
+
+    A cell is a byte, a span is a part's number, and a slab is a ``kind`` of part. They lie end to
+    end in the array ``data``.
+    """
+
+    maps_files = True
+    read_bytes = _CHUNK_BYTES
+
+    def __init__(
+        self,
+        sizes: np.ndarray,
+        make: Callable[[], Iterable[Arrays]],
+        kind: type[StoredPart],
+        folder: Folder,
+    ) -> None:
+        super().__init__([len(sizes)], np.dtype(np.uint8), [0])
+        self.offsets = np.append(0, np.cumsum(sizes))
+        self._make, self._kind, self._folder = make, kind, folder
+        self._places: list[dict[str, Place]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_make"}
+
+    @property
+    def n_cells(self) -> int:
+        return int(self.offsets[-1])
+
+    @property
+    def cell_bytes(self) -> int:
+        return 1
+
+    def span_cells(self, span: int) -> int:
+        return int(self.offsets[span + 1] - self.offsets[span])
+
+    def prepared(self) -> "PartSource":
+        if not self._places:
+            writer = _Writer(self._folder, min(self.n_cells, _CHUNK_BYTES))
+            self._places = list(map(writer.add, self._make()))
+            self._data = writer.finish(self._places)
+        return self
+
+    def read(self, spans: Iterable[int]) -> Iterator[StoredPart]:
+        for number in spans:
+            places = self._places[number]
+            first, (last, dtype, shape) = min(places.values())[0], list(places.values())[-1]
+            stop = last + math.prod(shape) * np.dtype(dtype).itemsize
+            content = self._data.read((slice(first, stop),))
+            content.flags.writeable = False
+            arrays: Arrays = {
+                name: np.ndarray(shape, dtype, content, start - first)
+                for name, (start, dtype, shape) in places.items()
+            }
+            yield self._kind(number, arrays)
+
+    def unreachable(self) -> str | None:
+        return unreachable_store(self._data)
+
+
+class _Writer:
+    def __init__(self, folder: Folder, chunk_bytes: int) -> None:
+        self._buffer = np.zeros(-(-chunk_bytes // _ALIGNMENT) * _ALIGNMENT, np.uint8)
+        self._array = ChunkedArray(folder, "data", [0], self._buffer.shape, self._buffer.dtype)
+        self._length = 0
+
+    def add(self, arrays: Arrays) -> dict[str, Place]:
+        places = {}
+        for name, array in arrays.items():
+            places[name] = (self._length, array.dtype.str, array.shape)
+            self._append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+            self._append(np.zeros(-self._length % _ALIGNMENT, np.uint8))
+        return places
+
+    def finish(self, places: list[dict[str, Place]]) -> ChunkedArray:
+        array, (n_whole, rest) = self._array, divmod(self._length, len(self._buffer))
+        if rest:
+            array.write_chunk([n_whole], self._buffer[:rest])
+        array.shape = (self._length,)
+        array.write_metadata()
+        store_id, attributes = uuid.uuid4().hex, {"members": ["data"], "places": places}
+        array.location.write(METADATA, header_document(KIND, store_id, attributes))
+        return ChunkedArray.open(array.location, "data", store_id)
+
+    def _append(self, content: np.ndarray) -> None:
+        while len(content):
+            chunk, filled = divmod(self._length, len(self._buffer))
+            taken = min(len(content), len(self._buffer) - filled)
+            self._buffer[filled : filled + taken] = content[:taken]
+            content, self._length = content[taken:], self._length + taken
+            if filled + taken == len(self._buffer):
+                self._array.write_chunk([chunk], self._buffer)
