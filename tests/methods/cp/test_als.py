@@ -47,6 +47,14 @@ def test_iterates_equal_pyttb_with_any_slab_mode(kind, shape, tmp_path):
         assert model.mode_order == (mode, *(other for other in range(x.ndim) if other != mode))
 
 
+@pytest.mark.parametrize("shape", [(40, 3, 7000), (40, 7000, 3), (40, 2, 2, 5000)])
+@pytest.mark.parametrize("slices_per_task", [None, 31])
+def test_thin_slices_take_one_read_a_sweep(shape, slices_per_task):
+    x, engine = with_zeros(shape), sw.Engine(slices_per_task=slices_per_task)
+    assert_equals_pyttb(x, x, engine)
+    assert sw.plan_cp(x, 3, engine=engine).n_reads == 1
+
+
 @pytest.mark.parametrize(
     "layout", [(0, 1, 2, 3), (3, 2, 1, 0), (1, 2, 0, 3), (0, 2, 3, 1), (3, 1, 0, 2)]
 )

@@ -23,6 +23,8 @@ _Z_CELLS = 1 << 17  # z for a run of slices stays in the cache
 _RUN_CELLS = 1 << 19  # and so does a run that is converted, or read twice
 _SMALL_SLICE_CELLS = 1 << 16  # times the width: such a slice's whole Khatri-Rao matrix is cached
 _FLAT_RUN = 32  # slices that share one visit to a total as large as a slice
+_SLAB_CELLS = 1 << 22  # those of a store's chunk
+_THIN = 24  # under this depth, writing z and reading it back costs more than its product
 
 
 def is_small(extents: Sequence[int], width: int) -> bool:
@@ -35,6 +37,16 @@ def splits(extents: Sequence[int]) -> list[int]:
     """The axes at which a slice's columns may begin, the squarest matrix first."""
     candidates = range(2, len(extents))
     return sorted(candidates, key=lambda n: max(math.prod(extents[1:n]), math.prod(extents[n:])))
+
+
+def is_thin(extents: Sequence[int]) -> bool:
+    """Whether a slice has a side so short that it, too, is best seen as one row of a matrix.
+
+    That visits a total as large as a slice, so pays only if a slab holds several slices.
+    """
+    split, cells = splits(extents)[0], math.prod(extents[1:])
+    side = min(math.prod(extents[1:split]), math.prod(extents[split:]))
+    return side < _THIN and 6 * side <= min(extents[0], _SLAB_CELLS // cells)
 
 
 class _View(NamedTuple):
@@ -50,7 +62,8 @@ class _View(NamedTuple):
         ndim, low, high = len(extents), min(step.targets), max(step.targets)
         flat = low > 0 and len(step.targets) == ndim - 1
         if low == 0 or flat:
-            split = 1 if is_small(extents, width) else splits(extents)[0]
+            as_row = is_small(extents, width) or (flat and is_thin(extents))
+            split = 1 if as_row else splits(extents)[0]
             keeps_rows = math.prod(extents[1:split]) <= math.prod(extents[split:])
         else:
             split = splits(extents)[0] if low == high else high + 1 if low == 1 else low

@@ -86,7 +86,7 @@ def sweep_schemes(
 
     schemes = []
     if isinstance(source, DenseSource) and len(order) > 1:
-        if dense_pass.is_small(source.extents, alone):
+        if dense_pass.is_small(source.extents, alone) or dense_pass.is_thin(source.extents):
             schemes.append(fused([order]))
         else:  # one read pays only if enough slices share each visit to its large total
             schemes += [fused([order], min_slices=n) for n in (16, 8, 4) if 4 * n >= alone]
