@@ -140,3 +140,15 @@ def play_counts(shape=(40, 30), density=0.2, seed=0):
     cycle = np.arange(max(shape))
     rated[cycle % shape[0], cycle % shape[1]] = True
     return rated * rng.integers(1, 6, shape)
+
+
+def patients(n_rows=300, seed=0):
+    """A table with columns of unlike scales, one of text, and two targets: days and cured."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    age, ward = rng.integers(20, 90, n_rows), rng.choice(["north", "east", "west"], n_rows)
+    dose = (0.002 * age + 0.1 * rng.random(n_rows)).round(4)
+    effect = 1 - 0.06 * age + 14 * dose + 0.8 * (ward == "west")
+    days, cured = 9 - 2 * effect + rng.standard_normal(n_rows), effect > rng.logistic(size=n_rows)
+    return pd.DataFrame({"age": age, "ward": ward, "dose": dose, "days": days, "cured": cured})

@@ -108,3 +108,13 @@ def test_the_recommender_s_job_runs_on_the_services(ports, tmp_path):
     assert set(sw.load_model(tmp_path / "recommender.zarr").recommend(2)["item"] % 5) == {2}
     assert (tmp_path / "recommend.png").exists()
     assert job.with_suffix(".png").exists()
+
+
+def test_the_regression_s_job_runs_on_the_services(ports, tmp_path):
+    job, address = ROOT / "graphs/regression.py", f"tcp://127.0.0.1:{ports['8786']}"
+    command = [sys.executable, job, address, tmp_path, "--rows=20000"]
+    subprocess.run(command, check=True, timeout=200)
+    coef = sw.load_model(tmp_path / "regression.zarr").coef
+    assert coef.to_dict() == pytest.approx({"income": 4e-5, "amount": -2e-4}, rel=0.1)
+    assert (tmp_path / "regression.png").exists()
+    assert job.with_suffix(".png").exists()

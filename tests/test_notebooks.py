@@ -7,6 +7,7 @@ from nbclient import NotebookClient
 FOLDER = Path(__file__).parent.parent / "notebooks"
 SHOWN = {
     "recommend": ["Recommender of rank 8", "jazz-", "10 of the newcomer's ten are jazz"],
+    "regression": ["purpose[travel]", "lbfgs agrees: True", "gd agrees: True", '"boat" in column'],
     "flights": ["fit: 0.6884", "Saturday", "2013-11-28"],
     "fluorescence": ["Suggested rank: 3"],
     "cluster": ["of a budget of 60MB", "needs a memory budget of at least", "(converged)"],

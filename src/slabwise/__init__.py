@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from slabwise.methods.plan import Plan
     from slabwise.methods.recommend.fit import implicit_als
     from slabwise.methods.recommend.model import Recommender
+    from slabwise.methods.regress.fit import linear_regression, logistic_regression
+    from slabwise.methods.regress.model import Regression
     from slabwise.readers.graphs.graph import Graph
     from slabwise.readers.graphs.reading import read_graph
     from slabwise.readers.ingesting import ingest
@@ -46,6 +48,7 @@ __all__ = [
     "Plan",
     "RankScan",
     "Recommender",
+    "Regression",
     "SlabwiseError",
     "StoreError",
     "Tensor",
@@ -61,7 +64,9 @@ __all__ = [
     "implicit_als",
     "ingest",
     "inner",
+    "linear_regression",
     "load_model",
+    "logistic_regression",
     "mttkrp",
     "norm",
     "open_tensor",
@@ -87,6 +92,7 @@ _HOMES = {
     "Plan": "methods.plan",
     "RankScan": "methods.cp.scan",
     "Recommender": "methods.recommend.model",
+    "Regression": "methods.regress.model",
     "Tensor": "store.tensor",
     "TuckerModel": "methods.compress.model",
     "axpy": "methods.algebra.cellwise",
@@ -100,7 +106,9 @@ _HOMES = {
     "implicit_als": "methods.recommend.fit",
     "ingest": "readers.ingesting",
     "inner": "methods.algebra.cellwise",
+    "linear_regression": "methods.regress.fit",
     "load_model": "loading",
+    "logistic_regression": "methods.regress.fit",
     "mttkrp": "methods.cp.product",
     "norm": "methods.algebra.cellwise",
     "open_tensor": "store.tensor",

@@ -9,13 +9,15 @@ from slabwise.methods.factorgraph import model as factor_graph
 from slabwise.methods.factorgraph.model import FactorGraphModel
 from slabwise.methods.recommend import storage as recommend
 from slabwise.methods.recommend.model import Recommender
+from slabwise.methods.regress import storage as regress
+from slabwise.methods.regress.model import Regression
 from slabwise.store import checkpoints
 from slabwise.store.header import read_header
 from slabwise.store.location import PathLike, locate
 from slabwise.store.tensor import TENSOR_KINDS
 
 
-def load_model(path: PathLike) -> CPModel | TuckerModel | Recommender | FactorGraphModel:
+def load_model(path: PathLike) -> CPModel | TuckerModel | Recommender | Regression | FactorGraphModel:
     """Read a saved model, or the model that a checkpoint has reached.
 
     Parameters
@@ -46,6 +48,8 @@ def load_model(path: PathLike) -> CPModel | TuckerModel | Recommender | FactorGr
         return Recommender(**recommend.read_fields(header))
     if header["kind"] == factor_graph.KIND:
         return factor_graph.read_factor_graph(header)
+    if header["kind"] == regress.KIND:
+        return Regression(**regress.read_fields(header))
     if header["kind"] in TENSOR_KINDS:
         raise InputError(f"{path} holds a tensor, not a model. Open it with open_tensor.")
     raise StoreError(f"{path} is of the unknown kind {header['kind']}. Upgrade Slabwise.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from slabwise.cli import compress, cp, demo, factorgraph, files, hopm, info, ranks, recommend
+from slabwise.cli import compress, cp, demo, factorgraph, files, hopm, info, ranks, recommend, regress
 from slabwise.errors import InputError, SlabwiseError, note
 from slabwise.version import __version__
 
@@ -31,6 +31,8 @@ for command in (
     files.export,
     recommend.implicit_als,
     recommend.recommend,
+    regress.regress,
+    regress.predict,
 ):
     commands.add_command(command)
 commands.add_command(ranks.ranks)

@@ -1,5 +1,7 @@
 """Tensors and models, as a command reports them."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import slabwise as sw
@@ -15,6 +17,8 @@ def tensor_report(tensor: Any) -> Report:
 
 def model_report(model: Any, n_top: int = 3) -> Report:
     """The model's summary and, for modes that have labels, each component's top ones."""
+    if isinstance(model, sw.Regression):
+        return _regression_report(model)
     if isinstance(model, sw.Recommender):
         small = _fields(model, ("shape", "nnz", "rank", "alpha", "l2", "n_iter", "history"))
         return Report(repr(model), {"kind": "recommender"} | small)
@@ -46,6 +50,23 @@ def _factor_graph_report(model: Any) -> Report:
     names = ("accuracy", "f1", "parts", "cut_fraction", "cut_edges", "n_iter", "converged")
     fields = {"kind": "factor-graph", "n_nodes": len(model.marginals)} | _fields(model, names)
     return Report(repr(model), fields | {"classes": model.classes.tolist()})
+
+
+def _regression_report(model: Any) -> Report:
+    summary = model.summary()
+    names = ("family", "target", "features", "classes", "intercept", "loss", "n_iter", "converged")
+    fields = _fields(model, (*names, "n_rows", "n_dropped", "n_reads", "solver", "l2"))
+    named = {"coef": model.coef, "stderr": model.stderr, "statistics": summary.statistics}
+    for name, numbers in named.items():
+        keys = list(numbers.keys())
+        fields[name] = dict(zip(keys, json_numbers(x for _, x in numbers.items()), strict=True))
+    (fields["intercept_stderr"],) = json_numbers([model.intercept_stderr])
+    return Report(repr(summary), {"kind": "regression"} | fields)
+
+
+def json_numbers(numbers: Iterable[float]) -> list[float | None]:
+    """JSON has no NaN or infinity, so they become null."""
+    return [number if math.isfinite(number) else None for number in numbers]
 
 
 def plan_report(plan: Any) -> Report:

@@ -1,4 +1,4 @@
-"""Tensors as ``.tns`` text, and tables as a folder of CSV files.
+"""Tensors as ``.tns`` text, tables as a folder of CSV files, and a stream of numbers as one.
 
 Each file appears whole or not at all, and only an earlier export is ever replaced.
 """
@@ -8,7 +8,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -85,6 +85,33 @@ def _begins_with(path: Path, start: str) -> bool:
             return file.read(len(start)) == start
     except InputError:
         return False
+
+
+def write_column(
+    name: str, runs: Iterable[np.ndarray], path: str | os.PathLike[str], overwrite: bool = False
+) -> Path:
+    """Write a CSV file of one column, whose numbers need never be in memory together."""
+    target, texts = _local(path), column_text(name, runs)
+    if suffix(target) not in (".csv", ".tsv", ".txt"):
+        raise InputError(f"The {name}s are written as CSV text. End {target} in .csv or .csv.gz.")
+    header = next(texts)
+    check_csv_path(target, header, overwrite)
+    opener: Any = COMPRESSIONS.get(target.suffix.lower(), open)
+    with _drafts(target.parent) as drafts:
+        with opener(drafts / target.name, "wt", encoding="ascii", newline="\n") as file:
+            file.write(header)
+            file.writelines(texts)
+        _publish(drafts / target.name, target)
+    return target
+
+
+def column_text(name: str, runs: Iterable[np.ndarray]) -> Iterator[str]:
+    """The header, and then the lines. NaN is an empty cell in quotes: readers skip blank lines."""
+    yield f"{name}\n"
+    for run in runs:
+        for start in range(0, len(run), 2**14):
+            lines = "\n".join(map(repr, run[start : start + 2**14].tolist()))
+            yield lines.replace("nan", '""') + "\n"
 
 
 def write_tables(

@@ -65,7 +65,7 @@ def typed_chunks(
         cell = partial(_cell, name, run, n_before)
         values = np.empty((len(numbers), len(next(iter(run.values())))))
         for index, at in enumerate(numbers):
-            values[index] = _numbers(run[at])
+            values[index] = as_numbers(run[at])
         yield Chunk([run[at] for at in ids], values, cell)
         n_before += values.shape[1]
 
@@ -76,7 +76,7 @@ def _cell(
     return f"{name}, row {n_before + row} (counting from 0)", str(run[column].iloc[row])
 
 
-def _numbers(column: pd.Series) -> np.ndarray:
+def as_numbers(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan)
     cells = zip(column.tolist(), column.isna(), strict=True)

@@ -83,7 +83,7 @@ def read_rows(
     for run in scan:
         if run.n_kept:
             spool.add(_batch(numberings, run))
-            _check_room(numberings, workspace)
+            check_room(numberings, workspace)
     scan.finish()
     finished = [numbering.finish() for numbering in numberings]
     batches = _in_label_order(spool.drain(), [order for _, order in finished])
@@ -98,7 +98,7 @@ def _batch(numberings: list[Numbering], run: Run) -> Batch:
     return codes, np.ascontiguousarray(run.numbers[run.kept])
 
 
-def _check_room(numberings: list[Numbering], workspace: Workspace) -> None:
+def check_room(numberings: list[Numbering], workspace: Workspace) -> None:
     """Labels stay in memory. They may take half of the budget while they are gathered."""
     needed = 2 * sum(numbering.n_bytes for numbering in numberings)
     if needed > workspace.memory:

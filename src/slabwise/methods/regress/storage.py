@@ -1,0 +1,52 @@
+"""A regression as a store."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from slabwise.methods.regress.design import Design
+from slabwise.store.chunks import read_array, write_array
+from slabwise.store.header import Attributes, damaged
+from slabwise.store.labels import read_labels, write_labels
+from slabwise.store.location import PathLike
+from slabwise.store.writing import new_store
+
+KIND = "regression"
+_ATTRIBUTES = (
+    *("family", "target", "classes", "loss", "converged", "n_rows", "n_dropped", "n_reads"),
+    *("solver", "l2", "fit_intercept", "drop_missing"),
+    *("_rank", "_data_loss", "_null_loss", "_matrix_width"),
+)
+
+
+def write_fields(fields: dict[str, Any], path: PathLike, overwrite: bool) -> None:
+    with new_store(path, KIND, overwrite=overwrite) as (location, attributes):
+        write_array(location, "coef", np.append(fields["intercept"], fields["coef"]))
+        write_array(location, "stderr", np.append(fields["intercept_stderr"], fields["stderr"]))
+        write_array(location, "history", np.array(fields["history"], np.float64))
+        labels = tuple(map(fields["categories"].get, fields["features"]))
+        attributes |= write_labels(location, fields["features"], labels)
+        attributes |= {name.lstrip("_"): fields[name] for name in _ATTRIBUTES}
+
+
+def read_fields(header: Attributes) -> dict[str, Any]:
+    coef, stderr, history = (
+        read_array(header.location, name, header["id"]) for name in ("coef", "stderr", "history")
+    )
+    features = tuple(header["mode_names"])
+    pairs = zip(features, read_labels(header), strict=True)
+    categories = {name: labels for name, labels in pairs if labels is not None}
+    names = Design(features, categories, header["fit_intercept"]).names
+    if not coef.shape == stderr.shape == (len(names) + 1,):
+        raise damaged(header.location, "its coefficients do not match its columns")
+    return {name: header[name.lstrip("_")] for name in _ATTRIBUTES} | {
+        "features": features,
+        "categories": categories,
+        "classes": header["classes"] and tuple(header["classes"]),
+        "coef": pd.Series(coef[1:], names, name="coef"),
+        "intercept": float(coef[0]),
+        "stderr": pd.Series(stderr[1:], names, name="stderr"),
+        "intercept_stderr": float(stderr[0]),
+        "history": history.tolist(),
+    }

@@ -1,0 +1,135 @@
+"""Sources of whole rows, each with its target: a matrix where it lies, or a table once parsed."""
+
+import uuid
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from slabwise.store.boxes import Box
+from slabwise.store.chunks import ChunkedArray
+from slabwise.store.dense import unreachable_store
+from slabwise.store.header import METADATA, header_document
+from slabwise.store.location import Folder
+from slabwise.store.sources import DenseSource
+
+KIND = "rows"
+
+
+class RowSlab(NamedTuple):
+    """``x`` (rows, columns) and ``y`` (rows), of any real dtype and with any strides."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+
+class RowSource(DenseSource):
+    """A slice is a row, and no slab holds only a part of one."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, grain_rows: int = 1) -> None:
+        super().__init__(shape, dtype, (0, 1))
+        self.grain = (grain_rows, shape[1])
+
+    @abstractmethod
+    def rows(self, start: int, stop: int) -> RowSlab: ...
+
+    def read(self, spans: Iterable[Box]) -> Iterator[RowSlab]:
+        return (self.rows(rows.start, rows.stop) for rows, _ in spans)
+
+
+class MatrixRows(RowSource):
+    """A dense matrix that is in memory or is cut along its rows, beside a target in memory."""
+
+    def __init__(self, matrix: DenseSource, target: np.ndarray) -> None:
+        super().__init__(matrix.shape, matrix.dtype, matrix.grain[0] if matrix.grain else 1)
+        self._matrix, self._target, self.private = matrix, target, True
+        self.in_memory, self.maps_files = matrix.in_memory, matrix.maps_files
+        self.read_bytes, self.read_copies = matrix.read_bytes, matrix.read_copies
+        self.held_bytes = matrix.held_bytes + target.nbytes
+        if matrix.chunks and matrix.chunks[1] == matrix.shape[1]:
+            self.chunks = matrix.chunks
+        elif matrix.chunks:
+            self.read_copies += 1
+
+    def rows(self, start: int, stop: int) -> RowSlab:
+        box, modes = (slice(start, stop), slice(0, self.shape[1])), self._matrix.modes
+        (slab,) = self._matrix.read([tuple(box[mode] for mode in modes)])
+        return RowSlab(slab.cells if modes[0] == 0 else slab.cells.T, self._target[start:stop])
+
+
+class ParsedRows(RowSource):
+    """float64 rows that end in their target, as blocks in memory or as an array in scratch."""
+
+    chunks: tuple[int, ...]
+
+    def __init__(
+        self, n_rows: int, chunks: tuple[int, ...], cells: list[np.ndarray] | ChunkedArray
+    ) -> None:
+        super().__init__((n_rows, chunks[1]), np.dtype(np.float64))
+        self._cells, self.chunks = cells, chunks
+        self.in_memory = isinstance(cells, list)
+        self.maps_files = not self.in_memory
+        self.held_bytes = self.in_memory * 8 * self.n_cells
+
+    def rows(self, start: int, stop: int) -> RowSlab:
+        step, width = self.chunks
+        if isinstance(self._cells, ChunkedArray):
+            cells = self._cells.read((slice(start, stop), slice(0, width)))
+        else:
+            parts = [
+                self._cells[first // step][max(start - first, 0) : stop - first]
+                for first in range(start // step * step, stop, step)
+            ]
+            cells = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return RowSlab(cells[:, :-1], cells[:, -1])
+
+    def unreachable(self) -> str | None:
+        return unreachable_store(self._cells) if isinstance(self._cells, ChunkedArray) else None
+
+
+class RowWriter:
+    """Gathers rows in memory. Past ``room`` bytes, they all go to a store in ``folder()``."""
+
+    def __init__(
+        self, width: int, chunk_bytes: int, room: int, folder: Callable[[], Folder]
+    ) -> None:
+        self._chunks = (max(chunk_bytes // (8 * width), 1), width)
+        self._room, self._folder, self._n_rows = room, folder, 0
+        self._blocks: list[np.ndarray] = []
+        self._block = np.empty(self._chunks)
+        self._array: ChunkedArray | None = None
+
+    def add(self, parts: list[np.ndarray]) -> None:
+        """Add the rows that the matrices ``parts`` make when side by side."""
+        step, done = self._chunks[0], 0
+        while done < len(parts[0]):
+            filled = self._n_rows % step
+            count = min(step - filled, len(parts[0]) - done)
+            pieces = [part[done : done + count] for part in parts]
+            np.concatenate(pieces, axis=1, out=self._block[filled : filled + count])
+            done, self._n_rows = done + count, self._n_rows + count
+            if filled + count == step:
+                self._put_away(self._block)
+
+    def finish(self) -> ParsedRows:
+        if rest := self._n_rows % self._chunks[0]:
+            self._put_away(self._block[:rest])
+        if (array := self._array) is None:
+            return ParsedRows(self._n_rows, self._chunks, self._blocks)
+        array.shape, store_id = (self._n_rows, self._chunks[1]), uuid.uuid4().hex
+        array.write_metadata()
+        array.location.write(METADATA, header_document(KIND, store_id, {"members": ["data"]}))
+        stored = ChunkedArray.open(array.location, "data", store_id)
+        return ParsedRows(self._n_rows, self._chunks, stored)
+
+    def _put_away(self, block: np.ndarray) -> None:
+        self._blocks.append(block)
+        if 8 * self._n_rows * self._chunks[1] <= self._room:
+            self._block = np.empty(self._chunks)
+            return
+        if self._array is None:
+            chunks = self._chunks
+            self._array = ChunkedArray(self._folder(), "data", chunks, chunks, block.dtype)
+        while self._blocks:
+            self._array.write_chunk((len(self._array.written), 0), self._blocks.pop(0))
