@@ -23,6 +23,7 @@ SUITES = [
     "scaling",
     "compression",
     "recommend",
+    "regression",
 ]
 DEFAULT = ["sweeps", "startup"]
 

@@ -69,7 +69,7 @@ def regress(table: str, family: str, out: str | None, overwrite: bool, **options
 @overwrite_option
 @data_command
 def predict(path: str, table: str, out: str | None, overwrite: bool, **options: Any) -> Report:
-    """For each row of TABLE, give the value or the probability that the regression MODEL predicts."""
+    """Give the value or probability that the regression MODEL predicts for each row of TABLE."""
     model = sw.load_model(path)
     if not isinstance(model, sw.Regression):
         raise sw.InputError(f"{path} is no regression. Fit one with slabwise regress.")

@@ -35,7 +35,7 @@ def everything(model):
 def reference(family, x, y):
     if family == "linear":
         return sm.OLS(y, x).fit(method="qr")
-    return sm.Logit(y, x).fit(disp=0, tol=1e-13, maxiter=100)
+    return sm.Logit(y, x).fit(disp=0, tol=1e-9, maxiter=100)
 
 
 def assert_as_statsmodels(model, theirs):

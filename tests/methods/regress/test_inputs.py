@@ -167,7 +167,8 @@ def test_a_fit_and_its_predictions_keep_to_the_budget(tmp_path):
         (tmp_path / name).write_text(",".join("abcdefghijklmnopqrst") + "\n" + text * copies)
     work = (
         "e = sw.Engine(memory='{1}')\n"
-        "sw.linear_regression('{0}.csv', 'a', engine=e).predict('{0}.csv', out='p{0}.csv', engine=e)"
+        "model = sw.linear_regression('{0}.csv', 'a', engine=e)\n"
+        "model.predict('{0}.csv', out='p{0}.csv', engine=e)"
     )
     assert added_memory(work.format("small", "20MB"), work.format("large", "40MB")) < 40e6
 

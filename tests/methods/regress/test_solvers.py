@@ -44,7 +44,7 @@ def test_a_category_of_one_class_is_named(solver):
 
 
 def test_an_outlier_is_not_taken_for_separation():
-    x, y = np.append(FRAME["dose"], 1e5), np.append(FRAME["cured"], True)
+    x, y = np.append(FRAME["dose"], 1e5), np.append(FRAME["cured"], False)
     expected = sw.logistic_regression(x[:-1], y[:-1]).coef["x0"]
     assert sw.logistic_regression(x, y).coef["x0"] == pytest.approx(expected)
 
@@ -85,6 +85,12 @@ def test_more_columns_than_rows_give_the_pseudoinverse_s_answer():
 def test_a_constant_target_is_its_own_intercept(solver):
     model = sw.linear_regression(X, np.full(len(X), 0.1), solver=solver)
     np.testing.assert_allclose([model.intercept, *model.coef], [0.1, 0, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("solver", LINEAR)
+def test_a_target_far_from_zero_converges(solver):
+    model = sw.linear_regression(X, FRAME["days"] + 1.7e9, solver=solver)
+    np.testing.assert_allclose(model.coef, sw.linear_regression(X, FRAME["days"]).coef, 1e-4)
 
 
 def test_a_fixed_step_is_plain_descent_on_standardised_columns():

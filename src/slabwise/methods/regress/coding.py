@@ -24,7 +24,7 @@ def choose_coding(data: Data, sample: RowSlab) -> Coding:
     """
     design = data.design
     cells = sample.x[:: -(-len(sample.x) // 512), : len(design.numbers)]
-    middle = np.sort(cells, axis=0)[len(cells) // 2]
+    middle = np.sort(cells, axis=0)[len(cells) // 2].copy()
     shifts = middle if design.intercept else np.zeros_like(middle)
     with np.errstate(all="ignore"):
         sizes = np.abs(cells - shifts).max(axis=0)

@@ -8,6 +8,11 @@ _NEGLIGIBLE = 3e-12
 _INVOLVED = 1e-8
 
 
+def triangular(matrix: np.ndarray) -> np.ndarray:
+    """The R of its QR."""
+    return np.asarray(np.linalg.qr(matrix, "r"))
+
+
 class Curvature:
     """From the kernel's ``factor``, the roots of the ridge, and the columns' ``offsets``.
 
@@ -22,13 +27,11 @@ class Curvature:
         sizes = np.hypot(np.linalg.norm(unshifted, axis=0), roots)
         sizes[sizes == 0] = 1
         if roots.any():
-            factor = np.linalg.qr(
-                np.vstack([factor, np.eye(width, width + 1) * roots[:, None]]), "r"
-            )
+            factor = triangular(np.vstack([factor, np.eye(width, width + 1) * roots[:, None]]))
         null, left_out = _null_space(factor[:width, :width] / sizes)
         self.null, self._kept = null / sizes[:, None], np.delete(np.arange(width), left_out)
         if len(left_out):
-            factor = np.linalg.qr(factor[:, [*self._kept, width]], "r")
+            factor = triangular(factor[:, [*self._kept, width]])
         self.rank = len(self._kept)
         self._upper, self._last = factor[: self.rank, : self.rank], factor[: self.rank, self.rank]
 

@@ -108,8 +108,8 @@ def _warn_of_the_end(design: Design, solution: Solution, solver: Solver) -> None
         large = sizes > 0.01 * sizes[design.intercept :].max()
         message = (
             f"Perfect separation: the classes, or some of their rows, are separated by "
-            f"{_listing(design, large)}. The loss falls for ever as the coefficients grow, so those "
-            "given are arbitrary and have no standard errors. Set l2, or leave out or merge "
+            f"{_listing(design, large)}. The loss falls for ever as the coefficients grow, so "
+            "those given are arbitrary and have no standard errors. Set l2, or leave out or merge "
             "the columns or categories that give the class away."
         )
     elif solution.converged or not solver.tol:

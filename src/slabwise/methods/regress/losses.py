@@ -14,7 +14,7 @@ from slabwise.readers.text import quoted
 
 @dataclass(frozen=True)
 class Squares:
-    """Half the sum of squared residuals. ``spread`` is the target's sum of squares about its mean."""
+    """Half the sum of squared residuals. ``spread`` is the target's, about its mean."""
 
     n_rows: int = 0
     mean: float = 0.0
@@ -46,8 +46,8 @@ class Squares:
         return (self.spread + (0 if intercept else self.n_rows * self.mean * self.mean)) / 2
 
     def unit(self, intercept: bool) -> float:
-        """The size of a margin that matters."""
-        return math.sqrt(2 * self.null(intercept) / self.n_rows) or abs(self.mean) or 1.0
+        """The size of a margin that matters. Its floor keeps tolerances above the rounding."""
+        return max(math.sqrt(2 * self.null(intercept) / self.n_rows), 1e-5 * abs(self.mean)) or 1.0
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ Loss = Squares | LogLoss
 
 
 def log_loss(name: str, labels: np.ndarray, counts: Any, codes: Any) -> LogLoss:
-    """For a target with these ``labels`` in order, their ``counts``, and their ``codes`` in rows."""
+    """From a target's ``labels`` in order, their ``counts``, and their ``codes`` in the rows."""
     if len(labels) != 2:
         raise wrong_classes(name, labels, str(len(labels)))
     first, second = labels.tolist() if labels.dtype.kind != "M" else map(level_text, labels)

@@ -48,7 +48,8 @@ def open_parts(
     source = open_input(data, session, least_order=1).source
     if len(source.shape) != 2:
         raise InputError(
-            f"The data has shape {source.shape}. Pass a table, or a matrix with a row for each case."
+            f"The data has shape {source.shape}. Pass a table, or a matrix with a row for each "
+            "case."
         )
     if isinstance(source, SparseSource) and source.slab_mode:
         source = cut_along(source, 0, session)

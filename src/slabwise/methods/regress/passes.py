@@ -11,6 +11,7 @@ from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow
 from slabwise.engine.planner import Needs
 from slabwise.kernels.regression import COLUMN_BYTES, Coding, add_rows
+from slabwise.methods.regress.curvature import triangular
 from slabwise.store.rows import RowSlab
 
 _BLOCK_CELLS = 1 << 16  # of rows that NumPy converts or sums at a time
@@ -71,7 +72,9 @@ def sum_rows(
 def _blocks(slab: RowSlab, cells: int) -> Iterator[RowSlab]:
     step = max(cells // slab.x.shape[1], 1)
     for start in range(0, len(slab.y), step):
-        yield RowSlab(*(np.require(part[start : start + step], np.float64, "AE") for part in slab))
+        yield RowSlab(
+            *(np.require(part[start : start + step], np.float64, ["A", "E"]) for part in slab)
+        )
 
 
 def merge_sums(left: Sums, right: Sums) -> Sums:
@@ -79,7 +82,7 @@ def merge_sums(left: Sums, right: Sums) -> Sums:
     totals = np.array([loss + more, min(least, low), max(most, high)])
     factor = left.factor
     if len(factor):
-        factor = np.linalg.qr(np.vstack([factor, right.factor]), "r")
+        factor = triangular(np.vstack([factor, right.factor]))
     return Sums(totals, left.gradient + right.gradient, factor)
 
 

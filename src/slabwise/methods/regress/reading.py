@@ -108,8 +108,9 @@ class _Table:
         if name == self.target:
             return " For two classes, use logistic_regression or --family logistic."
         names = [*self.categorical, name]
+        as_list = json.dumps(names, ensure_ascii=False)
         return (
-            f" If the column holds categories, pass categorical={json.dumps(names, ensure_ascii=False)}"
+            f" If the column holds categories, pass categorical={as_list}"
             f" or --categorical {shlex.quote(','.join(names))}. To leave it out, list the columns "
             "to use in features or --features."
         )

@@ -117,7 +117,7 @@ def _linear(model: "Regression", facts: dict[str, str]) -> dict[str, float]:
 
     residual, total = np.float64(model._data_loss), np.float64(model._null_loss or math.nan)
     used, left = model._rank - model.fit_intercept, model.n_rows - model._rank
-    statistics = {"r_squared": 1 - residual / total}
+    statistics: dict[str, float] = {"r_squared": 1 - residual / total}
     facts["R²"] = f"{statistics['r_squared']:.6f}"
     if not model.l2 and left > 0:
         adjusted, error = 1 - residual / total * (used + left) / left, np.sqrt(residual / left)
