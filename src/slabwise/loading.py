@@ -17,7 +17,9 @@ from slabwise.store.location import PathLike, locate
 from slabwise.store.tensor import TENSOR_KINDS
 
 
-def load_model(path: PathLike) -> CPModel | TuckerModel | Recommender | Regression | FactorGraphModel:
+def load_model(
+    path: PathLike,
+) -> CPModel | TuckerModel | Recommender | Regression | FactorGraphModel:
     """Read a saved model, or the model that a checkpoint has reached.
 
     Parameters

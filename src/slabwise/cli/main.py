@@ -8,7 +8,18 @@ from typing import Any
 
 import click
 
-from slabwise.cli import compress, cp, demo, factorgraph, files, hopm, info, ranks, recommend, regress
+from slabwise.cli import (
+    compress,
+    cp,
+    demo,
+    factorgraph,
+    files,
+    hopm,
+    info,
+    ranks,
+    recommend,
+    regress,
+)
 from slabwise.errors import InputError, SlabwiseError, note
 from slabwise.version import __version__
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, check_outputs, names, data_command, overwrite_option
+from slabwise.cli.options import Report, check_outputs, data_command, names, overwrite_option
 from slabwise.cli.reports import json_numbers, model_report
 
 _encoding = click.option(
