@@ -8,7 +8,11 @@ _LEAST_MEMORY = 64 * 2**20  # a ceiling for DuckDB's buffers, which it fills onl
 
 
 def connect(workspace: Workspace) -> duckdb.DuckDBPyConnection:
-    """A connection for the caller to close. A query runs on the thread that asks."""
+    """A connection for the caller to close. A query runs on the thread that asks.
+
+    Query it through cursors, which draw no progress bar. In Jupyter with no ipywidgets, turning
+    off the connection's own bar is an error.
+    """
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -19,6 +23,5 @@ def connect(workspace: Workspace) -> duckdb.DuckDBPyConnection:
             "threads": 1,
         }
     )
-    connection.execute("SET enable_progress_bar = false")
     connection.execute("SET enable_external_file_cache = false")
     return connection

@@ -73,7 +73,7 @@ class ParquetFile:
     @contextmanager
     def _query(self, query: str) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
-            with connect(self._workspace) as database:
+            with connect(self._workspace) as connection, connection.cursor() as database:
                 path = glob.escape(str(self._path.absolute()))
                 yield database.execute(query, {"path": path, "folders": self._folders})
         except duckdb.Error as error:
