@@ -1,8 +1,14 @@
 """What Slabwise tells its user: errors, warnings and notes."""
 
+import itertools
 import logging
+import os
+import sys
+import traceback
+import warnings
 
 _log = logging.getLogger("slabwise")
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class SlabwiseError(Exception):
@@ -19,6 +25,13 @@ class StoreError(SlabwiseError):
 
 class ConvergenceWarning(UserWarning):
     """A fit stopped before it had converged."""
+
+
+def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
+    """Warn of a doubtful result, at the line from which the user called Slabwise."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    ours = itertools.takewhile(lambda file: file.startswith(_PACKAGE), files)
+    warnings.warn(message, category, stacklevel=len(list(ours)) + 1)
 
 
 def note(message: str) -> None:

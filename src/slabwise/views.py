@@ -1,4 +1,4 @@
-"""Results as Jupyter shows them. All text is escaped here."""
+"""Results as a terminal and Jupyter show them. All HTML is escaped here."""
 
 import html
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +12,23 @@ def label_text(label: object) -> str:
     """A label on one line. A date at midnight has no time."""
     text = str(label).removesuffix(" 00:00:00")
     return text if text.isprintable() else repr(text)
+
+
+class Summarised:
+    """A result that prints as a title and named facts. A dataclass needs ``repr=False``."""
+
+    def _summary(self) -> tuple[str, dict[str, str]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return text_view(*self._summary())
+
+    def _repr_html_(self) -> str:
+        return html_view(*self._summary())
+
+
+def text_view(title: str, facts: Mapping[str, str]) -> str:
+    return "\n  ".join([title, *(f"{name}: {text}" for name, text in facts.items())])
 
 
 def html_view(

@@ -5,7 +5,15 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, check_outputs, data_command, integers, overwrite_option
+from slabwise.cli.options import (
+    Report,
+    check_outputs,
+    data_command,
+    given,
+    integers,
+    out_option,
+    overwrite_option,
+)
 from slabwise.cli.reports import model_report
 
 
@@ -23,7 +31,7 @@ def _lengths(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option("--n-iter-max", type=int, help="The most HOOI sweeps to add. By default 0.")
 @click.option("--tol", type=float, help="Stop when the fit changes by less. By default 1e-7.")
 @click.option("--random-state", type=int, help="The seed of the sketch. By default 0.")
-@click.option("--out", metavar="MODEL", help="Save the model here.")
+@out_option
 @overwrite_option
 @data_command
 def tucker(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Report:
@@ -38,7 +46,7 @@ def tucker(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Rep
 @click.option("--n-replicas", type=int, help="By default, enough with some to spare.")
 @click.option("--refine", type=int, help="The ALS sweeps over the data to add. By default 2.")
 @click.option("--random-state", type=int, help="The seed of the replicas. By default 0.")
-@click.option("--out", metavar="MODEL", help="Save the model here.")
+@out_option
 @overwrite_option
 @data_command
 def paracomp(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Report:
@@ -50,7 +58,7 @@ def _fitted(
     method: Any, tensor: str, out: str | None, overwrite: bool, options: dict[str, Any]
 ) -> Report:
     check_outputs(tensor, None, out, None, overwrite)
-    model = method(tensor, **{name: value for name, value in options.items() if value is not None})
+    model = method(tensor, **given(options))
     if out is not None:
         model.save(out, overwrite=overwrite)
     return model_report(model)

@@ -6,7 +6,14 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, check_outputs, data_command, overwrite_option
+from slabwise.cli.options import (
+    Report,
+    check_outputs,
+    data_command,
+    given,
+    out_option,
+    overwrite_option,
+)
 from slabwise.cli.reports import model_report, plan_report
 
 _UNPLANNED = ("n_iter_max", "random_state", "checkpoint")
@@ -41,9 +48,8 @@ def fit_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
-    """The flags as arguments. For those that were left out, the function's defaults hold."""
-    arguments = {name: value for name, value in options.items() if value is not None}
+def fit_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    arguments = given(options)
     arguments["non_negative"] = arguments.pop("non_negative_modes", options["non_negative"])
     return arguments
 
@@ -55,7 +61,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 @click.option("--n-starts", type=int, help="Starts to run, of which the best is kept.")
 @fit_options
 @click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")
-@click.option("--out", metavar="MODEL", help="Save the model here.")
+@out_option
 @click.option("--plot", metavar="PNG", help="Save a picture of the components here.")
 @click.option("--dry-run", is_flag=True, help="Show tasks, reads and memory, and fit nothing.")
 @overwrite_option
@@ -71,7 +77,7 @@ def cp(
 ) -> Report:
     """Fit a CP model to INPUT, a store or a file."""
     check_outputs(tensor, options["checkpoint"], out, plot, overwrite)
-    options = given(options) | {"init": start_from(init)}
+    options = fit_arguments(options) | {"init": start_from(init)}
     if dry_run:
         planned = {name: value for name, value in options.items() if name not in _UNPLANNED}
         return plan_report(sw.plan_cp(tensor, **planned))

@@ -5,7 +5,17 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, check_outputs, data_command, names, overwrite_option
+from slabwise.cli.options import (
+    Report,
+    check_outputs,
+    data_command,
+    decimal_option,
+    encoding_option,
+    given,
+    names,
+    out_option,
+    overwrite_option,
+)
 from slabwise.cli.reports import model_report
 
 _FITTING = ("parts", "partition", "cut_edges", "l2", "n_iter_max", "tol", "random_state")
@@ -24,8 +34,8 @@ _HEADER = '"node","label","p_'
 @click.option("--target", metavar="COLUMN", help="The other end. By default the second.")
 @click.option("--edge-type", metavar="COLUMN", help="By default type, if there is one.")
 @click.option("--unknown", metavar="A,B", callback=names, help="Labels that stand for none.")
-@click.option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
-@click.option("--decimal", metavar=".|,", help="A table's decimal mark, if it is in doubt.")
+@encoding_option
+@decimal_option
 @click.option("--parts", type=int, help="The parts to cut the graph into. By default, by its size.")
 @click.option("--partition", metavar="metis|random", help="How to cut it. By default METIS.")
 @click.option("--cut-edges", metavar="exchange|drop", help="By default messages cross the cut.")
@@ -34,11 +44,16 @@ _HEADER = '"node","label","p_'
 @click.option("--tol", type=float, help="Stop when the gradient is smaller. By default 1e-4.")
 @click.option("--random-state", type=int, help="The seed of the partition. By default 0.")
 @click.option("--predictions", metavar="CSV", help="Write each node's label and probabilities.")
-@click.option("--out", metavar="MODEL", help="Save the model here.")
+@out_option
 @overwrite_option
 @data_command
 def factor_graph(
-    file: str, predictions: str | None, out: str | None, overwrite: bool, engine: Any, **given: Any
+    file: str,
+    predictions: str | None,
+    out: str | None,
+    overwrite: bool,
+    engine: Any,
+    **options: Any,
 ) -> Report:
     """Learn from the known labels of a network, and label its other nodes.
 
@@ -49,9 +64,9 @@ def factor_graph(
     check_outputs(file, None, out, None, overwrite)
     if predictions is not None:
         check_csv_path(predictions, _HEADER, overwrite)
-    given = {name: value for name, value in given.items() if value is not None}
-    settings = {name: given.pop(name) for name in _FITTING if name in given}
-    graph = sw.read_graph(file, **given, engine=engine) if given else file
+    options = given(options)
+    settings = {name: options.pop(name) for name in _FITTING if name in options}
+    graph = sw.read_graph(file, **options, engine=engine) if options else file
     model = sw.fit_factor_graph(graph, **settings, engine=engine)
     if out is not None:
         model.save(out, overwrite=overwrite)

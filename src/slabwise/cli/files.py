@@ -8,6 +8,8 @@ import slabwise as sw
 from slabwise.cli.options import (
     Report,
     data_command,
+    decimal_option,
+    encoding_option,
     integers,
     names,
     overwrite_option,
@@ -30,8 +32,8 @@ from slabwise.cli.reports import tensor_report
 )
 @click.option("--shape", metavar="I,J,K", callback=integers, help="The shape of coordinate text.")
 @click.option("--variable", metavar="NAME", help="The array to read, if the file holds several.")
-@click.option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
-@click.option("--decimal", metavar=".|,", help="A table's decimal mark, if it is in doubt.")
+@encoding_option
+@decimal_option
 @click.option("--drop-missing", is_flag=True, help="Drop a table's rows that lack an id or value.")
 @click.option("--slab-mode", metavar="MODE", help="The mode to cut along, by number or name.")
 @click.option("--dtype", metavar="TYPE", help="The type to store values in, such as float32.")

@@ -6,7 +6,14 @@ import click
 
 import slabwise as sw
 from slabwise.cli.cp import save_outputs, start_from
-from slabwise.cli.options import Report, check_outputs, data_command, overwrite_option
+from slabwise.cli.options import (
+    Report,
+    check_outputs,
+    data_command,
+    given,
+    out_option,
+    overwrite_option,
+)
 from slabwise.cli.reports import model_report
 
 
@@ -16,7 +23,7 @@ from slabwise.cli.reports import model_report
 @click.option("--tol", type=float, help="Stop when the vectors move by less. By default 1e-9.")
 @click.option("--init", default="svd", metavar="svd|random|MODEL", help="Where to start.")
 @click.option("--random-state", type=int, help="The seed of the start. By default 0.")
-@click.option("--out", metavar="MODEL", help="Save the model here.")
+@out_option
 @click.option("--plot", metavar="PNG", help="Save a picture of the vectors here.")
 @overwrite_option
 @data_command
@@ -25,7 +32,6 @@ def hopm(
 ) -> Report:
     """Find the best rank-1 approximation of INPUT, a store or a file."""
     check_outputs(tensor, None, out, plot, overwrite)
-    given = {name: value for name, value in options.items() if value is not None}
-    model = sw.hopm(tensor, init=start_from(init), **given)
+    model = sw.hopm(tensor, init=start_from(init), **given(options))
     save_outputs(model, out, model.plot, plot, overwrite)
     return model_report(model)

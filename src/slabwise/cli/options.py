@@ -12,6 +12,13 @@ import click
 from slabwise.errors import InputError
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
+out_option = click.option("--out", metavar="MODEL", help="Save the model here.")
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252."
+)
+decimal_option = click.option(
+    "--decimal", metavar=".|,", help="A table's decimal mark, if it is in doubt."
+)
 
 _SHARED = (
     click.option("--memory", metavar="SIZE", help="Memory budget for each process, such as 2GB."),
@@ -62,6 +69,11 @@ def names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] 
     import csv
 
     return None if text is None else next(csv.reader([text.replace("\n", " ")]), [])
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The flags as arguments. For those that were left out, the function's defaults hold."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def integers(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.cp import fit_options, given, save_outputs
+from slabwise.cli.cp import fit_arguments, fit_options, save_outputs
 from slabwise.cli.options import Report, check_outputs, data_command, overwrite_option
 
 
@@ -35,7 +35,7 @@ def ranks(
 ) -> Report:
     """Fit CP models of several ranks to INPUT, a store or a file, and suggest one."""
     check_outputs(tensor, None, out, plot, overwrite)
-    scan = sw.scan_ranks(tensor, **given(options))
+    scan = sw.scan_ranks(tensor, **fit_arguments(options))
     save_outputs(scan.models[scan.suggested_rank], out, scan.plot, plot, overwrite)
     fields = {name: getattr(scan, name) for name in ("suggested_rank", "reason", "n_reads")}
     table = json.loads(scan.table.to_json(orient="records", double_precision=15))  # NaN is null

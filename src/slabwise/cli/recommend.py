@@ -5,7 +5,17 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, check_outputs, data_command, overwrite_option, value_column
+from slabwise.cli.options import (
+    Report,
+    check_outputs,
+    data_command,
+    decimal_option,
+    encoding_option,
+    given,
+    out_option,
+    overwrite_option,
+    value_column,
+)
 from slabwise.cli.reports import model_report
 from slabwise.views import label_text
 
@@ -25,13 +35,13 @@ _MEASURES = {"precision": "precision", "recall": "recall", "ndcg": "NDCG"}
 @click.option("--solver", metavar="cg|exact", help="By default conjugate gradients.")
 @click.option("--dtype", metavar="float32|float64", help="By default float32.")
 @click.option("--random-state", type=int, help="The seed of the start. By default 0.")
-@click.option("--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
-@click.option("--decimal", metavar=".|,", help="The decimal mark, if it is in doubt.")
+@encoding_option
+@decimal_option
 @click.option("--drop-missing", is_flag=True, help="Drop rows that lack an id or the value.")
 @click.option("--test", metavar="FILE", help="Measure the model on these ratings.")
 @click.option("--n", "-n", default=10, help="The length of the lists that --test measures.")
 @click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")
-@click.option("--out", metavar="MODEL", help="Save the model here.")
+@out_option
 @overwrite_option
 @data_command
 def implicit_als(
@@ -51,7 +61,7 @@ def implicit_als(
 
     check_outputs(ratings, options["checkpoint"], out, None, overwrite)
     options["value"] = value_column(options["value"], no_value)
-    options = {name: value for name, value in options.items() if value is not None}
+    options = given(options)
     measures: dict[str, Any] = {}
     if test is None:
         model = sw.implicit_als(ratings, **options)

@@ -5,13 +5,18 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, check_outputs, data_command, names, overwrite_option
-from slabwise.cli.reports import json_numbers, model_report
-
-_encoding = click.option(
-    "--encoding", metavar="NAME", help="Of text that is not UTF-8, such as cp1252."
+from slabwise.cli.options import (
+    Report,
+    check_outputs,
+    data_command,
+    decimal_option,
+    encoding_option,
+    given,
+    names,
+    out_option,
+    overwrite_option,
 )
-_decimal = click.option("--decimal", metavar=".|,", help="The decimal mark, if it is in doubt.")
+from slabwise.cli.reports import json_numbers, model_report
 
 
 @click.command()
@@ -38,16 +43,16 @@ _decimal = click.option("--decimal", metavar=".|,", help="The decimal mark, if i
 @click.option("--tol", type=float, help="Stop when the gradient, or Newton's step, is smaller.")
 @click.option("--step", type=float, help="A fixed step for gd. By default it chooses each.")
 @click.option("--drop-missing", is_flag=True, help="Drop the rows that have a missing cell.")
-@_encoding
-@_decimal
-@click.option("--out", metavar="MODEL", help="Save the model here.")
+@encoding_option
+@decimal_option
+@out_option
 @overwrite_option
 @data_command
 def regress(table: str, family: str, out: str | None, overwrite: bool, **options: Any) -> Report:
     """Fit a linear or logistic regression to TABLE: CSV, Parquet, or a quoted glob of them."""
     check_outputs(table, None, out, None, overwrite)
     fit = sw.linear_regression if family == "linear" else sw.logistic_regression
-    model = fit(table, **{name: value for name, value in options.items() if value is not None})
+    model = fit(table, **given(options))
     if out is not None:
         model.save(out, overwrite=overwrite)
     return model_report(model)
@@ -64,8 +69,8 @@ def regress(table: str, family: str, out: str | None, overwrite: bool, **options
     default=None,
     help="Give a row with a missing cell no prediction, or stop. By default, as in the fit.",
 )
-@_encoding
-@_decimal
+@encoding_option
+@decimal_option
 @overwrite_option
 @data_command
 def predict(path: str, table: str, out: str | None, overwrite: bool, **options: Any) -> Report:

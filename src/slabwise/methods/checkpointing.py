@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from slabwise.errors import InputError
+from slabwise.store.checkpoints import find_checkpoint
 from slabwise.store.header import Attributes
+from slabwise.store.location import Location, PathLike
 
 T = TypeVar("T")
 _WORK_PER_WRITE = 30  # so that checkpoints take about 3% of a run
@@ -47,7 +49,27 @@ def foreign_checkpoint(state: Attributes, difference: str) -> InputError:
     )
 
 
-def check_settings(state: Attributes, settings: dict[str, Any]) -> None:
+def own_checkpoint(
+    path: PathLike,
+    kind: str,
+    settings: dict[str, Any],
+    n_iter_max: int,
+    same_data: dict[str, Any] | None = None,
+) -> tuple[Location, Attributes | None]:
+    """A checkpoint's location and latest state, if any. One from another call is refused.
+
+    ``same_data`` has the attributes that identify the data, as far as they are known before a read.
+    """
+    location, saved = find_checkpoint(path)
+    if saved is None:
+        return location, None
+    if saved["kind"] != kind:
+        raise foreign_checkpoint(saved, "by another method")
+    if any(saved[name] != value for name, value in (same_data or {}).items()):
+        raise foreign_checkpoint(saved, "for other data")
     for name, value in settings.items():
-        if (theirs := state["settings"].get(name)) != value:
-            raise foreign_checkpoint(state, f"with {name}={theirs}, not {value}")
+        if (theirs := saved["settings"].get(name)) != value:
+            raise foreign_checkpoint(saved, f"with {name}={theirs}, not {value}")
+    if saved["n_iter"] > n_iter_max:
+        raise foreign_checkpoint(saved, f"after {saved['n_iter']} iterations, beyond n_iter_max")
+    return location, saved

@@ -8,9 +8,13 @@ import pandas as pd
 from slabwise.errors import InputError
 
 
+def label_index(labels: np.ndarray | None, length: int, name: str) -> pd.Index:
+    return pd.RangeIndex(length, name=name) if labels is None else pd.Index(labels, name=name)
+
+
 def factor_frame(factor: np.ndarray, name: str, labels: np.ndarray | None) -> pd.DataFrame:
     """A copy of a mode's factor, with a row for each label and a column for each component."""
-    index = pd.RangeIndex(len(factor), name=name) if labels is None else pd.Index(labels, name=name)
+    index = label_index(labels, len(factor), name)
     return pd.DataFrame(factor, index, pd.RangeIndex(factor.shape[1], name="component"), copy=True)
 
 
@@ -30,7 +34,7 @@ def positions_of_indices(indices: Any, length: int, name: str) -> np.ndarray:
     return indices.astype(np.intp)
 
 
-class LabelIndex:
+class LabelFinder:
     """Finds labels, again and again. A number and its text find the same label."""
 
     def __init__(self, labels: np.ndarray) -> None:
@@ -54,7 +58,7 @@ class LabelIndex:
 def positions_of_labels(wanted: pd.Series, labels: np.ndarray, name: str) -> np.ndarray:
     """Where each of ``wanted`` is in ``labels``. One that is not there is an error."""
     codes, distinct = pd.factorize(wanted, use_na_sentinel=False)
-    found = LabelIndex(labels).find(distinct)
+    found = LabelFinder(labels).find(distinct)
     if (found < 0).any():
         value, known = distinct[found.argmin()], pd.Index(labels, dtype=labels.dtype)
         several = _as_label(value, labels.dtype) in known

@@ -1,19 +1,17 @@
 """``Plan``: what a job will take, worked out before it runs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from slabwise.engine.flow import Step
 from slabwise.engine.planner import Layout
 from slabwise.sizes import bytes_text
 from slabwise.store.location import PathLike
-from slabwise.views import html_view
-
-_TITLE = "Plan of one sweep"
+from slabwise.views import Summarised
 
 
-@dataclass(frozen=True)
-class Plan:
+@dataclass(frozen=True, repr=False)
+class Plan(Summarised):
     """What one sweep will take. Get one from `plan_cp`.
 
     Attributes
@@ -39,7 +37,7 @@ class Plan:
     n_reads: int
     peak_memory: int
     memory: int
-    graph: dict[Any, Any] = field(repr=False)
+    graph: dict[Any, Any]
 
     def visualize(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Draw the task graph into a picture file, such as a ``.png`` or an ``.svg``."""
@@ -51,19 +49,13 @@ class Plan:
         needs = [sorted(map(numbers.__getitem__, t.dependencies)) for t in self.graph.values()]
         save_figure(plot_tasks(list(map(step_name, self.graph)), needs), path, overwrite)
 
-    def _facts(self) -> dict[str, str]:
-        return {
+    def _summary(self) -> tuple[str, dict[str, str]]:
+        return "Plan of one sweep", {
             "tasks": f"{self.n_tasks:,}",
             "reads": str(self.n_reads),
             "peak memory": f"{bytes_text(self.peak_memory)} in each process, "
             f"of a budget of {bytes_text(self.memory)}",
         }
-
-    def __repr__(self) -> str:
-        return "\n  ".join([_TITLE, *(f"{name}: {text}" for name, text in self._facts().items())])
-
-    def _repr_html_(self) -> str:
-        return html_view(_TITLE, self._facts())
 
 
 def make_plan(layout: Layout, build: Step, *args: Any) -> Plan:

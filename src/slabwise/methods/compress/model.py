@@ -1,6 +1,5 @@
 """``TuckerModel``: the result of `tucker`."""
 
-import html
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,17 +8,24 @@ import numpy as np
 
 from slabwise.checks import check_mode
 from slabwise.sizes import shape_text
-from slabwise.store.chunks import read_array, write_array
-from slabwise.store.header import METADATA, Attributes, damaged, group_document
+from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
 from slabwise.store.location import PathLike
+from slabwise.store.models import (
+    read_history,
+    read_member,
+    write_factors,
+    write_history,
+    write_members,
+)
 from slabwise.store.writing import new_store
+from slabwise.views import Summarised
 
 KIND = "tucker"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class TuckerModel:
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class TuckerModel(Summarised):
     """A small core, times a factor along each mode. It unpacks as ``(core, factors)``.
 
     Attributes
@@ -82,39 +88,29 @@ class TuckerModel:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model as a store, in a folder or at an fsspec URL. See `load_model`."""
         with new_store(path, KIND, overwrite=overwrite) as (location, attributes):
-            write_array(location, "core", self.core)
-            location.write(f"factors/{METADATA}", group_document({}))
-            for mode, factor in enumerate(self.factors):
-                write_array(location, f"factors/{mode}", factor)
-            write_array(location, "history", np.array(self.history))
+            write_members(location, core=self.core)
+            write_factors(location, self.factors)
+            write_history(location, self.history)
             attributes |= write_labels(location, self.mode_names, self.labels)
             attributes |= {
                 name: getattr(self, name) for name in ("shape", "ranks", "fit", "n_reads")
             }
 
-    def __repr__(self) -> str:
-        return (
+    def _summary(self) -> tuple[str, dict[str, str]]:
+        title = (
             f"Tucker model of ranks {shape_text(self.ranks)} for a {shape_text(self.shape)} tensor "
-            f"({', '.join(self.mode_names)})\n  fit: {self.fit:.6f} after {self.n_reads} reads"
+            f"({', '.join(self.mode_names)})"
         )
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        return title, {"fit": f"{self.fit:.6f} after {self.n_reads} reads"}
 
 
 def read_tucker(header: Attributes) -> TuckerModel:
-    def read(name: str) -> np.ndarray:
-        return read_array(header.location, name, header["id"])
-
-    core, shape = read("core"), header["shape"]
-    factors = [read(f"factors/{mode}") for mode in range(len(shape))]
-    if [factor.shape for factor in factors] != list(zip(shape, core.shape, strict=False)):
-        raise damaged(header.location, "its factors do not match its core")
+    sides = enumerate(zip(header["shape"], header["ranks"], strict=True))
     return TuckerModel(
-        core=core,
-        factors=factors,
+        core=read_member(header, "core", *header["ranks"]),
+        factors=[read_member(header, f"factors/{mode}", *shape) for mode, shape in sides],
         fit=header["fit"],
-        history=read("history").tolist(),
+        history=read_history(header),
         n_reads=header["n_reads"],
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),

@@ -5,26 +5,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise.kernels.rows import padded, padded_width
-from slabwise.methods.checkpointing import check_settings, foreign_checkpoint
+from slabwise.methods.checkpointing import foreign_checkpoint, own_checkpoint
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import Options
 from slabwise.methods.cp.state import State, best_model
-from slabwise.methods.cp.storage import (
-    STATE_KIND,
-    read_factor,
-    read_history,
-    read_unobserved,
-    write_factors,
-    write_group,
-    write_unobserved,
-)
+from slabwise.methods.cp.storage import STATE_KIND, read_unobserved, write_unobserved
 from slabwise.methods.cp.update import Factor
 from slabwise.readers.opening import Opened
-from slabwise.store.checkpoints import find_checkpoint, new_state
-from slabwise.store.chunks import read_array, write_array
+from slabwise.store.checkpoints import new_state
+from slabwise.store.chunks import write_array
 from slabwise.store.header import Attributes
 from slabwise.store.labels import read_labels, write_labels
 from slabwise.store.location import Location, PathLike
+from slabwise.store.models import (
+    read_factor,
+    read_history,
+    read_member,
+    write_factors,
+    write_group,
+    write_history,
+)
 
 _SAME_DATA = 1e-11  # between fingerprints, in units of the data's norm
 
@@ -42,18 +42,12 @@ class Checkpoint:
     def __init__(
         self, path: PathLike, data: Opened, settings: dict[str, Any], n_iter_max: int
     ) -> None:
-        self._location, self._saved = find_checkpoint(path)
         self._data, self._settings = data, settings | {"modes in storage": list(data.source.modes)}
         self._fingerprint: list[float] = []
-        if (saved := self._saved) is None:
-            return
-        if saved["kind"] != STATE_KIND:
-            raise foreign_checkpoint(saved, "by another method")
-        if tuple(saved["shape"]) != data.source.shape or saved["store_id"] != data.store_id:
-            raise foreign_checkpoint(saved, "for other data")
-        check_settings(saved, self._settings)
-        if saved["n_iter"] > n_iter_max:
-            raise foreign_checkpoint(saved, f"after {saved['n_iter']} sweeps, beyond n_iter_max")
+        same_data = {"shape": list(data.source.shape), "store_id": data.store_id}
+        self._location, self._saved = own_checkpoint(
+            path, STATE_KIND, self._settings, n_iter_max, same_data
+        )
 
     def resume(self, fingerprint: list[float]) -> Reached | None:
         """The saved state, if any. ``fingerprint`` tells apart data that has no store's id."""
@@ -94,7 +88,7 @@ def _write_start(location: Location, number: int, state: State) -> dict[str, Any
     write_factors(location, [f.matrix[:, : state.rank] for f in by_mode], _name("factors", number))
     grams = np.array([factor.gram[: state.rank, : state.rank] for factor in by_mode])
     write_array(location, _name("grams", number), grams)
-    write_array(location, _name("history", number), np.array(state.history))
+    write_history(location, state.history, _name("history", number))
     if state.previous is not None:
         previous = zip(state.modes[1:], state.previous, strict=True)
         write_group(
@@ -112,7 +106,7 @@ def read_reached(header: Attributes) -> Reached:
         return [padded(m := read_factor(header, mode, group), m.dtype) for mode in modes]
 
     def state(number: int, start: dict[str, Any]) -> State:
-        grams = read_array(header.location, _name("grams", number), header["id"])[list(modes)]
+        grams = read_member(header, _name("grams", number))[list(modes)]
         padding = (0, padded_width(header["rank"]) - header["rank"])
         grams = np.pad(grams, [(0, 0), padding, padding])
         return State(

@@ -1,9 +1,8 @@
 """What a user should know about a fitted model before trusting it."""
 
-import warnings
 from collections.abc import Iterator
 
-from slabwise.errors import ConvergenceWarning
+from slabwise.errors import warn
 from slabwise.methods.cp.matching import cancelling_pair
 from slabwise.methods.cp.model import CPModel
 
@@ -14,9 +13,9 @@ _SHOWN = 5
 def warn_about(model: CPModel, n_iter_max: int, tol: float) -> None:
     """Warn the caller of the public function that calls this."""
     for message in _doubts(model, n_iter_max, tol):
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message)
     for message in unobserved_rows(model):
-        warnings.warn(message, stacklevel=3)
+        warn(message, UserWarning)
 
 
 def _doubts(model: CPModel, n_iter_max: int, tol: float) -> Iterator[str]:

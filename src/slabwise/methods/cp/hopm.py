@@ -1,6 +1,5 @@
 """``hopm``: the higher-order power method, which is ALS at rank 1."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ from slabwise.checks import check_count, check_tolerance
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import OverBudgetError
-from slabwise.errors import ConvergenceWarning, note
+from slabwise.errors import note, warn
 from slabwise.methods.cp.als import Fitter
 from slabwise.methods.cp.lanczos import top_singular_vectors
 from slabwise.methods.cp.model import CPModel
@@ -78,7 +77,7 @@ def hopm(
         (model,) = fitter.fit(n_iter_max, 0.0, callback=settled)
     if tol > 0 and not settled.converged:
         message = f"The vectors still moved after {n_iter_max} sweeps. Raise n_iter_max, or tol."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message)
     return replace(model, converged=settled.converged)
 
 

@@ -11,18 +11,18 @@ from slabwise.checks import check_count, check_mode
 from slabwise.engine.settings import Engine
 from slabwise.errors import SlabwiseError
 from slabwise.methods.cp.printing import model_html, model_text
-from slabwise.methods.cp.storage import (
-    MODEL_KIND,
-    read_factor,
-    read_history,
-    read_unobserved,
-    write_factors,
-    write_unobserved,
-)
-from slabwise.store.chunks import read_array, write_array
+from slabwise.methods.cp.storage import MODEL_KIND, read_unobserved, write_unobserved
 from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
 from slabwise.store.location import PathLike
+from slabwise.store.models import (
+    read_factor,
+    read_history,
+    read_member,
+    write_factors,
+    write_history,
+    write_members,
+)
 from slabwise.store.writing import new_store
 
 _PREDICT_ROWS = 1 << 16
@@ -166,21 +166,15 @@ class CPModel:
 
     def to_frame(self, mode: int | str) -> Any:
         """One mode's factor as a DataFrame, with a row for each label and a column a component."""
-        import pandas as pd
+        from slabwise.methods.lookup import factor_frame
 
         mode = check_mode(mode, self.mode_names)
-        columns = pd.RangeIndex(self.rank, name="component")
-        return pd.DataFrame(self.factors[mode], self._index(mode), columns, copy=True)
+        return factor_frame(self.factors[mode], self.mode_names[mode], self.labels[mode])
 
     def _index(self, mode: int) -> Any:
-        import pandas as pd
+        from slabwise.methods.lookup import label_index
 
-        labels, name = self.labels[mode], self.mode_names[mode]
-        return (
-            pd.RangeIndex(self.shape[mode], name=name)
-            if labels is None
-            else pd.Index(labels, name=name)
-        )
+        return label_index(self.labels[mode], self.shape[mode], self.mode_names[mode])
 
     def plot(self) -> Any:
         """A Matplotlib figure with a row for each component and a column for each mode."""
@@ -220,8 +214,8 @@ class CPModel:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model as a store, in a folder or at an fsspec URL. See `load_model`."""
         with new_store(path, MODEL_KIND, overwrite=overwrite) as (location, attributes):
-            write_array(location, "weights", self.weights)
-            write_array(location, "history", np.array(self.history))
+            write_members(location, weights=self.weights)
+            write_history(location, self.history)
             write_factors(location, self.factors)
             attributes |= write_labels(location, self.mode_names, self.labels)
             attributes |= write_unobserved(location, self.unobserved)
@@ -244,7 +238,7 @@ def read_model(header: Attributes) -> CPModel:
     small: dict[str, Any] = {name: header[name] for name in _SCALARS if name in header}
     small |= {name: tuple(header[name]) for name in _TUPLES if name in header}
     return CPModel(
-        weights=read_array(header.location, "weights", header["id"]),
+        weights=read_member(header, "weights", header["rank"]),
         factors=[read_factor(header, mode) for mode in range(len(header["shape"]))],
         history=read_history(header),
         labels=read_labels(header),

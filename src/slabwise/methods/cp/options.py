@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_count, check_mode, check_tolerance
+from slabwise.checks import check_choice, check_count, check_mode, check_tolerance
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
 from slabwise.readers.describing import refuse_infinite
@@ -41,8 +41,7 @@ def check_options(
 ) -> Options:
     if not (accelerate is None or isinstance(accelerate, bool | np.bool_)):
         raise InputError(f"accelerate must be True, False or None, but it is {accelerate!r:.60}.")
-    if not (isinstance(missing, str) and missing in ("nan", "unlisted")):
-        raise InputError(f'missing must be "nan" or "unlisted", but it is {missing!r:.60}.')
+    check_choice("missing", missing, ("nan", "unlisted"))
     if missing == "unlisted" and isinstance(data.source, DenseSource):
         raise InputError(
             'missing="unlisted" is for sparse tensors, and this one is dense. Put NaN in its '
@@ -50,14 +49,14 @@ def check_options(
         )
     return Options(
         check_count("n_starts", n_starts),
-        _check_non_negative(non_negative, data.mode_names),
+        _bounded_modes(non_negative, data.mode_names),
         check_tolerance("l2", l2),
         missing,
         tol > 0 if accelerate is None else bool(accelerate),
     )
 
 
-def _check_non_negative(modes: Any, names: tuple[str, ...]) -> tuple[int, ...]:
+def _bounded_modes(modes: Any, names: tuple[str, ...]) -> tuple[int, ...]:
     if modes is None or isinstance(modes, bool | np.bool_):
         return tuple(range(len(names))) if modes else ()
     if isinstance(modes, str):

@@ -1,7 +1,6 @@
 """``paracomp``: CP from many small random replicas (Sidiropoulos, Papalexakis and Faloutsos)."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import OverBudgetError
-from slabwise.errors import ConvergenceWarning, InputError, note
+from slabwise.errors import InputError, note, warn
 from slabwise.kernels.rows import padded_width
 from slabwise.kernels.survey import Survey
 from slabwise.methods.compress.passes import modes_to_survey
@@ -96,7 +95,7 @@ def paracomp(
         else:
             model = weighed_model(data, matrices, norm, session, finishing)
     if doubt := doubt or _shortfall(1 - model.fit, expected):
-        warnings.warn(f"{doubt} {_ADVICE}", ConvergenceWarning, stacklevel=2)
+        warn(f"{doubt} {_ADVICE}")
     return replace(model, converged=not doubt)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from slabwise.sizes import shape_text
-from slabwise.views import html_view, label_text
+from slabwise.views import html_view, label_text, text_view
 
 _SAME = 0.99  # the factor match at which another start has found the same model
 _MOST_WEIGHTS = 8
@@ -44,7 +44,7 @@ def _facts(model: Any) -> dict[str, str]:
 def model_text(model: Any) -> str:
     weights = [f"{weight:.5g}" for weight in model.weights[:_MOST_WEIGHTS]]
     facts = _facts(model) | {"weights": ", ".join(weights + ["..."] * (model.rank > _MOST_WEIGHTS))}
-    return "\n".join([_title(model), *(f"  {name}: {text}" for name, text in facts.items())])
+    return text_view(_title(model), facts)
 
 
 def model_html(model: Any) -> str:

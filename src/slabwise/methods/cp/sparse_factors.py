@@ -1,7 +1,6 @@
 """``sparse_factor_cp``: CP with sparse factors, from one replica (Sidiropoulos and Kyrillidis)."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ from slabwise.checks import check_count, check_counts, check_random_state
 from slabwise.engine.planner import Layout, Needs
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
-from slabwise.errors import ConvergenceWarning, InputError
+from slabwise.errors import InputError, warn
 from slabwise.methods.compress.passes import modes_to_survey
 from slabwise.methods.compress.replicas import Projection, replica_pass, replica_way
 from slabwise.methods.cp import small
@@ -98,7 +97,7 @@ def sparse_factor_cp(
             f"compressed tensor. The fit is {model.fit:.4f}. Raise nonzeros or compressed_shape, "
             "check the rank, or use cp if the factors are not sparse."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message)
     return replace(model, converged=not failed)
 
 

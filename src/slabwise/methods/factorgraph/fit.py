@@ -1,13 +1,12 @@
 """``fit_factor_graph``."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from slabwise.checks import check_choice, check_count, check_random_state, check_tolerance
 from slabwise.engine.settings import Engine, open_session
-from slabwise.errors import ConvergenceWarning, InputError
+from slabwise.errors import InputError, warn
 from slabwise.methods.factorgraph.curvature import curvature_bytes
 from slabwise.methods.factorgraph.labelling import in_node_order, warn_unsettled
 from slabwise.methods.factorgraph.learning import Descent, has_converged, learn
@@ -124,12 +123,10 @@ def _shape(graph: Graph, n_types: int, n_classes: int) -> Shape:
 def _check_convergence(history: list[float], tol: float, settled: bool) -> bool:
     converged = has_converged(history, tol)
     if tol and not converged:
-        warnings.warn(
+        warn(
             f"Learning did not converge in {len(history):,} steps: the gradient's size is "
-            f"{max(history[-3:]):.2g}, and tol is {tol:g}. Raise n_iter_max or l2.",
-            ConvergenceWarning,
-            stacklevel=3,
+            f"{max(history[-3:]):.2g}, and tol is {tol:g}. Raise n_iter_max or l2."
         )
     elif not settled:
-        warn_unsettled(stacklevel=4)
+        warn_unsettled()
     return converged and settled

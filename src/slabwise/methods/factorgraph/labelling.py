@@ -1,6 +1,5 @@
 """Labelling a graph with weights that were learnt before."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pandas as pd
 
 from slabwise.checks import check_choice, check_count
 from slabwise.engine.session import Session
-from slabwise.errors import ConvergenceWarning
+from slabwise.errors import warn
 from slabwise.methods.factorgraph.numbering import network_of, weights_for
 from slabwise.methods.factorgraph.partition import PARTITIONS, split_nodes
 from slabwise.methods.factorgraph.passes import Shape, open_rounds
@@ -42,7 +41,7 @@ def label_graph(
     ):
         beliefs, settled = settle(rounds, arrays, shares, _HELD_ROUNDS, progress)
     if not settled:
-        warn_unsettled(stacklevel=4)
+        warn_unsettled()
     return in_node_order(beliefs, node_parts)
 
 
@@ -54,10 +53,8 @@ def in_node_order(beliefs: np.ndarray, node_parts: np.ndarray) -> np.ndarray:
     return marginals
 
 
-def warn_unsettled(stacklevel: int) -> None:
-    warnings.warn(
+def warn_unsettled() -> None:
+    warn(
         f"The messages did not settle in {MOST_ROUNDS:,} rounds, so some marginals are rough. "
-        "A fit with a larger l2 gives weaker edges, which settle sooner.",
-        ConvergenceWarning,
-        stacklevel=stacklevel,
+        "A fit with a larger l2 gives weaker edges, which settle sooner."
     )

@@ -1,5 +1,6 @@
 """``FactorGraphModel``: the result of `fit_factor_graph`."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,18 @@ import numpy as np
 import pandas as pd
 
 from slabwise.engine.settings import Engine, open_session
-from slabwise.store.chunks import read_array, write_array
-from slabwise.store.header import Attributes, damaged
+from slabwise.methods.lookup import label_index
+from slabwise.store.header import Attributes
 from slabwise.store.labels import read_labels, write_labels
 from slabwise.store.location import PathLike
+from slabwise.store.models import (
+    read_history,
+    read_member,
+    write_history,
+    write_members,
+)
 from slabwise.store.writing import new_store
-from slabwise.views import html_view, label_text
+from slabwise.views import Summarised, label_text
 
 KIND = "factor-graph"
 _MODES = ("node", "feature", "edge_type", "label")
@@ -20,7 +27,7 @@ _SMALL_FIELDS = ("accuracy", "f1", "cut_fraction", "cut_edges", "converged")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class FactorGraphModel:
+class FactorGraphModel(Summarised):
     """The weights of a pairwise factor graph, and the labels that they give to its nodes.
 
     Attributes
@@ -113,7 +120,7 @@ class FactorGraphModel:
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each node: its predicted ``label``, and ``p_<class>`` for each class."""
-        index = _index(self.node_ids, len(self.marginals), "node")
+        index = label_index(self.node_ids, len(self.marginals), "node")
         frame = pd.DataFrame(
             self.marginals, index, [f"p_{name}" for name in self.classes], copy=True
         )
@@ -131,11 +138,10 @@ class FactorGraphModel:
             "marginals": self.marginals,
             "node_parts": self.node_parts,
             "shares": self._shares,
-            "history": np.array(self.history),
         }
         with new_store(path, KIND, overwrite=overwrite) as (location, attributes):
-            for name, array in arrays.items():
-                write_array(location, name, array)
+            write_members(location, **arrays)
+            write_history(location, self.history)
             labels = (self.node_ids, names, types if len(types) else None, self.classes)
             attributes |= write_labels(location, _MODES, labels)
             attributes["shape"] = [len(self.marginals), len(features), len(types), k]
@@ -155,17 +161,6 @@ class FactorGraphModel:
             facts["held-back labels"] = f"accuracy {self.accuracy:.4f}, F1 {self.f1:.4f}"
         return f"Factor graph model of {len(self.marginals):,} nodes", facts
 
-    def __repr__(self) -> str:
-        title, facts = self._summary()
-        return "\n  ".join([title, *(f"{name}: {text}" for name, text in facts.items())])
-
-    def _repr_html_(self) -> str:
-        return html_view(*self._summary())
-
-
-def _index(names: np.ndarray | None, length: int, title: str) -> pd.Index:
-    return pd.RangeIndex(length, name=title) if names is None else pd.Index(names, name=title)
-
 
 def weight_frames(
     weights: tuple[np.ndarray, np.ndarray], features: np.ndarray | None, types: Any, classes: Any
@@ -173,18 +168,13 @@ def weight_frames(
     (nodes, edges), columns = weights, pd.Index(classes, name="label")
     pairs = pd.MultiIndex.from_product([types, classes], names=["edge_type", "neighbour"])
     return {
-        "node_weights": pd.DataFrame(nodes, _index(features, len(nodes), "feature"), columns),
+        "node_weights": pd.DataFrame(nodes, label_index(features, len(nodes), "feature"), columns),
         "edge_weights": pd.DataFrame(edges.reshape(-1, len(classes)), pairs, columns),
     }
 
 
 def read_factor_graph(header: Attributes) -> FactorGraphModel:
-    def read(name: str, *shape: int) -> np.ndarray:
-        array = read_array(header.location, name, header["id"])
-        if shape and array.shape != shape:
-            raise damaged(header.location, f"{name} does not match its shape")
-        return array
-
+    read = functools.partial(read_member, header)
     n_nodes, n_features, n_types, k = header["shape"]
     node_ids, features, types, classes = read_labels(header)
     weights = read("node_weights", n_features, k), read("edge_weights", n_types, k, k)
@@ -193,7 +183,7 @@ def read_factor_graph(header: Attributes) -> FactorGraphModel:
         marginals=read("marginals", n_nodes, k),
         node_ids=node_ids,
         node_parts=read("node_parts", n_nodes),
-        history=read("history").tolist(),
+        history=read_history(header),
         _shares=read("shares", n_types, k),
         **{name: header[name] for name in _SMALL_FIELDS},
     )

@@ -12,7 +12,7 @@ from slabwise.engine.session import Session
 from slabwise.engine.threads import spread
 from slabwise.errors import InputError, note
 from slabwise.kernels.ranking import Catalogue
-from slabwise.methods.lookup import LabelIndex
+from slabwise.methods.lookup import LabelFinder
 from slabwise.methods.recommend.ratings import ROLES, Ratings
 from slabwise.methods.recommend.seen import Seen
 from slabwise.readers.inputs import Batch, SparseInput
@@ -109,7 +109,7 @@ class HeldOut:
 def _places(labels: np.ndarray | None, length: int, ids: np.ndarray, role: str) -> np.ndarray:
     """For each of the test's users or items, the model's number for it, or -1."""
     if labels is not None:
-        return LabelIndex(ids).find(labels)
+        return LabelFinder(ids).find(labels)
     if not np.array_equal(ids, np.arange(len(ids))):
         raise InputError(
             f"The test ratings are a matrix with no labels, but the model knows each {role} by an "

@@ -15,7 +15,7 @@ from slabwise.errors import InputError, note
 from slabwise.kernels.implicit import gram_of, solve_exact
 from slabwise.kernels.ranking import Catalogue, Lists
 from slabwise.kernels.rows import aligned, padded
-from slabwise.methods.lookup import LabelIndex, factor_frame
+from slabwise.methods.lookup import LabelFinder, factor_frame
 from slabwise.methods.recommend.evaluation import HeldOut, batches, threads_within
 from slabwise.methods.recommend.ratings import Reading, read_ratings
 from slabwise.methods.recommend.seen import Seen
@@ -23,11 +23,11 @@ from slabwise.methods.recommend.storage import KIND, write_recommender
 from slabwise.readers.text import quoted
 from slabwise.store.location import PathLike
 from slabwise.store.writing import new_store
-from slabwise.views import html_view
+from slabwise.views import Summarised
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Recommender:
+class Recommender(Summarised):
     """Factors for users and items, by their own ids. A score is ``xᵀy``, and 1 means "likes".
 
     Attributes
@@ -252,12 +252,12 @@ class Recommender:
         return f"Give ids such as {', '.join(map(quoted, self.item_ids[:3]))}."
 
     @cached_property
-    def _user_index(self) -> LabelIndex:
-        return LabelIndex(self.user_ids)
+    def _user_index(self) -> LabelFinder:
+        return LabelFinder(self.user_ids)
 
     @cached_property
-    def _item_index(self) -> LabelIndex:
-        return LabelIndex(self.item_ids)
+    def _item_index(self) -> LabelFinder:
+        return LabelFinder(self.item_ids)
 
     @cached_property
     def _catalogue(self) -> Catalogue:
@@ -267,7 +267,7 @@ class Recommender:
     def _item_gram(self) -> np.ndarray:
         return gram_of(self.item_factors)
 
-    def _description(self) -> tuple[str, dict[str, str]]:
+    def _summary(self) -> tuple[str, dict[str, str]]:
         title = "Recommender of rank {} for {:,} users and {:,} items".format(
             self.rank, *self.shape
         )
@@ -279,13 +279,6 @@ class Recommender:
         if self.history:
             facts["objective"] = f"{self.history[-1]:.7g} after {self.n_iter} iterations"
         return title, facts
-
-    def __repr__(self) -> str:
-        title, facts = self._description()
-        return "\n  ".join([title, *(f"{name}: {text}" for name, text in facts.items())])
-
-    def _repr_html_(self) -> str:
-        return html_view(*self._description())
 
 
 def _is_several(ids: Any) -> bool:

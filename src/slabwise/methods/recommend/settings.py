@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_count, check_dtype, check_random_state, check_tolerance
+from slabwise.checks import (
+    check_choice,
+    check_count,
+    check_dtype,
+    check_random_state,
+    check_tolerance,
+)
 from slabwise.errors import InputError
 from slabwise.kernels.implicit import SOLVERS
 from slabwise.kernels.rows import aligned, padded_width
@@ -39,10 +45,8 @@ class Settings:
         check_random_state(self.random_state)
         if self.rank > _MOST_RANK:
             raise InputError(f"rank must be {_MOST_RANK} or less, but it is {self.rank}.")
-        if self.solver not in list(SOLVERS):
-            raise InputError(f'solver must be "cg" or "exact", but it is {self.solver!r:.60}.')
-        if self.dtype not in (np.float32, np.float64):
-            raise InputError(f'dtype must be "float32" or "float64", but it is {self.dtype}.')
+        check_choice("solver", self.solver, list(SOLVERS))
+        check_choice("dtype", self.dtype.name, ("float32", "float64"))
 
     @property
     def width(self) -> int:

@@ -5,16 +5,23 @@ from typing import Any
 import numpy as np
 
 from slabwise.kernels.rows import aligned
-from slabwise.methods.checkpointing import check_settings, foreign_checkpoint
-from slabwise.methods.cp.storage import read_factor, read_history, write_factors
+from slabwise.methods.checkpointing import foreign_checkpoint, own_checkpoint
 from slabwise.methods.recommend.seen import Seen
 from slabwise.methods.recommend.settings import Settings
 from slabwise.store import boxes
-from slabwise.store.checkpoints import find_checkpoint, new_state
-from slabwise.store.chunks import ChunkedArray, read_array, write_array
+from slabwise.store.checkpoints import new_state
+from slabwise.store.chunks import ChunkedArray
 from slabwise.store.header import Attributes, damaged
 from slabwise.store.labels import read_labels, write_labels
 from slabwise.store.location import Location, PathLike
+from slabwise.store.models import (
+    read_factor,
+    read_history,
+    read_member,
+    write_factors,
+    write_history,
+    write_members,
+)
 
 KIND = "recommender"
 _PLAIN = ("alpha", "l2", "solver")
@@ -23,9 +30,8 @@ _PLAIN = ("alpha", "l2", "solver")
 def write_recommender(model: Any, location: Location) -> dict[str, Any]:
     """Write the arrays, and return the attributes."""
     write_factors(location, [model.user_factors, model.item_factors])
-    write_array(location, "history", np.array(model.history, np.float64))
-    write_array(location, "seen_offsets", model._seen.offsets)
-    write_array(location, "seen_items", model._seen.items)
+    write_history(location, model.history)
+    write_members(location, seen_offsets=model._seen.offsets, seen_items=model._seen.items)
     attributes = write_labels(location, model.mode_names, (model.user_ids, model.item_ids))
     attributes |= {name: getattr(model, name) for name in ("shape", "rank", "n_iter", *_PLAIN)}
     return attributes | {"columns": model._columns}
@@ -33,9 +39,7 @@ def write_recommender(model: Any, location: Location) -> dict[str, Any]:
 
 def read_fields(header: Attributes) -> dict[str, Any]:
     """The arguments of `Recommender`. The kernels check no bounds, so they are checked here."""
-    offsets, items = (
-        read_array(header.location, name, header["id"]) for name in ("seen_offsets", "seen_items")
-    )
+    offsets, items = (read_member(header, name) for name in ("seen_offsets", "seen_items"))
     (n_users, n_items), (user_ids, item_ids) = header["shape"], read_labels(header)
     if (
         [np.size(np.asarray(ids)) for ids in (user_ids, item_ids)] != [n_users, n_items]
@@ -59,16 +63,11 @@ class Checkpoint:
     """One call's checkpoint. Making it refuses at once one whose settings differ."""
 
     def __init__(self, path: PathLike, settings: Settings) -> None:
-        self._location, self._saved = find_checkpoint(path)
+        self._location, self._saved = own_checkpoint(
+            path, KIND, settings.binding, settings.n_iter_max
+        )
         self._settings = settings
         self._fingerprint: list[int] = []
-        if (saved := self._saved) is None:
-            return
-        if saved["kind"] != KIND:
-            raise foreign_checkpoint(saved, "by another method")
-        check_settings(saved, settings.binding)
-        if (done := saved["n_iter"]) > settings.n_iter_max:
-            raise foreign_checkpoint(saved, f"after {done} iterations, beyond n_iter_max")
 
     def resume(
         self, shape: tuple[int, ...], fingerprint: list[int]

@@ -3,7 +3,6 @@
 import itertools
 import math
 import sys
-import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ import pandas as pd
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
-from slabwise.errors import ConvergenceWarning, InputError, note
+from slabwise.errors import InputError, note, warn
 from slabwise.machine import return_freed_memory
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.plan import Plan, make_plan
@@ -179,12 +178,10 @@ class Training:
         l2, confidence = self._settings.l2, self._objective_at_zero / self._sources[0].n_cells
         no_gain = history and history[-1] > (1 - _NO_GAIN) * self._objective_at_zero
         if no_gain and l2 > 0.9 * confidence:
-            warnings.warn(
+            warn(
                 f"l2={l2:g} is so large that it drives the factors to zero, and the "
                 f"recommendations mean nothing. Lower l2 well below {confidence:.3g}, the mean "
-                "confidence, or raise alpha.",
-                ConvergenceWarning,
-                stacklevel=4,
+                "confidence, or raise alpha."
             )
 
 

@@ -1,12 +1,11 @@
 """From a solver's end to a model in the user's units, with the warnings that it calls for."""
 
 import math
-import warnings
 
 import numpy as np
 import pandas as pd
 
-from slabwise.errors import ConvergenceWarning, note
+from slabwise.errors import note, warn
 from slabwise.kernels.regression import Coding
 from slabwise.methods.regress.coding import scales_and_offsets
 from slabwise.methods.regress.design import Design
@@ -16,8 +15,6 @@ from slabwise.methods.regress.objective import Objective, Solution
 from slabwise.methods.regress.options import Solver
 from slabwise.methods.regress.reading import Data
 from slabwise.readers.text import quoted
-
-_CALLER = 5  # the frames from a warning here up to the user's call
 
 
 def make_model(
@@ -93,11 +90,11 @@ def _listing(design: Design, chosen: np.ndarray) -> str:
 
 def _warn_of_collinearity(design: Design, involved: np.ndarray) -> None:
     with_intercept = ", with the intercept" if design.intercept and involved[0] else ""
-    warnings.warn(
+    warn(
         f"These columns are collinear or constant: {_listing(design, involved)}{with_intercept}. "
         "Their coefficients are the least in norm of many that fit equally well, and have no "
         "standard errors. Leave out the redundant columns, or set l2.",
-        stacklevel=_CALLER,
+        UserWarning,
     )
 
 
@@ -123,7 +120,7 @@ def _warn_of_the_end(design: Design, solution: Solution, solver: Solver) -> None
             f"columns are nearly collinear, or tol is below what rounding allows. Take {exact}."
         )
     if message:
-        warnings.warn(message, ConvergenceWarning, stacklevel=_CALLER)
+        warn(message)
     if solution.curvature is None and solution.runaway is None:
         note(
             f"With {design.width:,} coefficients, standard errors and the check for collinear "

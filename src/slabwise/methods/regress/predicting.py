@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from slabwise.engine.session import Session
 from slabwise.errors import InputError, note
-from slabwise.methods.lookup import LabelIndex
+from slabwise.methods.lookup import LabelFinder
 from slabwise.methods.regress.design import level_text
 from slabwise.methods.regress.opening import MISSING_CATEGORIES, open_parts
 from slabwise.readers.options import Options
@@ -76,7 +76,7 @@ class _Effects:
 
     def __init__(self, name: str, labels: np.ndarray, effects: np.ndarray) -> None:
         self._name, self._labels, self._effects = name, labels, effects
-        self._index = LabelIndex(labels)
+        self._index = LabelFinder(labels)
 
     def of(self, run: Run, index: int) -> np.ndarray:
         codes, ids = run.ids[index]

@@ -10,7 +10,7 @@ import pandas as pd
 from slabwise.checks import check_real
 from slabwise.errors import InputError
 from slabwise.methods.regress.design import level_text
-from slabwise.views import html_view, label_text
+from slabwise.views import html_view, label_text, text_view
 
 if TYPE_CHECKING:
     from slabwise.methods.regress.model import Regression
@@ -44,8 +44,7 @@ class Summary:
         rows = [
             "  ".join([name.ljust(first), *map(str.rjust, row, widths)]) for name, *row in cells
         ]
-        facts = (f"  {name}: {text}" for name, text in self._facts.items())
-        return "\n".join([self._title, *facts, "", *rows])
+        return "\n".join([text_view(self._title, self._facts), "", *rows])
 
     def _repr_html_(self) -> str:
         header, *rows = self._cells()

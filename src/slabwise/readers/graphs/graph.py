@@ -11,13 +11,13 @@ from slabwise.checks import check_dtype
 from slabwise.errors import InputError
 from slabwise.readers.labels import plain_labels, sorted_labels
 from slabwise.readers.text import quoted
-from slabwise.views import html_view
+from slabwise.views import Summarised
 
 _MOST_NODES = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Graph:
+class Graph(Summarised):
     """A network whose nodes have features, and some a label. The arguments become its attributes.
 
     Parameters
@@ -108,13 +108,6 @@ class Graph:
             f"{self.n_nodes - n_labelled:,} unknown",
             "edge types": f"{len(pd.unique(self.edge_types)):,}",
         }
-
-    def __repr__(self) -> str:
-        title, facts = self._summary()
-        return "\n  ".join([title, *(f"{name}: {text}" for name, text in facts.items())])
-
-    def _repr_html_(self) -> str:
-        return html_view(*self._summary())
 
 
 def _array(name: str, values: Any) -> np.ndarray:
