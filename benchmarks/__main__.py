@@ -24,6 +24,7 @@ SUITES = [
     "compression",
     "recommend",
     "regression",
+    "factor_graph",
 ]
 DEFAULT = ["sweeps", "startup"]
 

@@ -118,3 +118,12 @@ def test_the_regression_s_job_runs_on_the_services(ports, tmp_path):
     assert coef.to_dict() == pytest.approx({"income": 4e-5, "amount": -2e-4}, rel=0.1)
     assert (tmp_path / "regression.png").exists()
     assert job.with_suffix(".png").exists()
+
+
+def test_the_factor_graph_s_job_runs_on_the_services(ports, tmp_path):
+    job, address = ROOT / "graphs/factor_graph.py", f"tcp://127.0.0.1:{ports['8786']}"
+    options = ["--nodes=500", "--parts=2", "--n-iter-max=12"]
+    subprocess.run([sys.executable, job, address, tmp_path, *options], check=True, timeout=200)
+    assert sw.load_model(tmp_path / "factor-graph.zarr").accuracy > 0.7  # features alone give 0.5
+    assert (tmp_path / "factor_graph.png").exists()
+    assert job.with_suffix(".png").exists()

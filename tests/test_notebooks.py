@@ -6,6 +6,7 @@ from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
 SHOWN = {
+    "factor_graph": ["(converged)", "Edges add over 20 points: True", "whole graph's labels: True"],
     "recommend": ["Recommender of rank 8", "jazz-", "10 of the newcomer's ten are jazz"],
     "regression": ["purpose[travel]", "lbfgs agrees: True", "gd agrees: True", '"boat" in column'],
     "flights": ["fit: 0.6884", "Saturday", "2013-11-28"],

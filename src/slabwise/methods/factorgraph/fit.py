@@ -13,9 +13,11 @@ from slabwise.methods.factorgraph.learning import Descent, has_converged, learn
 from slabwise.methods.factorgraph.model import FactorGraphModel, weight_frames
 from slabwise.methods.factorgraph.numbering import known_labels, names_in_use, network_of
 from slabwise.methods.factorgraph.partition import PARTITIONS, split_nodes
+from slabwise.methods.factorgraph.parts import Network
 from slabwise.methods.factorgraph.passes import Shape, open_rounds
 from slabwise.methods.factorgraph.scoring import score
 from slabwise.methods.factorgraph.steering import settle
+from slabwise.methods.plan import Plan
 from slabwise.readers.graphs.graph import Graph
 from slabwise.readers.graphs.reading import open_graph
 from slabwise.readers.text import quoted
@@ -77,8 +79,7 @@ def fit_factor_graph(
     n_iter_max, rng = check_count("n_iter_max", n_iter_max), check_random_state(random_state)
     with open_session(engine) as session:
         graph = open_graph(graph, session)
-        classes, types = _classes(graph), names_in_use(graph.edge_types, graph.type_names)
-        network, shape = network_of(graph, classes, types), _shape(graph, len(types), len(classes))
+        classes, types, network, shape = problem_of(graph)
         node_parts = split_nodes(graph, parts, partition, rng, session)
         with (
             open_rounds(session, network, node_parts, keep_cut, shape) as rounds,
@@ -101,6 +102,22 @@ def fit_factor_graph(
         converged=_check_convergence(learnt.history, tol, settled),
         _shares=learnt.shares,
     )
+
+
+def plan_step(graph: Graph, parts: int, engine: Engine | None = None) -> Plan:
+    """The task graph of one step on METIS's parts, to look at. This cuts the network."""
+    *_, network, shape = problem_of(graph)
+    with open_session(engine) as session:
+        node_parts = split_nodes(graph, parts, "metis", np.random.default_rng(0), session)
+        with open_rounds(session, network, node_parts, True, shape) as rounds:
+            return rounds.plan()
+
+
+def problem_of(graph: Graph) -> tuple[np.ndarray, np.ndarray, Network, Shape]:
+    """The classes and edge types to learn, the graph in their numbering, and the model's sizes."""
+    classes, types = _classes(graph), names_in_use(graph.edge_types, graph.type_names)
+    network = network_of(graph, classes, types)
+    return classes, types, network, _shape(graph, len(types), len(classes))
 
 
 def _classes(graph: Graph) -> np.ndarray:

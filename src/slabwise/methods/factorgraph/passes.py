@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.engine.cutting import SlabSize, Tasks
+from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow
 from slabwise.engine.jobs import Job
-from slabwise.engine.planner import Needs
+from slabwise.engine.planner import Layout, Needs
 from slabwise.engine.session import Session
 from slabwise.engine.state import Own
 from slabwise.methods.factorgraph.parts import Census, Network, Part, cut_into_parts, take_census
 from slabwise.methods.factorgraph.rounds import CLAMPED, Round, Sums, Weights
+from slabwise.methods.plan import Plan, make_plan
 from slabwise.store.location import Folder
 from slabwise.store.parts import PartSource
 
@@ -95,14 +96,15 @@ def open_rounds(
     what = f"A factor graph in {n_parts:,} part{'s' * (n_parts > 1)}"
     layout = session.plan(source, [_Way(census, shape)], what)
     with session.job(source, layout) as job:
-        yield Rounds(session, job, layout.tasks, census)
+        yield Rounds(session, job, layout, census)
 
 
 class Rounds:
     """The messages of a graph, which stay with their tasks, and the rounds that update them."""
 
-    def __init__(self, session: Session, job: Job, tasks: Tasks, census: Census) -> None:
-        self._job, self.cut_fraction = job, census.cut_fraction
+    def __init__(self, session: Session, job: Job, layout: Layout, census: Census) -> None:
+        self._job, self._layout, self.cut_fraction = job, layout, census.cut_fraction
+        tasks = layout.tasks
         self._task_of = np.repeat(np.arange(len(tasks)), list(map(len, tasks)))
         links = np.unique(self._task_of[census.links], axis=0)
         self._senders = [links[links[:, 1] == task, 0].tolist() for task in range(len(tasks))]
@@ -114,9 +116,13 @@ class Rounds:
         """One round. ``bounds`` limits the size of any sum of each feature."""
         unit, feature_unit = (np.ldexp(1.0, np.frexp(n)[1] - 52) for n in (self._count, bounds))
         units = (unit, unit, feature_unit, unit)
-        return self._job.run(self.build, Request(weights, fields, units, self._task_of))
+        return self._job.run(self._build, Request(weights, fields, units, self._task_of))
 
-    def build(self, flow: Flow, request: Request) -> Any:
+    def plan(self) -> Plan:
+        """A round's graph, to look at."""
+        return make_plan(self._layout, self._build, None)
+
+    def _build(self, flow: Flow, request: Request) -> Any:
         results = flow.each(propagate, *self._arguments(flow, request))
         flow.keep(self._inner, flow.pick(results, 0))
         flow.keep(self._outboxes, flow.pick(results, 1))
