@@ -108,10 +108,12 @@ def _large_rows(settings):
     graph, path = _planted(settings), settings.folder / "planted-graph.npz"
     np.savez(path, **{n: getattr(graph, n) for n in ("features", "labels", "edges", "held_back")})
     engine = sw.Engine(threads=settings.threads, memory="1GB", progress=False)
+    brief = {"partition": "random", "n_iter_max": 20, "tol": 0}
     jobs = {
         "cut": ("METIS alone", None),
         "fit": ("The default fit", {"engine": engine}),
-        "random": ("The fit on random parts", {"engine": engine, "partition": "random"}),
+        # With no METIS the peak is learning's own, and a cut edge takes the most memory.
+        "random": ("20 steps and the labelling, on random parts", {"engine": engine} | brief),
     }
     for job, options in map(jobs.get, settings.chosen(jobs)):
         seconds, peak, (before, result) = in_new_process(_on_saved_graph, path, options)

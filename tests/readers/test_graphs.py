@@ -146,3 +146,10 @@ def test_a_table_alone_asks_for_the_edges(read):
 def test_bad_arrays_are_named(arguments, words):
     with pytest.raises(sw.InputError, match=words):
         sw.Graph(**{"features": np.eye(3), "labels": [0, 1, -1], "edges": [[0, 1]]} | arguments)
+
+
+def test_labels_that_look_alike_stay_apart_with_a_note(caplog):
+    nodes = pd.DataFrame({"id": [1, 2, 3], "label": ["Theory", "theory.", "systems"]})
+    graph = sw.read_graph(nodes, pd.DataFrame({"source": [1], "target": [2]}))
+    assert len(graph.label_names) == 3
+    assert '"Theory" and "theory." count as two values of "label"' in caplog.text

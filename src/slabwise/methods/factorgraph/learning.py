@@ -23,6 +23,7 @@ _RATE, _MOMENTUM = 0.1, 0.97
 _LEAD = 0.7  # the next round runs this far ahead of the weights, which damps their swings
 _MEMORY = 0.9  # how slowly an estimate of curvature falls
 _PACE = 0.05  # of the steering's target
+_MOST_GAIN = 8
 _RUN = 1 << 16
 
 
@@ -80,6 +81,7 @@ class Descent:
         size = (shape.n_features + shape.n_types * shape.n_classes, shape.n_classes)
         self._base, self._velocity, self._direction, self._gradient = np.zeros((4, *size))
         self._variance, self._pairs, self._caution = 0.0, np.zeros(1), 1.0
+        self._gain = 1.0
 
     def weights(self) -> Weights:
         """Those for the next round."""
@@ -91,6 +93,7 @@ class Descent:
     def step(self, sums: Sums) -> float:
         """Move on from a round at ``weights()``, and return the size of its gradient."""
         parts = gradient_of(sums, self.weights(), self._l2)
+        self._adapt_gain(parts.edges)
         gradient, direction = self._join(parts), self._join(self._scaled(parts, sums))
         if np.vdot(self._velocity, gradient) < 0:  # uphill
             self._velocity /= 2
@@ -102,6 +105,13 @@ class Descent:
         self._direction, self._gradient = direction, gradient
         return self._size(parts)
 
+    def _adapt_gain(self, gradient: np.ndarray) -> None:
+        """Strong edges are far less stiff than their counts say, so a steady drift speeds up."""
+        velocity = self._split(self._velocity).edges
+        norms = np.linalg.norm(velocity) * np.linalg.norm(gradient)
+        steady = np.vdot(velocity, gradient) > 0.7 * norms
+        self._gain = min(max(self._gain * (1.02 if steady else 0.9), 1), _MOST_GAIN)
+
     def _scaled(self, gradient: Weights, sums: Sums) -> Weights:
         """The gradient over the curvature. A node's edges move it together, so count more."""
         k, n_nodes = self._shape.n_classes, self._shape.n_nodes
@@ -111,7 +121,8 @@ class Descent:
         rounded = 1.1 ** math.ceil(math.log(self._variance, 1.1))
         nodes = self._curvature.solve(rounded, gradient.nodes)
         stiffness = self._pairs * (1 + self._crowding * self._variance) + max(self._l2, 0.1)
-        return Weights(nodes - nodes.mean(axis=1, keepdims=True), gradient.edges / stiffness)
+        edges = self._gain * gradient.edges / stiffness
+        return Weights(nodes - nodes.mean(axis=1, keepdims=True), edges)
 
     def _size(self, gradient: Weights) -> float:
         """The norm of the gradient for each known label, in units where features have norm 1."""

@@ -7,6 +7,7 @@ import scipy.sparse
 
 from slabwise.engine.session import Session
 from slabwise.errors import InputError, note
+from slabwise.machine import return_freed_memory
 from slabwise.readers.graphs.graph import Graph
 from slabwise.sizes import bytes_text
 
@@ -42,6 +43,7 @@ def split_nodes(
             "next to none."
         )
     found = _metis(pymetis, n_nodes, edges, n_parts, int(rng.integers(2**31)))
+    return_freed_memory()
     return np.unique(found, return_inverse=True)[1].astype(dtype)
 
 
