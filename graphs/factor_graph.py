@@ -27,7 +27,7 @@ steered = rng.random(len(edges)) < 0.7
 edges[steered, 1] += edges[steered, 0] % 5 - edges[steered, 1] % 5
 graph = sw.Graph(features, labels, edges, held_back=rng.random(n_nodes) < 0.5)
 
-engine = sw.Engine(options.scheduler, memory="1GB", scratch=options.folder, slices_per_task=1)
+engine = sw.Engine(options.scheduler, memory="1GB", scratch=options.folder)
 plan = plan_step(graph, options.parts, engine)
 plan.visualize(f"{options.folder}/factor_graph.png", overwrite=True)
 
