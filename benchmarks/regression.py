@@ -105,11 +105,11 @@ def _peer_rows(x, targets, settings, engine):
         np.testing.assert_allclose(from_file().coef, model.coef, rtol=1e-9)
 
 
-def _pass_time(fit, x, y, long=21, **options):
+def _pass_time(fit, x, y, **options):
     """A fixed step takes exactly one pass."""
     engine = sw.Engine(progress=False, **options)
     descend = partial(fit, x, y, solver="gd", step=0.05, tol=0, engine=engine)
-    return sweep_time(lambda n_steps: descend(n_iter_max=n_steps), long, repeats=1)
+    return sweep_time(lambda n_steps: descend(n_iter_max=n_steps), 21, repeats=1)
 
 
 def _read_time(x, threads):
@@ -133,9 +133,11 @@ def _chunk_rows(x, y, settings):
     seconds = partial(_pass_time, sw.logistic_regression, x, y, threads=settings.threads)
     engine = sw.Engine(threads=settings.threads)
     chosen = (plan_pass(x, y, logistic=True, engine=engine).n_tasks + 1) // 2  # less the merges
-    counts = [1, 2, 4, 8, 16, 64, 256, 1024, 4096]
-    times = [seconds(21 if n < 1000 else 4, slices_per_task=-(-len(x) // n)) for n in counts]
-    own = seconds()
+    counts = [1, 2, 4, 8, 16, 64, 256, 1024]
+    sizes = [None, *(-(-len(x) // n) for n in counts)]
+    # In turns, so that a busy spell of the machine does not fall on one count.
+    rounds = [[seconds(slices_per_task=size) for size in sizes] for _ in range(3)]
+    own, *times = np.median(rounds, axis=0).tolist()
     yield from zip(counts, times, (f"{time / min(times):.2f}" for time in times), strict=True)
     yield f"{chosen}, the planner's choice", own, f"{own / min(times):.2f}"
     figure = Figure(figsize=(6, 3.2), layout="constrained")

@@ -1,5 +1,6 @@
 """The solvers that use only gradients. They work on columns of mean 0 and variance 1."""
 
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from slabwise.methods.regress.exact import solve_newton
 from slabwise.methods.regress.objective import Objective, Point, Solution
 
 _MEMORY = 20  # a chosen step may rise above the last value, but not above this many
+_AGREEMENT = 0.8
 _MOST_RISES = 10  # of a fixed step
 _SURE = 1e-5  # the share of the coefficients' size that a converged fit may still be off by
 
@@ -56,10 +58,14 @@ class Standardised:
 
 
 def solve_gd(problem: Standardised, n_iter_max: int, tol: float) -> Solution:
-    """Gradient descent with the steps of Barzilai and Borwein, cut back where they overshoot."""
+    """Gradient descent with the steps of Barzilai and Borwein, cut back where they overshoot.
+
+    It takes their long step where their short one nearly agrees, or else the least of the last shorts.
+    """
     objective = problem.objective
     point = objective.start()
     values, step = [point.value], 1 / (objective.loss.curvature * len(point.theta))
+    shorts: deque[float] = deque(maxlen=_MEMORY // 2)
     while len(values) <= n_iter_max and not problem.is_done(point, tol):
         gradient = problem.gradient(point)
         for _ in range(60):
@@ -69,8 +75,11 @@ def solve_gd(problem: Standardised, n_iter_max: int, tol: float) -> Solution:
                 break
             step /= 4
         values.append(point.value)
-        if (bend := gradient @ (gradient - problem.gradient(point))) > 0:
-            step *= gradient @ gradient / bend
+        change = gradient - problem.gradient(point)
+        if (bend := gradient @ change) > 0:
+            long = step * (gradient @ gradient) / bend
+            shorts.append(step * bend / (change @ change))
+            step = min(shorts) if shorts[-1] < _AGREEMENT * long else long
     return problem.solution(point, values[1:], tol)
 
 
