@@ -47,7 +47,9 @@ def _workload(n_rows, seed=1):
 
 def _write_csv(path, x, y):
     draft = path.with_suffix(".draft")
-    duckdb.from_df(pd.DataFrame(x, columns=_NAMES, copy=False).assign(y=y)).write_csv(str(draft))
+    with duckdb.connect() as database, database.cursor() as cursor:  # a cursor draws no bar
+        frame = pd.DataFrame(x, columns=_NAMES, copy=False).assign(y=y)
+        cursor.from_df(frame).write_csv(str(draft))
     draft.rename(path)
 
 
