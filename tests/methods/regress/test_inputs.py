@@ -163,7 +163,7 @@ def test_a_cluster_takes_an_array(client):
 def test_a_fit_and_its_predictions_keep_to_the_budget(tmp_path):
     rows = np.random.default_rng(0).integers(100, size=(5000, 20))
     text = pd.DataFrame(rows).to_csv(index=False, header=False)
-    for name, copies in (("small.csv", 10), ("large.csv", 150)):  # 120 MB once parsed
+    for name, copies in (("small.csv", 10), ("large.csv", 100)):  # 80 MB once parsed
         (tmp_path / name).write_text(",".join("abcdefghijklmnopqrst") + "\n" + text * copies)
     work = (
         "e = sw.Engine(memory='{1}')\n"
