@@ -60,7 +60,7 @@ class Standardised:
 def solve_gd(problem: Standardised, n_iter_max: int, tol: float) -> Solution:
     """Gradient descent with the steps of Barzilai and Borwein, cut back where they overshoot.
 
-    It takes their long step where their short one nearly agrees, or else the least of the last shorts.
+    It takes their long step if the short one nearly agrees, or else the least of the last shorts.
     """
     objective = problem.objective
     point = objective.start()
