@@ -47,6 +47,17 @@ def _peer_iteration(ratings, settings, iterations, **options):
     return min(seconds)
 
 
+def _peer_lists(peer, users, ratings, settings):
+    """Seconds and lists, with the count of BLAS threads that is quicker on a sample of users."""
+
+    def lists(blas_threads, users):
+        with threadpool_limits(blas_threads, "blas"):
+            return timed(peer.recommend, users, ratings[users], N=10)
+
+    quickest = min({1, settings.threads}, key=lambda count: lists(count, users[:2000])[0])
+    return lists(quickest, users)
+
+
 def _row(job, ours, theirs):
     return job, ours, theirs, theirs and f"{theirs / ours:.1f}×"
 
@@ -69,8 +80,7 @@ def _top_row(job, model, users, ratings, engine, settings):
         return _row(job, ours, None)
     peer = _peer(settings)
     peer.user_factors, peer.item_factors = model.user_factors.copy(), model.item_factors.copy()
-    with threadpool_limits(settings.threads, "blas"):
-        theirs, (_, scores) = timed(peer.recommend, users, ratings[users], N=10)
+    theirs, (_, scores) = _peer_lists(peer, users, ratings, settings)
     np.testing.assert_allclose(lists["score"], scores.ravel(), rtol=1e-3, atol=1e-6)
     return _row(job, ours, theirs)
 
