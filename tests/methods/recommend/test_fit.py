@@ -91,6 +91,7 @@ def test_threads_and_tasks_change_only_the_rounding():
         (R, {"user": "who"}, "applies to a table"),
         (TABLE, {"user": "plays", "item": "what"}, "which column holds the value"),
         (TABLE[["who"]], {}, "which column holds the item"),
+        (TABLE.assign(plays="2020-01-31"), {}, "count rows with value=False"),
         (R, {"solver": "lu"}, "solver must be"),
         (R, {"dtype": "int32"}, "dtype must be"),
         (R, {"alpha": -1}, "alpha must be"),

@@ -74,6 +74,26 @@ def test_a_new_user_gets_the_exact_solution(model, caplog):
         model.recommend_for([99])
 
 
+def test_a_series_of_counts_does_not_pass_for_ids():
+    users, songs = np.nonzero(R)
+    model = sw.implicit_als(pd.DataFrame({"user": users, "song": songs}), rank=8)
+    played = pd.Series([9, 4, 4], [70, 3, 12], name="song")
+    for items in (played, played.rename("id"), played.value_counts(), pd.Series([9, 4, 4])):
+        pd.testing.assert_frame_equal(model.recommend_for(items), model.recommend_for({4: 2, 9: 1}))
+    with pytest.raises(sw.InputError, match="to_dict"):
+        model.recommend_for(pd.Series({4: 2, 9: 1}))
+    with pytest.raises(sw.InputError, match="overflow float32"):
+        model.recommend_for({4: 1e300})
+
+
+def test_test_pairs_that_were_trained_on_are_pointed_out(caplog):
+    model = sw.implicit_als(PAIRS, rank=8)
+    assert model.evaluate(pd.DataFrame({"user": [900], "item": ["c"]}))["recall"] == 1
+    assert "in the training too" not in caplog.text
+    assert model.evaluate(pd.DataFrame({"user": [900, 900], "item": ["a", "c"]}))["recall"] == 0.5
+    assert "1 of the 2 test pairs were in the training too" in caplog.text
+
+
 def test_similar_items_go_by_cosine(model):
     unit = model.item_factors / np.linalg.norm(model.item_factors, axis=1, keepdims=True)
     frame = model.similar_items(3, 99)

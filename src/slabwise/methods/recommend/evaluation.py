@@ -67,7 +67,13 @@ class HeldOut:
             yield coords[known], values[known] > 0
 
     def measures(self, model: Any, n: int) -> dict[str, Any]:
-        ranked = self.ranking(model.user_factors, model._catalogue, model._seen, n)
+        seen = model._seen
+        ranked = self.ranking(model.user_factors, model._catalogue, seen, n)
+        if n_seen := self._summed(functools.partial(_count_seen, seen), seen.counts(self._users)):
+            note(
+                f"{n_seen:,} of the {self._source.n_cells:,} test pairs were in the training too. "
+                "They are never listed, so they count as misses."
+            )
         counts = {"n_pairs": self._source.n_cells, "n_skipped": self.n_skipped}
         return {"rmse": self.rmse(model)} | ranked | counts
 
@@ -127,6 +133,13 @@ def _squares(
         x, y = model.user_factors[users[rows[part]]], model.item_factors[items[part]]
         total += np.square(relevant[part] - np.einsum("ij,ij->i", x, y, dtype=float)).sum()
     return total
+
+
+def _count_seen(
+    seen: Seen, users: np.ndarray, rows: np.ndarray, items: np.ndarray, relevant: np.ndarray
+) -> int:
+    rated = (np.arange(len(users)).repeat(seen.counts(users)) << 32) + seen.of(users).items
+    return int(np.isin((rows[relevant] << 32) + items[relevant], rated, assume_unique=True).sum())
 
 
 def _ranking_sums(

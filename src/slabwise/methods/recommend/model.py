@@ -133,8 +133,9 @@ class Recommender(Summarised):
         Parameters
         ----------
         items : sequence of ids, or dict
-            What the user has rated. Each counts 1, unless a dict gives its value. Items that
-            the model does not know are left out, with a note.
+            What the user has rated. Each counts 1, unless a dict gives its value, or a Series
+            whose index is named as the items' column. Items that the model does not know are
+            left out, with a note.
         n : int
 
         Examples
@@ -218,9 +219,10 @@ class Recommender(Summarised):
 
     def _new_ratings(self, items: Any) -> tuple[np.ndarray, np.ndarray]:
         """The ascending positions of the known ``items``, and the sum of the values of each."""
-        wanted = _listed(items)
-        given = items.values() if isinstance(items, Mapping) else [1] * len(wanted)
+        wanted, given = _ids_and_values(items, self.mode_names[1])
         values = np.array([check_tolerance("An item's value", value) for value in given])
+        if values.sum() > float(np.finfo(self._dtype).max):
+            raise InputError(f"The items' values overflow {self._dtype}. Pass smaller ones.")
         found = self._item_index.find(wanted)
         if not values[found >= 0].any():
             raise InputError(
@@ -279,6 +281,21 @@ class Recommender(Summarised):
         if self.history:
             facts["objective"] = f"{self.history[-1]:.7g} after {self.n_iter} iterations"
         return title, facts
+
+
+def _ids_and_values(items: Any, column: str) -> tuple[Any, Iterable[Any]]:
+    """A Series may hold ids, or values by id. Its names tell which, as counts can pass for ids."""
+    if isinstance(items, pd.Series) and items.name != column:
+        if items.index.name == column:
+            return items.index, items.tolist()
+        a_column = items.name is not None and items.index.name is None
+        if not a_column and not items.index.equals(pd.RangeIndex(len(items))):
+            raise InputError(
+                "This Series could hold the items' ids, or their values by id. Pass its .tolist() "
+                "for the first, or its .to_dict() for the second."
+            )
+    wanted = _listed(items)
+    return wanted, items.values() if isinstance(items, Mapping) else [1] * len(wanted)
 
 
 def _is_several(ids: Any) -> bool:

@@ -25,6 +25,10 @@ from slabwise.store.tensor import Tensor
 
 ROLES = ("user", "item", "value")
 _NEGATIVE = "is negative. A rating counts plays, purchases or stars: correct it, or leave it out."
+_NOT_RATINGS = (
+    " If this column holds no ratings, name another with value= or --value, or count rows with "
+    "value=False or --no-value."
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,8 @@ def _from_table(
         named = [like[0], like[1], like[2] if valued else False]
     columns = _chosen_columns(parts[0], named)
     checked: list[Any] = [_NoNegatives(part) for part in parts]
-    rows = read_rows(checked, columns[:2], columns[2:], workspace, bool(reading.drop_missing))
+    drop = bool(reading.drop_missing)
+    rows = read_rows(checked, columns[:2], columns[2:], workspace, drop, lambda _: _NOT_RATINGS)
     valued = len(columns) > 2
     entries = SparseInput(
         shape=tuple(map(len, rows.labels)),

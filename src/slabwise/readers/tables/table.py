@@ -1,6 +1,6 @@
 """The one table reader: any source, as columns of ids and columns of numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,9 +76,10 @@ def read_rows(
     numbers: Sequence[Any],
     workspace: Workspace,
     drop_missing: bool = False,
+    text_cure: Callable[[str], str] = lambda _: "",
 ) -> Rows:
     """Parse the columns named in ``ids`` and ``numbers``, once, in bounded memory."""
-    scan = Scan(parts, ids, numbers, drop_missing)
+    scan = Scan(parts, ids, numbers, drop_missing, text_cure=text_cure)
     numberings, spool = scan.numberings, Spool(workspace, workspace.memory // 8)
     for run in scan:
         if run.n_kept:
