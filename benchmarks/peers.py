@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from benchmarks.harness import sweep_time
 
 SPLATT_SETTINGS = ["--csf=one", "--csf=two", "--csf=all", "--csf=two --tile", "--csf=all --tile"]
-GENTEN_METHODS = {"dense": ["Phan"], "sparse": ["Duplicated", "Perm"]}  # the others are slower
+GENTEN_METHODS = {"dense": ["Phan"], "sparse": ["Default", "Perm"]}  # the others are slower
 
 
 def _start(shape, rank):

@@ -99,7 +99,7 @@ print(sw.ingest(big, store, overwrite=True, **options).nnz, max(sizes) - sizes[0
 @pytest.mark.parametrize("ending", ["tns", "csv", "parquet", "h5"])
 def test_files_larger_than_the_budget_stay_within_it(tmp_path, ending):
     """As entries, the big file takes 64 MB. The small one loads the libraries and kernels."""
-    paths = {n: tmp_path / f"{n}.{ending}" for n in (20_000, 4_000_000)}
+    paths = {n: tmp_path / f"{n}.{ending}" for n in (200_000, 4_000_000)}
     for n, path in paths.items():
         if ending == "h5":
             with h5py.File(path, "w") as file:

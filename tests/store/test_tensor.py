@@ -94,3 +94,8 @@ def test_labels_come_back_as_they_were(tmp_path_factory, texts, numbers):
     assert tensor.mode_names == tuple(names)
     assert "<b>" not in tensor._repr_html_()
     assert zarr.open_group(path, mode="r")["labels/1"][:].tolist() == numbers
+
+
+def test_what_is_read_is_a_plain_buffer_for_c_extensions(tmp_path):
+    tensor = sw.save_tensor(np.ones((2, 3, 4)), tmp_path / "x")
+    assert memoryview(tensor[0, 0]).tolist() == [1.0] * 4

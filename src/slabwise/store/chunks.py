@@ -52,7 +52,8 @@ class ChunkedArray:
     ) -> None:
         self.location, self.name, self.store_id = location, name, store_id
         self.shape, self.chunks = tuple(shape), tuple(chunks)
-        self.dtype = np.dtype(dtype).newbyteorder("<")
+        # By its name, so that it is marked native where it is: C extensions refuse other buffers.
+        self.dtype = np.dtype(np.dtype(dtype).newbyteorder("<").str)
         self.order = tuple(order or range(len(shape)))
         self.chunk_bytes = math.prod(chunks) * self.dtype.itemsize
         self._checked: dict[str, tuple[int, ...]] = {}

@@ -80,7 +80,8 @@ def read_header(location: Location) -> Attributes:
             )
         there = location.path.exists() if isinstance(location, Folder) else location.names()
         raise InputError(
-            f"{location} is not a Slabwise store. Make one from it with ingest or save_tensor."
+            f"{location} is not a Slabwise store. ingest and save_tensor write a tensor's, and a "
+            "model's comes from its save method, or from --out."
             if there
             else f"{location} does not exist. Check the path."
         )
