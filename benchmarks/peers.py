@@ -22,18 +22,16 @@ def _start(shape, rank):
 
 
 def tensorly_sweep(path, rank, threads):
-    """Seconds a sweep, with the quicker of TensorLy's two algebra back ends."""
+    """Seconds a sweep, with the default algebra back end: ``einsum`` takes many times as long."""
     import tensorly
     from tensorly.decomposition import parafac
 
-    x, times = np.load(path), []
+    x = np.load(path)
     start = tensorly.cp_tensor.CPTensor((np.ones(rank), _start(x.shape, rank)))
-    for backend in ("core", "einsum"):
-        tensorly.tenalg.set_backend(backend)
-        with threadpool_limits(threads):
-            fit = lambda n: parafac(x, rank, n, init=start.cp_copy(), tol=0)  # noqa: E731
-            times.append(sweep_time(fit, long=3 if backend == "core" else 2, repeats=1))
-    return min(times)
+    with threadpool_limits(threads):
+        return sweep_time(
+            lambda n: parafac(x, rank, n, init=start.cp_copy(), tol=0), long=4, repeats=1
+        )
 
 
 def pyttb_sweep(path, rank, threads):

@@ -1,6 +1,7 @@
 """Seconds a sweep in float64: Slabwise from a store, and the peers from memory."""
 
 import itertools
+import warnings
 from statistics import geometric_mean
 
 import slabwise as sw
@@ -10,7 +11,8 @@ from benchmarks.workloads import DENSE, MAIN, SPARSE, dense_files, sparse_files,
 
 
 def our_sweep(store, rank, engine, long=11):
-    return sweep_time(lambda n: sw.cp(store, rank, n_iter_max=n, tol=0, engine=engine), long)
+    with warnings.catch_warnings(action="ignore", category=sw.ConvergenceWarning):
+        return sweep_time(lambda n: sw.cp(store, rank, n_iter_max=n, tol=0, engine=engine), long)
 
 
 def _ours(store, rank, settings):
