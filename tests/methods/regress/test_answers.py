@@ -11,7 +11,7 @@ from support import patients
 
 import slabwise as sw
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:'C' was deprecated:FutureWarning")
 FITS = {"linear": sw.linear_regression, "logistic": sw.logistic_regression}
 # The degree, and the fewest digits that a plain TSQR gets in any chunking.
 NIST = {
