@@ -15,6 +15,21 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.fixture
+def command_line(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder. Gives the status, output and errors."""
+    from slabwise.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real data sets, which the repository does not hold."""

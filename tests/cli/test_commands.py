@@ -8,23 +8,15 @@ import pytest
 from support import planted
 
 import slabwise as sw
-from slabwise.cli.main import main
 
 X = planted((6, 7, 8), 2, noise=0.1)
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(command_line):
     """Run a command line in a folder that has x.zarr. Gives the status, output and errors."""
-    monkeypatch.chdir(tmp_path)
     sw.save_tensor(X, "x.zarr", labels={0: list("abcdef")})
-
-    def run(line):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+    return command_line
 
 
 def test_cp_gives_the_library_s_model_and_a_picture(run):

@@ -5,22 +5,14 @@ import pandas as pd
 import pytest
 
 import slabwise as sw
-from slabwise.cli.main import main
 
 TEXT = "+1 a:1\n+0 b:1\n?1 a:1\n?0 b:1\n?0 a:1\n#edge 1 3 x\n#edge 2 4 x\n"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(command_line):
     Path("g.txt").write_text(TEXT)
-
-    def run(line):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        return stop.value.code, *capsys.readouterr()
-
-    return run
+    return command_line
 
 
 def test_a_graph_is_labelled_saved_shown_and_exported(run):

@@ -5,16 +5,14 @@ from typing import Any
 import click
 
 import slabwise as sw
+from slabwise.cli.fitting import fitted
 from slabwise.cli.options import (
     Report,
-    check_outputs,
     data_command,
-    given,
     integers,
     out_option,
     overwrite_option,
 )
-from slabwise.cli.reports import model_report
 
 
 def _lengths(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
@@ -36,7 +34,7 @@ def _lengths(context: click.Context, parameter: click.Parameter, text: str | Non
 @data_command
 def tucker(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Report:
     """Fit a Tucker model to INPUT, a store or a file, in a few reads."""
-    return _fitted(sw.tucker, tensor, out, overwrite, options)
+    return fitted(sw.tucker, tensor, out, overwrite, options)
 
 
 @click.command()
@@ -51,14 +49,4 @@ def tucker(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Rep
 @data_command
 def paracomp(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Report:
     """Fit a CP model to INPUT by way of small random replicas."""
-    return _fitted(sw.paracomp, tensor, out, overwrite, options)
-
-
-def _fitted(
-    method: Any, tensor: str, out: str | None, overwrite: bool, options: dict[str, Any]
-) -> Report:
-    check_outputs(tensor, None, out, None, overwrite)
-    model = method(tensor, **given(options))
-    if out is not None:
-        model.save(out, overwrite=overwrite)
-    return model_report(model)
+    return fitted(sw.paracomp, tensor, out, overwrite, options)

@@ -5,18 +5,17 @@ from typing import Any
 import click
 
 import slabwise as sw
+from slabwise.cli.fitting import fitted
 from slabwise.cli.options import (
     Report,
-    check_outputs,
     data_command,
     decimal_option,
     encoding_option,
-    given,
     names,
     out_option,
     overwrite_option,
 )
-from slabwise.cli.reports import json_numbers, model_report
+from slabwise.cli.reports import json_numbers
 
 
 @click.command()
@@ -50,12 +49,8 @@ from slabwise.cli.reports import json_numbers, model_report
 @data_command
 def regress(table: str, family: str, out: str | None, overwrite: bool, **options: Any) -> Report:
     """Fit a linear or logistic regression to TABLE: CSV, Parquet, or a quoted glob of them."""
-    check_outputs(table, None, out, None, overwrite)
     fit = sw.linear_regression if family == "linear" else sw.logistic_regression
-    model = fit(table, **given(options))
-    if out is not None:
-        model.save(out, overwrite=overwrite)
-    return model_report(model)
+    return fitted(fit, table, out, overwrite, options)
 
 
 @click.command()

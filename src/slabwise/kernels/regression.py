@@ -13,6 +13,7 @@ from numba import types
 from numba.extending import register_jitable
 
 from slabwise.kernels.jit import array, compile_kernel
+from slabwise.kernels.rows import aligned
 from slabwise.kernels.simd import lane_sum, load_row, plus, splat, store_row, times, zeros
 
 _LANES, _VECTORS = 16, 8
@@ -54,9 +55,7 @@ def add_rows(
     Unless it is empty, ``factor`` (q + 1, q + 1) is the R of the QR of ``[Z, m - y]``, or for the
     logistic loss of ``[√W Z, 0]``. Either way, its leading block's RᵀR is the Hessian.
     """
-    cells = (len(theta) + 2) * _STRIDE * _LANES
-    room = np.zeros(cells + 8)
-    panel = room[-room.ctypes.data % 64 // 8 :][:cells].reshape(-1, _LANES)
+    panel = aligned(((len(theta) + 2) * _STRIDE, _LANES))
     loss = (positive is not None, positive or 0.0)
     columns = panel.reshape(-1, _STRIDE * _LANES)
     _kernel()(x, y, *coding, *loss, theta, panel, columns, totals, gradient, factor)

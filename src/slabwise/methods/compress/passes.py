@@ -53,8 +53,10 @@ class CompressWay:
     def needs(self, size: SlabSize) -> Needs:
         scratch = max(self._scratch_cells(size, shape) for shape in self.shapes)
         cells = sum(count * math.prod(shape) for shape, count in self.shapes.items())
-        shared, partial, own, _ = self.extra
-        return Needs(shared, partial + 8 * cells, own + 8 * scratch)
+        extra = self.extra
+        return extra._replace(
+            partial=extra.partial + 8 * cells, scratch=extra.scratch + 8 * scratch
+        )
 
     def _scratch_cells(self, size: SlabSize, widths: tuple[int, ...]) -> int:
         rows: Sequence[int]

@@ -17,13 +17,14 @@ from slabwise.kernels.rows import aligned, khatri_rao
 from slabwise.methods.cp.rules import Solver
 from slabwise.methods.cp.steps import Partial, Setup, Step, begin, solved_rows
 from slabwise.methods.cp.update import Factor
+from slabwise.store.chunks import CHUNK_BYTES
 from slabwise.store.sources import DenseSlab
 
 _Z_CELLS = 1 << 17  # z for a run of slices stays in the cache
 _RUN_CELLS = 1 << 19  # and so does a run that is converted, or read twice
 _SMALL_SLICE_CELLS = 1 << 16  # times the width: such a slice's whole Khatri-Rao matrix is cached
 _FLAT_RUN = 32  # slices that share one visit to a total as large as a slice
-_SLAB_CELLS = 1 << 22  # those of a store's chunk
+_SLAB_CELLS = CHUNK_BYTES // 8
 _THIN = 24  # under this depth, writing z and reading it back costs more than its product
 
 

@@ -11,7 +11,6 @@ _SHOWN = 5
 
 
 def warn_about(model: CPModel, n_iter_max: int, tol: float) -> None:
-    """Warn the caller of the public function that calls this."""
     for message in _doubts(model, n_iter_max, tol):
         warn(message)
     for message in unobserved_rows(model):

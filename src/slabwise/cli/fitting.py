@@ -1,0 +1,16 @@
+"""A command that fits a model, and perhaps saves it."""
+
+from typing import Any
+
+from slabwise.cli.options import Report, check_outputs, given
+from slabwise.cli.reports import model_report
+
+
+def fitted(
+    method: Any, data: str, out: str | None, overwrite: bool, options: dict[str, Any]
+) -> Report:
+    check_outputs(data, None, out, None, overwrite)
+    model = method(data, **given(options))
+    if out is not None:
+        model.save(out, overwrite=overwrite)
+    return model_report(model)
