@@ -17,7 +17,8 @@ from support import assert_same_model, with_zeros
 
 import slabwise as sw
 from slabwise.engine import cluster as cluster_module
-from slabwise.engine.cluster_job import ClusterJob
+from slabwise.engine import graph
+from slabwise.engine.cluster_run import ClusterRun
 from slabwise.store.chunks import ChunkedArray
 
 X = with_zeros((12, 13, 14))
@@ -87,14 +88,15 @@ def test_tasks_stay_with_their_worker_and_nothing_piles_up(client, tmp_path):
 
 
 def test_an_array_is_sent_once_and_a_factor_once_a_sweep(client, monkeypatch):
-    sent, send = [], ClusterJob._send
+    sent, send = [], ClusterRun._send
     monkeypatch.setattr(
-        ClusterJob, "_send", lambda job, value, to: sent.append(value) or send(job, value, to)
+        ClusterRun, "_send", lambda job, value, to: sent.append(value) or send(job, value, to)
     )
+    monkeypatch.setattr(graph, "_SMALL_BYTES", 0)
     sw.cp(X, 3, engine=sw.Engine(client, slices_per_task=2), **FOUR)
     slabs = [slab for value in sent if isinstance(value, list) for slab in value[0]]
     assert sum(slab.cells.size for slab in slabs) == X.size
-    assert [len(value) for value in sent if isinstance(value, dict) and value] == [X.ndim] * 4
+    assert [len(value) for value in sent if isinstance(value, dict)] == [1] + [X.ndim] * 4
 
 
 def test_a_bad_chunk_is_named_from_a_worker(client, tmp_path):

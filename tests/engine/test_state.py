@@ -9,20 +9,14 @@ import pytest
 
 import slabwise as sw
 from slabwise.engine import ledger
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Pass
 from slabwise.engine.settings import open_session
-from slabwise.engine.state import Own
+from slabwise.engine.state import PerTask
 from slabwise.readers.opening import open_input
 
 X = np.arange(24.0).reshape(4, 6)
 N_STEPS = 9
-
-
-class Small:
-    whole_slices, min_slices, seconds_per_cell = True, 1, 1e-9
-
-    def needs(self, size):
-        return Needs(0, 0, 0)
+ANY = Pass(list, list.__add__, whole_slices=True)
 
 
 def ring(engine, after_step=lambda step: None):
@@ -36,20 +30,22 @@ def ring(engine, after_step=lambda step: None):
 
     def build(flow, state, weight):
         parts, n = flow.parts(state), len(state.values)
-        outboxes = flow.map(send, Own(parts), Own([(task + 1) % n for task in range(n)]))
+        outboxes = flow.map(send, PerTask(parts), PerTask([(task + 1) % n for task in range(n)]))
         inboxes = flow.exchange(outboxes, [[(task - 1) % n] for task in range(n)])
-        results = flow.each(absorb, Own(parts, changed=True), Own(inboxes), flow.input(weight))
+        results = flow.each(
+            absorb, PerTask(parts, changed=True), PerTask(inboxes), flow.input(weight)
+        )
         flow.keep(state, flow.pick(results, 0))
         return flow.tree(lambda left, right: left + right, flow.pick(results, 1))
 
     with open_session(engine) as session:
         source = open_input(X, session).source
-        layout = session.plan(source, [Small()], "A ring")
+        layout = session.plan(source, [ANY], "A ring")
         state, weight = session.state([np.zeros(6) for _ in layout.tasks]), np.zeros(1)
-        with session.job(source, layout) as job:
+        with session.open(layout) as job:
             for step in range(N_STEPS):
                 weight += 1  # in place, which must not reach the record of earlier steps
-                total = job.run(build, state, weight)
+                total = job.compute(build, state, weight)
                 after_step(step)
             return total, np.array(state.fetch())
 

@@ -7,44 +7,54 @@ so what its methods return are handles, good only as arguments of later steps, a
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from slabwise.engine.cutting import Tasks
+from slabwise.engine.passes import Pass
 from slabwise.engine.site import Reader
 from slabwise.engine.state import State, count_of, share_of
 
+T = TypeVar("T")
 Step = Callable[..., Any]
+
+
+class Handle(Generic[T]):
+    """The type of a value of a flow. In a graph it is a key; inline it is the value itself."""
 
 
 class Flow(ABC):
     @abstractmethod
-    def input(self, value: Any) -> Any:
+    def input(self, value: T) -> Handle[T]:
         """Bring in a large value, such as a factor. A worker is sent it once."""
 
     @abstractmethod
-    def each(self, function: Step, *args: Any) -> list[Any]:
+    def each(self, function: Callable[..., T], *args: Any) -> list[Handle[T]]:
         """One read: for every task, ``function(slabs, *args)`` on an iterator of its slabs.
 
-        Of an ``Own`` among ``args``, a task gets its part.
+        Of an ``PerTask`` among ``args``, a task gets its part.
         """
 
     @abstractmethod
-    def tree(self, merge: Step, parts: list[Any]) -> Any:
+    def tree(self, merge: Callable[[T, T], T], parts: list[Handle[T]]) -> Handle[T]:
         """A tree of ``merge(left, right)``, which may change and return ``left``."""
+
+    def reduce(self, a_pass: Pass[T], *args: Any) -> Handle[T]:
+        """One read: the pass's folds, and the tree of its merges."""
+        return self.tree(a_pass.merge, self.each(a_pass.fold, *args))
 
     def fold(self, function: Step, merge: Step, *args: Any) -> Any:
         """``each``, then ``tree``."""
         return self.tree(merge, self.each(function, *args))
 
     @abstractmethod
-    def call(self, function: Step, *args: Any) -> Any:
+    def call(self, function: Callable[..., T], *args: Any) -> Handle[T]:
         """One task. It must not change its arguments."""
 
     @abstractmethod
-    def map(self, function: Step, *args: Any) -> list[Any]:
-        """``function(*args)`` for each part of the ``Own`` arguments, where it lies. No read."""
+    def map(self, function: Callable[..., T], *args: Any) -> list[Handle[T]]:
+        """``function(*args)`` for each part of the ``PerTask`` arguments, where it lies."""
 
     @abstractmethod
     def pick(self, parts: list[Any], key: Any) -> list[Any]:

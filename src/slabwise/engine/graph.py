@@ -1,14 +1,18 @@
 """The flow that builds a Dask graph."""
 
+import pickle
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import cloudpickle
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from slabwise.engine.cutting import Tasks
 from slabwise.engine.flow import Flow, Step
-from slabwise.engine.state import Own, State, changed_places, count_of, share_of, with_copies
+from slabwise.engine.state import PerTask, State, changed_places, count_of, share_of, with_copies
+
+_SMALL_BYTES = 16_000  # these ride in the graph
 
 
 class GraphFlow(Flow):
@@ -33,7 +37,7 @@ class GraphFlow(Flow):
 
     def input(self, value: Any) -> Any:
         key = self._key("input")
-        if self._remote:
+        if self._remote and _is_large(value):
             self.inputs[key] = value
         else:
             self.graph[key] = DataNode(key, value)
@@ -54,7 +58,7 @@ class GraphFlow(Flow):
             return parts[0]
         half = len(parts) // 2
         left, right = self.tree(merge, parts[:half]), self.tree(merge, parts[half:])
-        return self._add(merge, _call, (), (Own([left], changed=True), right))
+        return self._add(merge, _call, (), (PerTask([left], changed=True), right))
 
     def call(self, function: Step, *args: Any) -> Any:
         return self._add(function, _call, (), args)
@@ -107,7 +111,7 @@ class GraphFlow(Flow):
         task: int = 0,
         place: int | None = None,
     ) -> TaskRef:
-        key = self._key(function.__name__)
+        key = self._key(getattr(function, "func", function).__name__)
         own = [List(*arg) if isinstance(arg, list) and arg else arg for arg in share_of(args, task)]
         changed = changed_places(args)
         # A cluster may run a task twice, so it changes copies. Threads wait for earlier users.
@@ -122,6 +126,13 @@ class GraphFlow(Flow):
         if place is not None:
             self.places[key] = place
         return TaskRef(key)
+
+
+def _is_large(value: Any) -> bool:
+    """Whether it pays to send ``value`` ahead. Dask's ``sizeof`` does not look inside objects."""
+    buffers: list[pickle.PickleBuffer] = []
+    frame = cloudpickle.dumps(value, 5, buffers.append)
+    return len(frame) + sum(memoryview(buffer).nbytes for buffer in buffers) > _SMALL_BYTES
 
 
 def step_name(key: tuple[str, int]) -> str:

@@ -1,13 +1,14 @@
-"""The planner: from shapes alone, a way to do a job inside the memory budget."""
+"""The planner: from shapes alone, a layout of a pass inside the memory budget."""
 
 import itertools
 import math
 import resource
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from slabwise.engine.cutting import SlabSize, Tasks, cutter_for
+from slabwise.engine.passes import Pass
 from slabwise.engine.workspace import over_budget
 from slabwise.sizes import bytes_text
 from slabwise.store.sources import Source
@@ -17,37 +18,6 @@ _INLINE_SECONDS = 0.002  # a graph and its threads cost about this much
 _TASK_BYTES = {False: 128 << 20, True: 1 << 30}  # the least that is worth a further task
 _MOST_IMBALANCE = 1.34  # beyond this, cutting slices pays for the read that it adds
 _INTERPRETER_BYTES = 300_000_000
-
-
-class Needs(NamedTuple):
-    """What a way of doing a job holds in memory, in bytes, beside the slabs."""
-
-    shared: int
-    """Once in each process: the inputs and the results."""
-    partial: int
-    """The result of one task."""
-    scratch: int
-    """In each running task."""
-    state: int = 0
-    """Held from pass to pass by all tasks together, each in proportion to its data."""
-
-
-class Way(Protocol):
-    """One way to do a job. A method offers several, the fastest first."""
-
-    @property
-    def whole_slices(self) -> bool:
-        """Whether every slab must hold whole slices."""
-
-    @property
-    def min_slices(self) -> int:
-        """Above 1, the way saves reads at a cost, so is used only on data that is not kept."""
-
-    @property
-    def seconds_per_cell(self) -> float:
-        """A rough time for one pass on one core. It decides only whether to use threads."""
-
-    def needs(self, size: SlabSize) -> Needs: ...
 
 
 class Capacity(NamedTuple):
@@ -60,15 +30,17 @@ class Capacity(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """How a job runs. ``lanes`` tasks run at once in each process.
+    """How a pass runs. ``threads`` tasks run at once in each process.
 
     Slabs are kept from one pass to the next if ``kept_bytes``, a process's share, is not 0.
     """
 
-    way: Any
+    source: Source
+    chosen: Any
+    """The pass that the planner took, of those on offer."""
     tasks: Tasks
     size: SlabSize
-    lanes: int
+    threads: int
     kept_bytes: int
     peak_memory: int
     budget: int
@@ -86,18 +58,18 @@ def limit_for(budget: int) -> int:
 
 
 def plan_layouts(
-    jobs: Sequence[tuple[str, Source, Sequence[Way]]],
+    jobs: Sequence[tuple[str, Source, Sequence[Pass]]],
     capacity: Capacity,
     slices_per_task: int | None,
 ) -> list[Layout]:
     """Each job's best layout, or a refusal that names the smallest budget that would do."""
     layouts, shortfalls = [], []
-    for what, source, ways in jobs:
-        planner = _Planner(source, capacity, slices_per_task, ways[0].seconds_per_cell)
-        if (layout := planner.best(ways, capacity.memory)) is not None:
+    for what, source, passes in jobs:
+        planner = _Planner(source, capacity, slices_per_task, passes[0].seconds_per_cell)
+        if (layout := planner.best(passes, capacity.memory)) is not None:
             layouts.append(layout)
         else:
-            shortfalls.append((planner.least(ways), what))
+            shortfalls.append((planner.least(passes), what))
     if shortfalls:
         least, what = max(shortfalls)
         cure = ", or pass the path of a store or a .npy file" if planner.sends_slabs else ""
@@ -122,56 +94,65 @@ class _Planner:
         total = source.n_cells * source.cell_bytes
         self.share_bytes = min(int(total / self.processes * _MOST_IMBALANCE), total) + 1
 
-    def best(self, ways: Sequence[Way], budget: int) -> Layout | None:
-        for way, lanes, size, keep in self.candidates(ways):
-            n_tasks, peak = self.cost(way, lanes, size, keep)
+    def best(self, passes: Sequence[Pass], budget: int) -> Layout | None:
+        for a_pass, lanes, size, keep in self.candidates(passes):
+            n_tasks, peak = self.cost(a_pass, lanes, size, keep)
             if peak > budget:
                 continue
             tasks = self.tasks(n_tasks, size)
             if not keep or self.can_keep(tasks):
                 kept = self.share_bytes if keep else 0
-                return Layout(way, tasks, size, lanes, kept, peak, budget, self.inline)
+                return Layout(
+                    self.source, a_pass, tasks, size, lanes, kept, peak, budget, self.inline
+                )
         return None
 
-    def least(self, ways: Sequence[Way]) -> int:
+    def least(self, passes: Sequence[Pass]) -> int:
         """The smallest budget for which there is a layout."""
-        costs = [(*self.cost(*choice), *choice[2:]) for choice in self.candidates(ways)]
+        costs = [(*self.cost(*choice), *choice[2:]) for choice in self.candidates(passes)]
         return next(
             peak
             for n_tasks, peak, size, keep in sorted(costs, key=lambda cost: cost[1])
             if not keep or self.can_keep(self.tasks(n_tasks, size))
         )
 
-    def candidates(self, ways: Sequence[Way]) -> Iterator[tuple[Way, int, SlabSize, bool]]:
-        """Each (way, lanes, size, whether slabs are kept), the fastest first."""
-        plain = [way for way in ways if way.min_slices == 1]
-        thrifty = [way for way in ways if way.min_slices > 1 and not self.source.in_memory]
+    def candidates(self, passes: Sequence[Pass]) -> Iterator[tuple[Pass, int, SlabSize, bool]]:
+        """Each (a_pass, lanes, size, whether slabs are kept), the fastest first."""
+        plain = [a_pass for a_pass in passes if a_pass.min_slices == 1]
+        thrifty = [
+            a_pass for a_pass in passes if a_pass.min_slices > 1 and not self.source.in_memory
+        ]
         lanes = sorted({max(int(self.threads * 0.8**n), 1) for n in range(32)}, reverse=True)
-        balanced = [(way, n) for n in lanes for way in plain if self._balances(way, n)]
+        balanced = [(a_pass, n) for n in lanes for a_pass in plain if self._balances(a_pass, n)]
         if not self.source.in_memory:
             yield from self._sized(balanced[:1], keep=True)
         several = [n for n in lanes if n >= min(self.threads, 2)]
-        first = [(way, n) for way in thrifty for n in several if self._balances(way, n)]
+        first = [(a_pass, n) for a_pass in thrifty for n in several if self._balances(a_pass, n)]
         yield from self._sized(first + balanced, keep=False)
-        yield from self._sized([(way, 1) for way in plain], keep=False)
+        yield from self._sized([(a_pass, 1) for a_pass in plain], keep=False)
 
-    def _balances(self, way: Way, lanes: int) -> bool:
-        if not way.whole_slices or self.small or self.slices_per_task:
+    def _balances(self, a_pass: Pass, lanes: int) -> bool:
+        if not a_pass.whole_slices or self.small or self.slices_per_task:
             return True
         return self.cutter.imbalance(lanes * self.processes) <= _MOST_IMBALANCE
 
     def _sized(
-        self, pairs: list[tuple[Way, int]], keep: bool
-    ) -> Iterator[tuple[Way, int, SlabSize, bool]]:
-        for (way, lanes), n_bytes in itertools.product(pairs, _SLAB_BYTES):
+        self, pairs: list[tuple[Pass, int]], keep: bool
+    ) -> Iterator[tuple[Pass, int, SlabSize, bool]]:
+        for (a_pass, lanes), n_bytes in itertools.product(pairs, _SLAB_BYTES):
             cells = n_bytes // self.source.cell_bytes
-            if not way.whole_slices and not self.small:  # enough slabs to share out evenly
+            if not a_pass.whole_slices and not self.small:  # enough slabs to share out evenly
                 cells = min(cells, self.source.n_cells // (8 * lanes * self.processes) + 1)
-            yield way, lanes, self.cutter.size(cells, way.whole_slices, way.min_slices), keep
+            yield (
+                a_pass,
+                lanes,
+                self.cutter.size(cells, a_pass.whole_slices, a_pass.min_slices),
+                keep,
+            )
 
-    def cost(self, way: Way, lanes: int, size: SlabSize, keep: bool) -> tuple[int, int]:
+    def cost(self, a_pass: Pass, lanes: int, size: SlabSize, keep: bool) -> tuple[int, int]:
         """The count of tasks, and the peak memory of a process."""
-        source, needs = self.source, way.needs(size)
+        source, needs = self.source, a_pass.memory(size)
         if self.slices_per_task:
             n_tasks = -(-source.extents[0] // self.slices_per_task)
         else:

@@ -4,11 +4,14 @@ import functools
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from slabwise.engine.jobs import InlineJob, Job, ThreadJob
-from slabwise.engine.planner import Capacity, Layout, Way, default_budget, plan_layouts
+from slabwise.engine.passes import Pass
+from slabwise.engine.planner import Capacity, Layout, default_budget, plan_layouts
+from slabwise.engine.progress import Progress
+from slabwise.engine.runs import InlineRun, Run, ThreadRun
 from slabwise.engine.state import State
 from slabwise.engine.workspace import Workspace
 from slabwise.machine import core_count, memory_limit
@@ -18,8 +21,11 @@ if TYPE_CHECKING:
     from slabwise.engine.cluster import Cluster
 
 
+T = TypeVar("T")
+
+
 class Session(Workspace):
-    """Plans and runs jobs. ``n_reads`` counts their trips over the data."""
+    """Plans and runs passes. ``n_reads`` counts their trips over the data."""
 
     def __init__(
         self,
@@ -46,15 +52,29 @@ class Session(Workspace):
 
         return self.enter_context(connect(self._client))
 
-    def plan(self, source: Source, ways: Sequence[Way], what: str) -> Layout:
-        """Lay out the first of ``ways`` that fits the budget, or refuse ``what``."""
-        return self.plan_all(source, {what: ways})[0]
+    def reduce(
+        self,
+        source: Source,
+        a_pass: Pass[T],
+        *args: Any,
+        what: str = "Reading the data",
+        progress: Progress | None = None,
+    ) -> T:
+        """Plan one read and run it. ``what`` names it in a refusal, and on a bar of its own."""
+        layout = replace(self.plan(source, [a_pass], what), kept_bytes=0)
+        bar = self.progress(what, 1) if progress is None else nullcontext(progress)
+        with self.open(layout) as run, bar as progress:
+            return run.reduce(a_pass, *args, progress=progress)
 
-    def plan_all(self, source: Source, jobs: Mapping[str, Sequence[Way]]) -> list[Layout]:
+    def plan(self, source: Source, passes: Sequence[Pass], what: str) -> Layout:
+        """Lay out the first of ``passes`` that fits the budget, or refuse ``what``."""
+        return self.plan_all(source, {what: passes})[0]
+
+    def plan_all(self, source: Source, jobs: Mapping[str, Sequence[Pass]]) -> list[Layout]:
         """``plan`` for jobs that run in turn. A refusal names a budget that does for them all."""
-        return self.plan_each([(what, source, ways) for what, ways in jobs.items()])
+        return self.plan_each([(what, source, passes) for what, passes in jobs.items()])
 
-    def plan_each(self, jobs: Sequence[tuple[str, Source, Sequence[Way]]]) -> list[Layout]:
+    def plan_each(self, jobs: Sequence[tuple[str, Source, Sequence[Pass]]]) -> list[Layout]:
         """``plan_all`` for jobs that each have a source of their own."""
         if self._client is None:
             capacity = Capacity(self.memory, self.threads)
@@ -63,21 +83,21 @@ class Session(Workspace):
         return plan_layouts(jobs, capacity, self._slices_per_task)
 
     @contextmanager
-    def job(self, source: Source, layout: Layout) -> Iterator[Job]:
-        """A job that runs graphs over ``source``. What it keeps in memory goes when it ends."""
-        source = source.prepared()
+    def open(self, layout: Layout) -> Iterator[Run]:
+        """A run, for a loop that keeps its plan. What it keeps in memory goes when it ends."""
+        source = layout.source.prepared()
         if self._client is not None:
-            from slabwise.engine.cluster_job import ClusterJob
+            from slabwise.engine.cluster_run import ClusterRun
 
-            job: Job = ClusterJob(self._cluster, source, layout, self._count_read)
+            run: Run = ClusterRun(self._cluster, source, layout, self._count_read)
         else:
-            job = (InlineJob if layout.inline else ThreadJob)(source, layout, self._count_read)
+            run = (InlineRun if layout.inline else ThreadRun)(source, layout, self._count_read)
         try:
-            yield job
+            yield run
             if self._client is not None:
-                self._cluster.ledger.snapshot()  # the graphs of an ended job cannot run again
+                self._cluster.ledger.snapshot()  # the graphs of an ended run cannot run again
         finally:
-            job.close()
+            run.close()
 
     def state(self, values: Sequence[Any]) -> State:
         """A value for each task, which graphs use and replace where it lies."""

@@ -3,43 +3,16 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import Any, TypeVar
 
 import numpy as np
 
 from slabwise.engine.progress import Progress
+from slabwise.engine.threads import hosting, one_blas_thread
 from slabwise.store.sources import Source
 
 T = TypeVar("T")
-BLOCK_ROWS = 4096  # of a factor: a block, its solution and their products stay in the cache
-
-_current = threading.local()
-
-
-class _BlasLimit:
-    """One BLAS thread while any task runs. The setting is process-wide, so it is counted."""
-
-    def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
-        self._limiter: Any = None
-
-    @contextmanager
-    def held(self, controller: Any) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self._limiter = controller.limit(limits=1, user_api="blas")
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limiter.restore_original_limits()
-
-
-one_blas_thread = _BlasLimit()
 
 
 class Reader:
@@ -122,12 +95,12 @@ class Site(Reader):
             return function(slabs, *args)
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
-        _current.site = self
+        hosting.site = self
         try:
             with one_blas_thread.held(self.blas), np.errstate(all="ignore"):
                 return function(*args)
         finally:
-            _current.site = None
+            hosting.site = None
 
     def spread(self, function: Callable[[slice], T], blocks: list[slice]) -> list[T]:
         bounds = [len(blocks) * lane // self._lanes for lane in range(self._lanes + 1)]
@@ -139,21 +112,3 @@ class Site(Reader):
         self.cancelled = True
         self.release()
         self._pool.shutdown(wait=False)
-
-
-def row_blocks(n_rows: int) -> list[slice]:
-    return [slice(start, start + BLOCK_ROWS) for start in range(0, n_rows, BLOCK_ROWS)]
-
-
-def by_row_blocks(function: Callable[[slice], T], n_rows: int) -> list[T]:
-    """``function`` of each block of rows, in order.
-
-    Inside a merge or a solve this uses the threads that the pass has left idle. As tasks of their
-    own, the blocks would have to copy a long factor apart and together again.
-    """
-    blocks, site = row_blocks(n_rows), getattr(_current, "site", None)
-    return (
-        list(map(function, blocks))
-        if site is None or len(blocks) < 2
-        else site.spread(function, blocks)
-    )

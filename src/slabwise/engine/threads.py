@@ -3,19 +3,47 @@
 import functools
 import math
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 
-from slabwise.engine.site import one_blas_thread
 from slabwise.machine import core_count
 
 T = TypeVar("T")
 U = TypeVar("U")
+BLOCK_ROWS = 4096  # of a factor: a block, its solution and their products stay in the cache
+hosting = threading.local()
 _START_CELLS = 1 << 18  # a core reads about this many in the time that it takes to wake a thread
+
+
+class _BlasLimit:
+    """One BLAS thread while any task runs. The setting is process-wide, so it is counted."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
+        self._limiter: Any = None
+
+    @contextmanager
+    def held(self, controller: Any) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limiter = controller.limit(limits=1, user_api="blas")
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limiter.restore_original_limits()
+
+
+one_blas_thread = _BlasLimit()
 
 
 @functools.cache
@@ -66,3 +94,21 @@ def spread(function: Callable[[T], U], items: Sequence[T], threads: int) -> list
         for helper in helpers:
             helper.result()
     return results
+
+
+def row_blocks(n_rows: int) -> list[slice]:
+    return [slice(start, start + BLOCK_ROWS) for start in range(0, n_rows, BLOCK_ROWS)]
+
+
+def by_row_blocks(function: Callable[[slice], T], n_rows: int) -> list[T]:
+    """``function`` of each block of rows, in order.
+
+    Inside a merge or a solve this uses the threads that the pass has left idle. As tasks of their
+    own, the blocks would have to copy a long factor apart and together again.
+    """
+    blocks, site = row_blocks(n_rows), getattr(hosting, "site", None)
+    return (
+        list(map(function, blocks))
+        if site is None or len(blocks) < 2
+        else site.spread(function, blocks)
+    )

@@ -1,14 +1,10 @@
 """The norm of a method's input, and the refusal of cells that no method can use."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from slabwise.engine.cutting import SlabSize
-from slabwise.engine.flow import Flow
-from slabwise.engine.jobs import Job
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Memory, Pass
+from slabwise.engine.runs import Run
 from slabwise.engine.session import Session
-from slabwise.engine.windows import one_pass
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.readers.describing import refuse_infinite
@@ -18,34 +14,25 @@ from slabwise.store.sources import DenseSlab, Source
 _PART_CELLS = 1 << 19  # of a slab that is not contiguous, only this much is copied at a time
 
 
-def finite_norm(source: Source, job: Job) -> float:
+def finite_norm(source: Source, run: Run) -> float:
     """The data's norm. It takes a read unless a store knows it. NaN and infinity are refused."""
-    found = surveyed(source, job)
+    found = surveyed(source, run)
     refuse_non_finite(found)
     return found.norm
 
 
-def surveyed(source: Source, job: Job) -> Survey:
+def surveyed(source: Source, run: Run) -> Survey:
     """The data's survey. It takes a read unless a store knows it."""
-    return source.prepared().survey or job.run(_survey_pass, source.modes)
-
-
-class _SurveyWay:
-    whole_slices, min_slices, seconds_per_cell = False, 1, 5e-10
-
-    def needs(self, size: SlabSize) -> Needs:
-        return Needs(0, 0, min(32 * size.cells, 8 << 20))
+    return source.prepared().survey or run.reduce(SURVEY, source.modes)
 
 
 def survey_of(source: Source, session: Session) -> Survey:
-    """As ``surveyed``, in a job of its own."""
+    """As ``surveyed``, in a run of its own."""
     source = source.prepared()
     if source.survey is not None:
         source.check_identity()
         return source.survey
-    layout = session.plan(source, [_SurveyWay()], "The norm")
-    with session.job(source, one_pass(source, layout, boxes.whole(source.extents))) as job:
-        return surveyed(source, job)
+    return session.reduce(source, SURVEY, source.modes, what="The norm")
 
 
 def refuse_non_finite(found: Survey) -> None:
@@ -75,10 +62,6 @@ def checked_norm(found: Survey) -> float:
     return found.norm
 
 
-def _survey_pass(flow: Flow, modes: tuple[int, ...]) -> Any:
-    return flow.fold(survey_slabs, merge_surveys, modes)
-
-
 def survey_slabs(slabs: Iterator[DenseSlab], modes: tuple[int, ...]) -> Survey:
     found = Survey()
     for box, cells in slabs:
@@ -86,3 +69,11 @@ def survey_slabs(slabs: Iterator[DenseSlab], modes: tuple[int, ...]) -> Survey:
         for part in boxes.tiles(boxes.whole(cells.shape), steps):
             found = merge_surveys(found, survey(cells[part], boxes.shifted(part, box), modes))
     return found
+
+
+SURVEY = Pass(
+    survey_slabs,
+    merge_surveys,
+    lambda size: Memory(scratch=min(32 * size.cells, 8 << 20)),
+    seconds_per_cell=5e-10,
+)

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from slabwise.engine.cutting import SlabSize
-from slabwise.engine.planner import Layout, Needs
+from slabwise.engine.passes import Memory
+from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
 from slabwise.engine.threads import threads_for
@@ -82,7 +83,7 @@ class PanelWay:
             partners.append(Partner(BoxReader(source, cells), factor.stored))
         return partners
 
-    def needs(self, size: SlabSize) -> Needs:
+    def memory(self, size: SlabSize) -> Memory:
         driver, partners = self.update.product.driver.operand, self.partners(size)
         if driver.is_sparse:
             scratch = size.cells * _entry_bytes(driver.ndim + len(partners))
@@ -97,7 +98,7 @@ class PanelWay:
             scratch += reader.n_bytes + (0 if in_place else copy * reader.part_cells)
             sent = self.session.on_cluster and source.in_memory
             shared += source.held_bytes + sent * source.n_cells * source.cell_bytes
-        return Needs(shared, self.partial_bytes, scratch)
+        return Memory(shared, self.partial_bytes, scratch)
 
 
 def _entry_bytes(n_columns: int) -> int:
@@ -127,7 +128,7 @@ class Panels:
         if update.addend is not None and self.modes:
             update.addend.cut_along(self.slab_mode, session)
         self._layout = self._plan(ways)
-        self.way: PanelWay = self._layout.way
+        self.way: PanelWay = self._layout.chosen
         source, partners = driver.operand.source, self.way.partners(self._layout.size)
         self._recipe = Recipe(
             driver.stored,
@@ -195,8 +196,8 @@ class Panels:
         recipe, source = self._recipe, self._product.driver.operand.source
         sides = zip(recipe.indices, boxes.whole(recipe.extents), strict=True)
         box = tuple(panel.get(index, side) for index, side in sides)
-        with self._session.job(source, one_pass(source, self._layout, box)) as job:
-            return list(job.run(panel_pass, recipe, panel, progress=progress))
+        with self._session.open(one_pass(source, self._layout, box)) as job:
+            return list(job.compute(panel_pass, recipe, panel, progress=progress))
 
     def _set_to_addend(self, out: np.ndarray, panel: Box) -> None:
         update, threads = self._update, self._session.threads

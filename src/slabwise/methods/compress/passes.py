@@ -15,7 +15,7 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Memory
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
@@ -37,7 +37,7 @@ class CompressWay:
 
     source: Source
     shapes: Mapping[tuple[int, ...], int]
-    extra: Needs
+    extra: Memory
     ranges: bool = False
     makes_matrices: bool = False
     whole_slices = False
@@ -50,7 +50,7 @@ class CompressWay:
             return 5e-11 * sum(count * max(min(shape), 8) for shape, count in shapes)
         return 2e-8 + 1e-10 * sum(count * math.prod(shape[-2:]) for shape, count in shapes)
 
-    def needs(self, size: SlabSize) -> Needs:
+    def memory(self, size: SlabSize) -> Memory:
         scratch = max(self._scratch_cells(size, shape) for shape in self.shapes)
         cells = sum(count * math.prod(shape) for shape, count in self.shapes.items())
         extra = self.extra
@@ -129,19 +129,19 @@ def compress_source(
     shapes = [tuple(len(matrices[mode]) for mode in source.modes) for matrices in replicas]
     copies = sum(matrix.size for matrices in replicas for matrix in matrices)
     way = CompressWay(
-        source, Counter(shapes), Needs(8 * (copies + max(map(math.prod, shapes))), 0, 0)
+        source, Counter(shapes), Memory(8 * (copies + max(map(math.prod, shapes))), 0, 0)
     )
     what = f"Compressing to {shape_text(list(map(len, replicas[0])))}"
     layout = session.plan(
         source, [way], f"{what} ({len(shapes):,} replicas)" if shapes[1:] else what
     )
     layout = replace(layout, kept_bytes=0)  # there is no second read to keep slabs for
-    with session.job(source, layout) as job, session.progress("Compressing", 1) as progress:
+    with session.open(layout) as job, session.progress("Compressing", 1) as progress:
         by_axis = [
             [np.ascontiguousarray(matrices[mode].T, np.float64) for mode in source.modes]
             for matrices in replicas
         ]
-        cores = job.run(compress_pass, by_axis, progress=progress)
+        cores = job.compute(compress_pass, by_axis, progress=progress)
         if not all(np.isfinite(core).all() for core in cores):
             finite_norm(source, job)  # names the cell, if the data is to blame
             raise InputError("The product overflows float64. Scale the data or the matrices down.")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from slabwise.engine.flow import Flow
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Memory
 from slabwise.kernels.survey import Survey
 from slabwise.methods.compress.passes import CompressWay, Sums, merge_sums, pieces, resurveyed
 from slabwise.store.sources import Source
@@ -97,7 +97,7 @@ def _hartley(stacked: np.ndarray) -> np.ndarray:
     return spectrum.real - spectrum.imag
 
 
-def replica_way(source: Source, widths: tuple[int, ...], count: int, extra: Needs) -> CompressWay:
+def replica_way(source: Source, widths: tuple[int, ...], count: int, extra: Memory) -> CompressWay:
     """``extra`` is what the caller needs for its work on the replicas."""
     stacks = [length + count * width for length, width in zip(source.extents, widths, strict=True)]
     shared = 17 * sum(stacks) + 80 * max(stacks)  # the projections, and the copies of one solve

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from slabwise.engine.flow import Flow
-from slabwise.engine.jobs import Job
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Memory
 from slabwise.engine.progress import Progress
+from slabwise.engine.runs import Run
 from slabwise.kernels.chains import chain
 from slabwise.kernels.rows import aligned
 from slabwise.kernels.segments import lane_width
@@ -52,7 +52,7 @@ def subspace_way(source: Source, widths: tuple[int, ...], held: int = 0) -> Comp
     sizes = [8 * n * lane_width(width) for n, width in zip(source.extents, widths, strict=True)]
     # The bases and a model's factors; a QR factorisation's copies; the guide and cores in turn.
     shared = 2 * sum(sizes) + 5 * max(sizes) + 8 * 6 * math.prod(widths) + held
-    return CompressWay(source, {widths: 1}, Needs(shared, sum(sizes), 0), ranges=True)
+    return CompressWay(source, {widths: 1}, Memory(shared, sum(sizes), 0), ranges=True)
 
 
 class Subspaces:
@@ -62,7 +62,7 @@ class Subspaces:
     """
 
     def __init__(
-        self, job: Job, way: CompressWay, rng: np.random.Generator, norm: float = 0
+        self, job: Run, way: CompressWay, rng: np.random.Generator, norm: float = 0
     ) -> None:
         self._job, self._source, self._rng = job, way.source, rng
         (self._widths,) = way.shapes
@@ -80,10 +80,10 @@ class Subspaces:
         """The ``last`` read leaves out the ranges, which are half of the work or more."""
         source = self._source
         if last and self.norm:
-            (core,) = self._job.run(compress_pass, [self.bases], progress=progress)
+            (core,) = self._job.compute(compress_pass, [self.bases], progress=progress)
         else:
             modes = None if self.norm else modes_to_survey(source)
-            sums = self._job.run(range_pass, self.bases, self._guide, modes, progress=progress)
+            sums = self._job.compute(range_pass, self.bases, self._guide, modes, progress=progress)
             core, *self._ranges = sums.arrays
             if not self.norm:
                 self.norm = usable_norm(source.prepared().survey or sums.survey)

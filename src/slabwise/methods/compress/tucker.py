@@ -75,8 +75,8 @@ def tucker(
         extra = 2 * _EXTRA_COLUMNS + max(ranks) if is_matrix else _EXTRA_COLUMNS
         way = subspace_way(source, oversampled(source.extents, by_axis, extra))
         with (
-            session.job(
-                source, session.plan(source, [way], f"Tucker at ranks {shape_text(ranks)}")
+            session.open(
+                session.plan(source, [way], f"Tucker at ranks {shape_text(ranks)}")
             ) as job,
             session.progress("Tucker", _SKETCH_READS + n_iter_max) as progress,
         ):

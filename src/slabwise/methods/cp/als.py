@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.engine.jobs import Job
 from slabwise.engine.planner import Layout
+from slabwise.engine.runs import Run
 from slabwise.engine.session import Session
 from slabwise.engine.workspace import OverBudgetError
 from slabwise.kernels.rows import padded_width
@@ -63,9 +63,9 @@ class Fitter:
 
     def plan(self) -> Plan:
         placeholders = [None] * len(self._source.shape)
-        plan = make_plan(self._layout, sweep, placeholders, self._layout.way, None)
+        plan = make_plan(self._layout, sweep, placeholders, self._layout.chosen, None)
         peaks = [layout.peak_memory for layout in (self._layout, *self._start_layouts)]
-        turns = len(list(batches(self._ranks * self._options.n_starts, self._layout.way)))
+        turns = len(list(batches(self._ranks * self._options.n_starts, self._layout.chosen)))
         return replace(
             plan, n_tasks=turns * plan.n_tasks, n_reads=turns * plan.n_reads, peak_memory=max(peaks)
         )
@@ -126,17 +126,17 @@ class Fitter:
             together = -(-together // 2)
         return layouts(1)
 
-    def _opened(self, jobs: ExitStack) -> tuple[Job, float]:
+    def _opened(self, jobs: ExitStack) -> tuple[Run, float]:
         """The sweeps' job, and the data's norm. Gaps that only a read shows call for a new plan."""
         session, source = self._session, self._source
-        job = jobs.enter_context(session.job(source, self._layout))
+        job = jobs.enter_context(session.open(self._layout))
         found = surveyed(source, job)
         self.n_missing = found.n_missing
         gaps, norm = has_gaps(source, self._options.missing, found), checked_norm(found)
-        if gaps != self._layout.way.has_gaps:
+        if gaps != self._layout.chosen.has_gaps:
             jobs.close()
             self._layout, *self._start_layouts = self._planned(found)
-            job = jobs.enter_context(session.job(source, self._layout))
+            job = jobs.enter_context(session.open(self._layout))
         return job, norm
 
     def _resumed(self, sweeper: Sweeper, norm: float, checkpoint: Checkpoint | None) -> list[State]:
@@ -149,11 +149,11 @@ class Fitter:
         self._session.n_reads = reached.n_reads
         return reached.states
 
-    def _first_states(self, job: Job, norm: float) -> list[State]:
+    def _first_states(self, job: Run, norm: float) -> list[State]:
         """At each rank, the start that was asked for, and then random ones."""
         source, options = self._source, self._options
         # A sketched start is near the optimum, where float32's rounding can undo it.
-        wide = self._layout.way.has_gaps or self._start.name == "sketch"
+        wide = self._layout.chosen.has_gaps or self._start.name == "sketch"
         dtype = FLOAT64 if wide else kernel_dtype(source, norm)
         bounded = [mode in options.non_negative for mode in source.modes]
         chosen = self._chosen_start(job, norm)
@@ -171,14 +171,14 @@ class Fitter:
             for matrices in starts(rank)
         ]
 
-    def _chosen_start(self, job: Job, norm: float) -> list[np.ndarray] | None:
+    def _chosen_start(self, job: Run, norm: float) -> list[np.ndarray] | None:
         """A matrix for each axis, at the largest rank, unless the start is random."""
         source, start = self._source, self._start
         if start.name == "svd":
             job.release()
             (layout,) = self._start_layouts
-            with self._session.job(source, layout) as svd_job:
-                return singular_start(svd_job, layout.way, norm, start.rng)
+            with self._session.open(layout) as svd_job:
+                return singular_start(svd_job, layout.chosen, norm, start.rng)
         if start.name == "sketch":
             job.release()
             rank = max(self._ranks)

@@ -9,7 +9,7 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Memory
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.methods.compress.dense_blocks import Block, block_cells, block_extents
@@ -48,15 +48,15 @@ class _CoreWay:
         models = 3 * sum(extents) * sum(self.ranks) + 4 * max(extents) * rank
         shapes = {(rank,) * len(extents): 1 for rank in self.ranks}
         return CompressWay(
-            self.source, shapes, Needs(8 * (models + 2 * rank ** len(extents)), 0, 0)
+            self.source, shapes, Memory(8 * (models + 2 * rank ** len(extents)), 0, 0)
         )
 
     @property
     def seconds_per_cell(self) -> float:
         return self._compression.seconds_per_cell
 
-    def needs(self, size: SlabSize) -> Needs:
-        needs, rank = self._compression.needs(size), max(self.ranks)
+    def memory(self, size: SlabSize) -> Memory:
+        needs, rank = self._compression.memory(size), max(self.ranks)
         filling = 8 * (size.cells + 6 * against.ENTRY_CELLS)
         if isinstance(self.source, DenseSource):
             block = block_extents(size.extents, block_cells(self._compression.shapes))
@@ -81,10 +81,10 @@ class CoreFinder:
         unlisted = self._gaps and not isinstance(source, DenseSource)
         spreads = [Spread.of(w, [factors[n] for n in source.modes]) for w, factors in models]
         with (
-            session.job(source, self._layout) as job,
+            session.open(self._layout) as job,
             session.progress("Core consistency", 1) as progress,
         ):
-            cores = job.run(_core_pass, spreads, unlisted, progress=progress)
+            cores = job.compute(_core_pass, spreads, unlisted, progress=progress)
             if not all(np.isfinite(core).all() for core in cores):
                 has_gaps(source, self._missing, surveyed(source, job))  # names an infinite cell
                 raise InputError("The data is too far from the model's scale. Check its units.")

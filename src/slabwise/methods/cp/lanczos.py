@@ -37,7 +37,7 @@ def top_singular_vectors(
     schemes = [replace(mttkrp_scheme(source, setup.width, axis), held=held) for axis in (0, 1)]
     # The product for axis 1 has the larger partial results, so its plan does for both.
     with (
-        session.job(source, session.plan(source, schemes[1:], 'init="svd"')) as job,
+        session.open(session.plan(source, schemes[1:], 'init="svd"')) as job,
         session.progress("Lanczos", None) as progress,
     ):
         norm = usable_norm(surveyed(source, job))
@@ -49,7 +49,9 @@ def top_singular_vectors(
             ]
             factors[1 - axis].matrix[:, 0] = vector.ravel()
             scheme = schemes[axis]
-            sums = job.run(one_mttkrp, factors, scheme, scheme.steps[0], setup, progress=progress)
+            sums = job.compute(
+                one_mttkrp, factors, scheme, scheme.steps[0], setup, progress=progress
+            )
             return sums[:, 0] / norm
 
         gram = LinearOperator(

@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from slabwise.engine.site import row_blocks
-from slabwise.engine.threads import spread
+from slabwise.engine.threads import row_blocks, spread
 from slabwise.kernels.rows import aligned
 from slabwise.methods.cp.state import State
 from slabwise.methods.cp.update import Factor, gram_of

@@ -133,12 +133,12 @@ def _fitted(
         for length, width in zip(source.shape, design.widths, strict=True)
     ]
     projections = [by_mode[mode] for mode in source.modes]
-    with session.job(source, layout) as job, session.progress("PARACOMP", 1) as progress:
+    with session.open(layout) as job, session.progress("PARACOMP", 1) as progress:
         anchors = tuple(projection.anchors for projection in projections)
         seed = int(rng.integers(2**63))
         task = Task(rank, anchors, design.count, seed, source.prepared().survey)
         modes = modes_to_survey(source)
-        norm, replicas = job.run(fit_replicas, projections, modes, task, progress=progress)
+        norm, replicas = job.compute(fit_replicas, projections, modes, task, progress=progress)
     return projections, norm, replicas
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise.engine.flow import Flow
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Memory
 from slabwise.kernels.rows import khatri_rao
 from slabwise.kernels.survey import Survey
 from slabwise.methods.compress.passes import Sums
@@ -66,11 +66,11 @@ def _batch_size(widths: Sequence[int]) -> int:
     return max(_BATCH_CELLS // math.prod(widths), 1)
 
 
-def fitting_needs(widths: Sequence[int], rank: int, count: int) -> Needs:
+def fitting_needs(widths: Sequence[int], rank: int, count: int) -> Memory:
     batch = min(_batch_size(widths), count)
     fits = 8 * 4 * batch * math.prod(widths) + small.fitting_bytes(widths, rank, batch)
     factors = 8 * count * rank * sum(widths)
-    return Needs(3 * factors, 0, max(fits, small.best_fit_bytes(widths, rank)))
+    return Memory(3 * factors, 0, max(fits, small.best_fit_bytes(widths, rank)))
 
 
 def fit_replicas(

@@ -60,11 +60,13 @@ def mttkrp(
         if source.survey is not None:
             refuse_non_finite(source.survey)
         with (
-            session.job(source, session.plan(source, [scheme], f"MTTKRP at rank {rank}")) as job,
+            session.open(session.plan(source, [scheme], f"MTTKRP at rank {rank}")) as job,
             session.progress("MTTKRP", 1) as progress,
         ):
             inputs = [Factor(padded(matrices[n], dtype), np.empty(0)) for n in source.modes]
-            product = job.run(one_mttkrp, inputs, scheme, scheme.steps[0], setup, progress=progress)
+            product = job.compute(
+                one_mttkrp, inputs, scheme, scheme.steps[0], setup, progress=progress
+            )
             with np.errstate(over="ignore"):
                 result = np.ascontiguousarray(product[:, :rank], dtype)
             if not np.isfinite(result).all():

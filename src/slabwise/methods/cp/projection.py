@@ -6,7 +6,7 @@ import numpy as np
 
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
-from slabwise.engine.site import by_row_blocks
+from slabwise.engine.threads import by_row_blocks
 from slabwise.errors import InputError
 from slabwise.kernels.rows import padded
 from slabwise.kernels.survey import Survey
@@ -52,7 +52,7 @@ def _projected(
     scheme = Scheme(source, setup.width, (Step((axis,)),), has_gaps=gaps, held=held)
     alive = model.weights > 0
     with (
-        session.job(source, session.plan(source, [scheme], "Projecting")) as job,
+        session.open(session.plan(source, [scheme], "Projecting")) as job,
         session.progress("Projecting", 1) as progress,
     ):
         matrices = (
@@ -60,7 +60,7 @@ def _projected(
             for n in source.modes
         )
         factors = [setup.lineup.joined([with_gram(padded(m, FLOAT64))]) for m in matrices]
-        mttkrp = job.run(one_mttkrp, factors, scheme, scheme.steps[0], setup, progress=progress)
+        mttkrp = job.compute(one_mttkrp, factors, scheme, scheme.steps[0], setup, progress=progress)
         if np.isfinite(mttkrp).all():
             return _solved(model, mode, mttkrp, gram_product(factors, axis), setup)
         if found is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Memory
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
 from slabwise.methods.cp import against
@@ -38,14 +38,14 @@ class _ResidualWay:
     min_slices = 1
     seconds_per_cell = 1e-8
 
-    def needs(self, size: SlabSize) -> Needs:
+    def memory(self, size: SlabSize) -> Memory:
         scratch = 8 * 10 * against.ENTRY_CELLS
         if isinstance(self.source, DenseSource):
             block = _block_extents(size.extents)
             scratch = 5 * against.model_block_bytes(block, 0)
             scratch += against.model_block_bytes(block, self.rank)
         shared = 8 * (2 * self.rank * sum(self.source.extents) + 10 * self.length)
-        return Needs(shared, 8 * 4 * self.length, scratch)
+        return Memory(shared, 8 * 4 * self.length, scratch)
 
 
 def slice_residuals(
@@ -59,12 +59,12 @@ def slice_residuals(
         gaps, axis = has_gaps(source, model.missing, source.survey), source.modes.index(mode)
         way = _ResidualWay(source, model.rank, model.shape[mode])
         with (
-            session.job(source, session.plan(source, [way], "Finding the residuals")) as job,
+            session.open(session.plan(source, [way], "Finding the residuals")) as job,
             session.progress("Residuals", 1) as progress,
         ):
             matrices = [model.factors[n] for n in source.modes]
             matrices[axis] = matrices[axis] * (model.weights / unit)
-            sums = job.run(_residual_pass, matrices, axis, unit, progress=progress)
+            sums = job.compute(_residual_pass, matrices, axis, unit, progress=progress)
             if not np.isfinite(sums).all():
                 has_gaps(source, model.missing, surveyed(source, job))  # names an infinite cell
                 raise InputError("The data is too far from the model's scale. Check its units.")

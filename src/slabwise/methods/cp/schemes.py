@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from slabwise.engine.cutting import SlabSize
-from slabwise.engine.planner import Needs
-from slabwise.engine.site import BLOCK_ROWS
+from slabwise.engine.passes import Memory
+from slabwise.engine.threads import BLOCK_ROWS
 from slabwise.methods.cp import dense_pass, sparse_pass
 from slabwise.methods.cp.steps import Partial, Step, total_rows
 from slabwise.store.sources import DenseSource, Source
@@ -43,7 +43,7 @@ class Scheme:
         per_cell = 4e-11 if isinstance(source, DenseSource) else 1.5e-10 * (len(source.shape) - 1)
         return width * (per_cell + 2e-9 * sum(source.shape) / max(source.n_cells, 1))
 
-    def needs(self, size: SlabSize) -> Needs:
+    def memory(self, size: SlabSize) -> Memory:
         source, row_bytes = self.source, 8 * self.width
         converts = source.dtype != np.float64  # float32 too, as its last read is in float64
         if isinstance(source, DenseSource):
@@ -63,7 +63,9 @@ class Scheme:
         shared = 2 * (sum(source.extents) + source.extents[0]) * row_bytes
         partial = max(total_rows(step, source.extents) for step in self.steps) * row_bytes
         gram = 0 if self.has_gaps else self.width * row_bytes  # two a factor, several in a solve
-        return Needs(shared + self.held + 2 * len(source.shape) * gram, partial, scratch + 8 * gram)
+        return Memory(
+            shared + self.held + 2 * len(source.shape) * gram, partial, scratch + 8 * gram
+        )
 
 
 def update_order(source: Source) -> list[int]:

@@ -28,8 +28,8 @@ def sketched_start(
     session: Session, layout: Layout, rank: int, norm: float, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """A matrix for each axis, with the largest components first. ``norm`` is the data's."""
-    way = layout.way
-    with session.job(way.source, layout) as job, session.progress("Sketching", _READS) as progress:
+    way = layout.chosen
+    with session.open(layout) as job, session.progress("Sketching", _READS) as progress:
         spaces = Subspaces(job, way, rng, norm)
         for read in range(1, _READS + 1):
             spaces.read(progress, last=read == _READS)

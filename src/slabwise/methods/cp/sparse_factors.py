@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from slabwise.checks import check_count, check_counts, check_random_state
-from slabwise.engine.planner import Layout, Needs
+from slabwise.engine.passes import Memory
+from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError, warn
@@ -81,8 +82,8 @@ def sparse_factor_cp(
         compressing, weighing = _planned(source, widths, rank, session)
         by_mode = [Projection(n, w, 0, 1, rng) for n, w in zip(source.shape, widths, strict=True)]
         projections = [by_mode[mode] for mode in source.modes]
-        with session.job(source, compressing) as job, session.progress("Compressing", 1) as bar:
-            sums = job.run(replica_pass, projections, 1, modes_to_survey(source), progress=bar)
+        with session.open(compressing) as job, session.progress("Compressing", 1) as bar:
+            sums = job.compute(replica_pass, projections, 1, modes_to_survey(source), progress=bar)
         norm = usable_norm(source.prepared().survey or sums.survey)
         fit = small.best_fit(small.unit_tensors(sums.arrays.pop(), norm)[0][0], rank, rng)
         matrices, failures = _recovered(fit, projections, [counts[mode] for mode in source.modes])
@@ -134,7 +135,7 @@ def _planned(source: Source, by_mode: Sequence[int], rank: int, session: Session
     held = max(small.best_fit_bytes(widths, rank), 8 * (4 * atoms + 2 * rank * sum(source.shape)))
     jobs: dict[str, Any] = {
         f"Compressing to {shape_text(by_mode)}": [
-            replica_way(source, widths, 1, Needs(held, 0, 0))
+            replica_way(source, widths, 1, Memory(held, 0, 0))
         ],
         f"CP at rank {rank}": [weighing_way(source, rank)],
     }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from slabwise.engine.site import by_row_blocks
+from slabwise.engine.threads import by_row_blocks
 from slabwise.kernels.rows import aligned
 from slabwise.methods.cp.lineup import Lineup
 from slabwise.methods.cp.ridge import Ridge

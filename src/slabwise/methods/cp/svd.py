@@ -14,8 +14,8 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow
-from slabwise.engine.jobs import Job
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Memory
+from slabwise.engine.runs import Run
 from slabwise.kernels.fibres import add_dense_fibres, add_sparse_fibres
 from slabwise.readers.sorting import KeyCode
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSlab
@@ -45,18 +45,18 @@ class SvdWay:
     def seconds_per_cell(self) -> float:
         return 5e-9 if isinstance(self.source, DenseSource) else 2e-7
 
-    def needs(self, size: SlabSize) -> Needs:
+    def memory(self, size: SlabSize) -> Memory:
         extents = self.source.extents
         bases = 8 * sum(n * width for n, width in zip(extents[1:], self.widths, strict=True))
         if isinstance(self.source, DenseSource):
             scratch = bases + 25 * min(max(_RUN_CELLS, math.prod(extents[1:])), size.cells)
         else:
             scratch = (64 + 16 * len(extents)) * size.cells
-        return Needs(5 * bases + 8 * extents[0] * self.rank, bases, scratch)
+        return Memory(5 * bases + 8 * extents[0] * self.rank, bases, scratch)
 
 
 def singular_start(
-    job: Job, way: SvdWay, norm: float, rng: np.random.Generator
+    job: Run, way: SvdWay, norm: float, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """A matrix for each axis. Columns beyond a mode's length are random."""
     extents, rank = way.source.extents, way.rank
@@ -64,7 +64,7 @@ def singular_start(
     bases = [np.linalg.qr(rng.standard_normal(shape)).Q for shape in shapes]
     before = np.zeros(1)
     for _ in range(_MOST_READS):
-        products = job.run(_power_pass, bases, 1 / norm)
+        products = job.compute(_power_pass, bases, 1 / norm)
         spectra = [np.linalg.eigh(b.T @ p) for b, p in zip(bases, products, strict=True)]
         bases = [np.linalg.qr(products.pop(0) @ vectors[:, ::-1]).Q for _, vectors in spectra]
         leading = np.concatenate([values[::-1][:rank] for values, _ in spectra])

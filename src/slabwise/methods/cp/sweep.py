@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from slabwise.engine.flow import Flow
-from slabwise.engine.site import by_row_blocks
+from slabwise.engine.threads import by_row_blocks
 from slabwise.kernels.rows import aligned
 from slabwise.methods.cp.dense_pass import narrowed
 from slabwise.methods.cp.schemes import Scheme

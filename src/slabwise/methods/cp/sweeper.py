@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from slabwise.engine.jobs import Job
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
+from slabwise.engine.runs import Run
 from slabwise.kernels.rows import padded
 from slabwise.methods.cp.lineup import GappedLineup, Lineup
 from slabwise.methods.cp.momentum import Momentum, Plain
@@ -45,13 +45,13 @@ def batches(ranks: Sequence[int], scheme: Scheme) -> Iterator[slice]:
 class Sweeper:
     """The objects that ``options`` call for, and the job that they are handed to."""
 
-    def __init__(self, job: Job, layout: Layout, options: Options, norm: float, tol: float) -> None:
-        self._job, self._scheme, self._norm, source = job, layout.way, norm, layout.way.source
+    def __init__(self, job: Run, layout: Layout, options: Options, norm: float, tol: float) -> None:
+        self._job, self._scheme, self._norm, source = job, layout.chosen, norm, layout.chosen.source
         self._bounded = [mode in options.non_negative for mode in source.modes]
         self._rules = tuple(NonNegative() if flag else LeastSquares() for flag in self._bounded)
         self._strength = ridge_strength(options.l2, norm, len(source.shape))
         self._stepper = (
-            Momentum(tol, self._bounded, layout.lanes) if options.accelerate else Plain()
+            Momentum(tol, self._bounded, layout.threads) if options.accelerate else Plain()
         )
         self._most_restarts = _MOST_RESTARTS if options.accelerate and not options.l2 else 0
         self._last_axis = update_order(source)[-1]
@@ -84,7 +84,7 @@ class Sweeper:
         return self._slab_overlap(probes, setup)[:4].tolist()
 
     def _slab_overlap(self, factors: list[Factor], setup: Setup) -> np.ndarray:
-        mttkrp = self._job.run(one_mttkrp, factors, self._scheme, Step((0,)), setup)
+        mttkrp = self._job.compute(one_mttkrp, factors, self._scheme, Step((0,)), setup)
         return overlap_of(mttkrp, factors[0].matrix)
 
     def _batches(self, states: Sequence[State]) -> Iterator[Sequence[State]]:
@@ -100,7 +100,7 @@ class Sweeper:
         setup = self._setup(states, states[0].dtype)
         lineup = setup.lineup
         factors = list(map(lineup.joined, zip(*map(self._departure, states), strict=True)))
-        factors = self._job.run(sweep, factors, self._scheme, setup, progress=progress)
+        factors = self._job.compute(sweep, factors, self._scheme, setup, progress=progress)
         overlap = factors[self._last_axis].overlap
         fits, runaways = fits_of(factors, overlap, setup), lineup.runaways(factors, overlap)
         unobserved = states[0].unobserved or tuple(map(lineup.unobserved, factors))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.engine.site import by_row_blocks
+from slabwise.engine.threads import by_row_blocks
 from slabwise.kernels.rows import realigned
 
 

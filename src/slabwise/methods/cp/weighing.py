@@ -32,11 +32,11 @@ def weighed_model(
     data: Opened, matrices: Sequence[np.ndarray], norm: float, session: Session, layout: Layout
 ) -> CPModel:
     """The best model with these columns, by axis. It takes one read, and counts as no sweep."""
-    source, rank, scheme = data.source, matrices[0].shape[1], layout.way
+    source, rank, scheme = data.source, matrices[0].shape[1], layout.chosen
     factors = [as_factor(matrix, _FLOAT64) for matrix in matrices]
     setup = Setup(source.extents, Lineup([rank]), _FLOAT64)
-    with session.job(source, layout) as job, session.progress("Weighing", 1) as progress:
-        mttkrp = job.run(one_mttkrp, factors, scheme, scheme.steps[0], setup, progress=progress)
+    with session.open(layout) as job, session.progress("Weighing", 1) as progress:
+        mttkrp = job.compute(one_mttkrp, factors, scheme, scheme.steps[0], setup, progress=progress)
     inners, gram = np.einsum("kr,kr->r", mttkrp, factors[0].matrix) / norm, gram_product(factors)
     weights = np.linalg.lstsq(gram, inners, rcond=1e-12)[0]
     fit = 1 - math.sqrt(max(1 - 2 * weights @ inners + weights @ gram @ weights, 0))

@@ -10,10 +10,11 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow
-from slabwise.engine.jobs import Job
-from slabwise.engine.planner import Layout, Needs
+from slabwise.engine.passes import Memory
+from slabwise.engine.planner import Layout
+from slabwise.engine.runs import Run
 from slabwise.engine.session import Session
-from slabwise.engine.state import Own
+from slabwise.engine.state import PerTask
 from slabwise.methods.factorgraph.parts import Census, Network, Part, cut_into_parts, take_census
 from slabwise.methods.factorgraph.rounds import CLAMPED, Round, Sums, Weights
 from slabwise.methods.plan import Plan, make_plan
@@ -63,12 +64,12 @@ class _Way:
     def __init__(self, census: Census, shape: Shape) -> None:
         self._census, self._shape = census, shape
 
-    def needs(self, size: SlabSize) -> Needs:
+    def memory(self, size: SlabSize) -> Memory:
         census, shape, k = self._census, self._shape, self._shape.n_classes
         model = 8 * k * (shape.n_features + 4 * k * shape.n_types)
         cells = int((census.nodes + (census.inner + census.cut) // 16).max())
         messages = 4 * k * shape.n_phases * int(census.inner.sum() + 2 * census.cut.sum())
-        return Needs(
+        return Memory(
             shared=shape.caller_bytes + model + (12 * k + 24) * int(census.nodes.sum()),
             partial=model,
             scratch=48 * k * cells + 3 * model,
@@ -95,14 +96,14 @@ def open_rounds(
     source.least_budget = sorting + 6 * int(sizes.max()) + _SPARE_BYTES
     what = f"A factor graph in {n_parts:,} part{'s' * (n_parts > 1)}"
     layout = session.plan(source, [_Way(census, shape)], what)
-    with session.job(source, layout) as job:
+    with session.open(layout) as job:
         yield Rounds(session, job, layout, census)
 
 
 class Rounds:
     """The messages of a graph, which stay with their tasks, and the rounds that update them."""
 
-    def __init__(self, session: Session, job: Job, layout: Layout, census: Census) -> None:
+    def __init__(self, session: Session, job: Run, layout: Layout, census: Census) -> None:
         self._job, self._layout, self.cut_fraction = job, layout, census.cut_fraction
         tasks = layout.tasks
         self._task_of = np.repeat(np.arange(len(tasks)), list(map(len, tasks)))
@@ -116,7 +117,7 @@ class Rounds:
         """One round. ``bounds`` limits the size of any sum of each feature."""
         unit, feature_unit = (np.ldexp(1.0, np.frexp(n)[1] - 52) for n in (self._count, bounds))
         units = (unit, unit, feature_unit, unit)
-        return self._job.run(self._build, Request(weights, fields, units, self._task_of))
+        return self._job.compute(self._build, Request(weights, fields, units, self._task_of))
 
     def plan(self) -> Plan:
         """A round's graph, to look at."""
@@ -138,13 +139,13 @@ class Rounds:
                 flow.keep(state, flow.map(dict))
             return beliefs
 
-        return np.concatenate([each for task in self._job.run(build) for each in task])
+        return np.concatenate([each for task in self._job.compute(build) for each in task])
 
     def _arguments(self, flow: Flow, request: Request) -> tuple:
         outboxes = flow.parts(self._outboxes)
         inboxes = flow.exchange(outboxes, self._senders)
-        inner = Own(flow.parts(self._inner), changed=True)
-        return flow.input(request), inner, Own(outboxes), Own(inboxes)
+        inner = PerTask(flow.parts(self._inner), changed=True)
+        return flow.input(request), inner, PerTask(outboxes), PerTask(inboxes)
 
 
 def _rounds(

@@ -12,8 +12,8 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize, Tasks
 from slabwise.engine.flow import Flow
-from slabwise.engine.planner import Needs
-from slabwise.engine.state import Own, State
+from slabwise.engine.passes import Memory
+from slabwise.engine.state import PerTask, State
 from slabwise.kernels.implicit import SOLVERS, gram_of, rated_loss
 from slabwise.kernels.rows import realigned
 from slabwise.methods.recommend.outblocks import Piece, gathered, out_blocks
@@ -74,14 +74,14 @@ class HalfStep:
     def seconds_per_cell(self) -> float:
         return 2e-9 * self.width
 
-    def needs(self, size: SlabSize) -> Needs:
+    def memory(self, size: SlabSize) -> Memory:
         gram = 8 * self.width**2
         scratch = 4 * gram + 8 * 600 * self.width + 48 * size.extents[0]
         if not self.on_cluster:
-            return Needs(self.held, gram, scratch)
+            return Memory(self.held, gram, scratch)
         # At worst a task is sent every row. The planner counts a partial at least twice a lane.
         sent = self.fixed_rows * (self.width * self.itemsize + 16)
-        return Needs(3 * self.held // 2, gram + sent // 2, scratch + sent + 40 * size.cells)
+        return Memory(3 * self.held // 2, gram + sent // 2, scratch + sent + 40 * size.cells)
 
 
 def build_half_step(flow: Flow, solved: Side, fixed: Side, gram: Any) -> Any:
@@ -89,18 +89,18 @@ def build_half_step(flow: Flow, solved: Side, fixed: Side, gram: Any) -> Any:
     if fixed.routes is None:
         rows = flow.input(fixed.whole)
     else:
-        blocks, routes = Own(flow.parts(fixed.blocks)), Own(flow.parts(fixed.routes))
-        outboxes = flow.map(out_blocks, blocks, Own(fixed.bounds[:-1].tolist()), routes)
-        rows = Own(flow.exchange(outboxes, fixed.senders))
-    own = Own(flow.parts(solved.blocks), changed=True)
+        blocks, routes = PerTask(flow.parts(fixed.blocks)), PerTask(flow.parts(fixed.routes))
+        outboxes = flow.map(out_blocks, blocks, PerTask(fixed.bounds[:-1].tolist()), routes)
+        rows = PerTask(flow.exchange(outboxes, fixed.senders))
+    own = PerTask(flow.parts(solved.blocks), changed=True)
     results = flow.each(_solve_rows, own, rows, gram, solved.rule)
     flow.keep(solved.blocks, flow.pick(results, 0))
-    return flow.tree(_add, flow.map(_gram_partial, Own(results)))
+    return flow.tree(_add, flow.map(_gram_partial, PerTask(results)))
 
 
 def build_gram(flow: Flow, side: Side) -> Any:
     """A side's `Sums` before any half-step, added up as a half-step would."""
-    return flow.tree(_add, flow.map(_first_gram, Own(flow.parts(side.blocks))))
+    return flow.tree(_add, flow.map(_first_gram, PerTask(flow.parts(side.blocks))))
 
 
 def _solve_rows(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise.engine.flow import Flow
-from slabwise.engine.state import Own, State
+from slabwise.engine.state import PerTask, State
 from slabwise.kernels.rows import aligned
 from slabwise.store.sources import SparseSlab
 
@@ -27,7 +27,7 @@ def build_routes(flow: Flow, routes: State, other_bounds: np.ndarray) -> Any:
     """Leave each block's routes in ``routes``, and give the receivers of each."""
     found = flow.each(_find_routes, other_bounds)
     flow.keep(routes, found)
-    return flow.map(_receivers, Own(found))
+    return flow.map(_receivers, PerTask(found))
 
 
 def senders_of(receivers: list[list[int]], n_receivers: int) -> list[list[int]]:

@@ -88,7 +88,7 @@ class Training:
                 if checkpoint is not None and between:  # in mid-iteration the rows are a mixture
                     checkpoint.write(self.model([side.factor() for side in sides], history))
 
-            gram = jobs[1].run(build_gram, sides[1]).gram
+            gram = jobs[1].compute(build_gram, sides[1]).gram
             with checkpointed(write) as offer:
                 while len(history) < settings.n_iter_max:
                     between = False
@@ -119,14 +119,14 @@ class Training:
             sides.append(Side(rule, bounds, blocks, None if session.on_cluster else factor))
         del factor
         with (
-            session.job(self._sources[0], layouts[0]) as by_user,
-            session.job(self._sources[1], layouts[1]) as by_item,
+            session.open(layouts[0]) as by_user,
+            session.open(layouts[1]) as by_item,
         ):
             jobs = [by_user, by_item]
             for job, side, other in zip(jobs, sides, sides[::-1], strict=True):
                 if session.on_cluster:
                     side.routes = session.state([{}] * (len(side.bounds) - 1))
-                    receivers = job.run(build_routes, side.routes, other.bounds)
+                    receivers = job.compute(build_routes, side.routes, other.bounds)
                     side.senders = senders_of(receivers, len(other.bounds) - 1)
             yield jobs, sides
 
@@ -189,8 +189,8 @@ def _iterate(
     jobs: list[Any], sides: list[Side], item_gram: np.ndarray, bar: Progress
 ) -> tuple[np.ndarray, float]:
     """Solve the users, then the items. Gives the items' new Gram matrix and the objective."""
-    users = jobs[0].run(build_half_step, sides[0], sides[1], item_gram, progress=bar)
-    items = jobs[1].run(build_half_step, sides[1], sides[0], users.gram, progress=bar)
+    users = jobs[0].compute(build_half_step, sides[0], sides[1], item_gram, progress=bar)
+    items = jobs[1].compute(build_half_step, sides[1], sides[0], users.gram, progress=bar)
     all_squares = float(np.vdot(users.gram, items.gram))  # Σ (xᵀy)² over every pair
     return items.gram, all_squares + users.loss + items.loss
 

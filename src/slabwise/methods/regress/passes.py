@@ -9,7 +9,7 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Memory
 from slabwise.kernels.regression import COLUMN_BYTES, Coding, add_rows
 from slabwise.methods.regress.curvature import triangular
 from slabwise.store.rows import RowSlab
@@ -30,11 +30,11 @@ class Passes:
     def seconds_per_cell(self) -> float:
         return 2e-9
 
-    def needs(self, size: SlabSize) -> Needs:
+    def memory(self, size: SlabSize) -> Memory:
         factor = 8 * (self.width + 1) ** 2 * self.with_factor
         vectors = 1024 * self.width  # the solver's, and the coefficients' names
         blocks = 32 * max(_BLOCK_CELLS, self.width)
-        return Needs(
+        return Memory(
             shared=16 * factor + vectors + 2 * self.sample_bytes,
             partial=factor + 16 * self.width,
             scratch=COLUMN_BYTES * (self.width + 3) + blocks,

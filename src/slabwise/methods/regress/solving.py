@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.engine.jobs import Job
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
+from slabwise.engine.runs import Run
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import OverBudgetError
@@ -35,15 +35,15 @@ def fit(given: Any, target: Any, request: Request, solver: Solver, engine: Any) 
         layout = _plan(data, solver, n_sampled, session)
         sample = sample_rows(data.source, n_sampled)
         coding = choose_coding(data, sample)
-        with session.job(data.source, layout) as job, session.progress("Fitting", None) as progress:
+        with session.open(layout) as job, session.progress("Fitting", None) as progress:
             objective = _objective(data, coding, solver.l2, job, progress)
             if solver.name == "qr":
                 solution = exact.solve_qr(objective)
             elif solver.name == "newton":
                 solution = _newton(objective, coding, sample, solver)
             else:
-                moments = job.run(build_moments, coding, data.design.width)
-                solution = _descent(objective, moments, solver, layout.way.with_factor)
+                moments = job.compute(build_moments, coding, data.design.width)
+                solution = _descent(objective, moments, solver, layout.chosen.with_factor)
         return make_model(data, coding, objective, solution, solver, session.n_reads)
 
 
@@ -75,14 +75,14 @@ def _plan(data: Data, solver: Solver, n_sampled: int, session: Session) -> Layou
         raise OverBudgetError(f'{error} Or take solver="lbfgs", which needs far less.') from None
 
 
-def _objective(data: Data, coding: Coding, l2: float, job: Job, progress: Progress) -> Objective:
+def _objective(data: Data, coding: Coding, l2: float, job: Run, progress: Progress) -> Objective:
     scales, offsets = scales_and_offsets(coding, data.design.width)
     roots = math.sqrt(l2) * scales
     roots[: coding.intercept] = 0
 
     def sums(theta: np.ndarray, with_factor: bool) -> Sums:
         positive = data.loss.positive
-        result = job.run(build_sums, coding, positive, theta, with_factor, progress=progress)
+        result = job.compute(build_sums, coding, positive, theta, with_factor, progress=progress)
         progress.show(f"loss {data.loss.reported * result.totals[0]:.9g}")
         return result
 

@@ -1,4 +1,4 @@
-"""A job on a cluster: where its tasks run, and what is sent to them."""
+"""A run on a cluster: where its tasks run, and what is sent to them."""
 
 import pickle
 import uuid
@@ -15,6 +15,7 @@ from slabwise.engine.flow import Step
 from slabwise.engine.graph import GraphFlow
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
+from slabwise.engine.runs import Run
 from slabwise.engine.state import State
 from slabwise.errors import InputError
 from slabwise.store.sources import Source
@@ -31,7 +32,7 @@ class _Work(NamedTuple):
     kept: dict[Any, list[Any]]
 
 
-class ClusterJob:
+class ClusterRun(Run):
     """Each task has a worker of its own choice, which keeps its slabs from pass to pass.
 
     Dask itself runs a dead worker's tasks again. What it cannot restore is data that was sent
@@ -42,10 +43,10 @@ class ClusterJob:
         self, cluster: Cluster, source: Source, layout: Layout, count_read: Callable[[], None]
     ) -> None:
         self._cluster, self._client, self._source = cluster, cluster.client, source
-        self._tasks, self._count_read = layout.tasks, count_read
+        self.layout, self._tasks, self._count_read = layout, layout.tasks, count_read
         self._slabs = State(layout.tasks) if source.in_memory or source.private else None
         recipe = pickle.dumps(None if self._slabs else source)
-        self._ticket = worker.Ticket(uuid.uuid4().hex, recipe, layout.kept_bytes, layout.lanes)
+        self._ticket = worker.Ticket(uuid.uuid4().hex, recipe, layout.kept_bytes, layout.threads)
         # If the scheduler is in this process, the workers can be reached without a hop through it.
         scheduler = getattr(self._client.cluster, "scheduler", None)
         self._direct = isinstance(scheduler, distributed.Scheduler) or None
@@ -53,7 +54,7 @@ class ClusterJob:
         self._homes: list[str] = []
         self._held: list[Any] = [None] * len(self._tasks)
 
-    def run(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
+    def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
         flow = GraphFlow(self._ticket, self._tasks, remote=True, held=self._slabs)
         result = flow.key_of(build(flow, *args))
         work = _Work(flow.graph, flow.inputs, result, flow.places, flow.borrowed, flow.kept)

@@ -1,37 +1,57 @@
-"""Jobs in this process: inline, or as Dask graphs on threads."""
+"""A run of passes over one source, and its forms in this process: inline, or on threads."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import Any, TypeVar
 
-from slabwise.engine.flow import InlineFlow, Step
+from slabwise.engine.flow import Flow, Handle, InlineFlow, Step
+from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
-from slabwise.engine.site import Reader, Site, one_blas_thread
+from slabwise.engine.site import Reader, Site
+from slabwise.engine.threads import one_blas_thread
 from slabwise.store.sources import Source
 
+T = TypeVar("T")
 
-class Job(Protocol):
-    def run(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
-        """Run ``build(flow, *args)`` as one graph, and return its result.
 
-        ``progress`` advances by 1 in the course of it.
-        """
+class Run(ABC):
+    """Passes over one source under one layout. Slabs stay in memory between them, if planned."""
 
+    layout: Layout
+
+    def reduce(self, a_pass: Pass[T], *args: Any, progress: Progress | None = None) -> T:
+        """One read. ``a_pass`` must take no more memory than the pass that was planned."""
+        return self.compute(_one_pass, a_pass, args, progress=progress)
+
+    @abstractmethod
+    def compute(
+        self, build: Callable[..., Handle[T]], *args: Any, progress: Progress | None = None
+    ) -> T:
+        """Run ``build(flow, *args)`` as one graph, in which ``progress`` advances by 1."""
+
+    @abstractmethod
     def release(self) -> None:
-        """Let go of the slabs that are kept, to make room for another job."""
+        """Let go of the slabs that are kept, to make room for another run."""
 
+    @abstractmethod
     def close(self) -> None: ...
 
 
-class InlineJob:
+def _one_pass(flow: Flow, a_pass: Pass[T], args: tuple) -> Handle[T]:
+    return flow.reduce(a_pass, *map(flow.input, args))
+
+
+class InlineRun(Run):
     """For work too small to gain from threads: the same kernels, with no graph or BLAS limit."""
 
     def __init__(self, source: Source, layout: Layout, count_read: Callable[[], None]) -> None:
+        self.layout = layout
         self._reader = Reader(source, layout.kept_bytes)
         self._flow = InlineFlow(self._reader, layout.tasks, count_read)
 
-    def run(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
+    def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
         result = build(self._flow, *args)
         for state, values in self._flow.kept.items():
             state.values = values
@@ -46,13 +66,14 @@ class InlineJob:
     close = release
 
 
-class ThreadJob:
+class ThreadRun(Run):
     def __init__(self, source: Source, layout: Layout, count_read: Callable[[], None]) -> None:
-        self._site = Site(source, layout.kept_bytes, layout.lanes)
-        self._pool = ThreadPoolExecutor(layout.lanes, "slabwise")
+        self.layout = layout
+        self._site = Site(source, layout.kept_bytes, layout.threads)
+        self._pool = ThreadPoolExecutor(layout.threads, "slabwise")
         self._tasks, self._count_read = layout.tasks, count_read
 
-    def run(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
+    def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
         import dask.threaded
 
         from slabwise.engine.graph import GraphFlow

@@ -12,27 +12,21 @@ from support import planted
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import slabwise as sw
-from slabwise.engine.planner import Needs
+from slabwise.engine.passes import Pass
 from slabwise.engine.settings import open_session
 from slabwise.store.borrowed import ArraySource
 
 X = planted((12, 30, 20), 3, noise=0.1)
 GRAPH = sw.Engine(threads=2, slices_per_task=3)
-
-
-class AnyWay:
-    whole_slices, min_slices, seconds_per_cell = True, 1, 1.0
-
-    def needs(self, size):
-        return Needs(0, 0, 0)
+ANY = Pass(list, list.__add__, whole_slices=True, seconds_per_cell=1.0)
 
 
 def each_task(function, source, engine):
     with (
         open_session(engine) as session,
-        session.job(source, session.plan(source, [AnyWay()], "")) as job,
+        session.open(session.plan(source, [ANY], "")) as job,
     ):
-        return job.run(lambda flow: flow.call(list, flow.each(function)))
+        return job.compute(lambda flow: flow.call(list, flow.each(function)))
 
 
 def blas_threads():
