@@ -8,7 +8,7 @@ from support import run_python
 import slabwise as sw
 
 SOURCE = Path(sw.__file__).parent
-BASE = ["errors", "version", "limits", "sizes", "machine", "checks", "views"]
+BASE = ["errors", "version", "limits", "sizes", "machine", "checks", "views", "lookup"]
 LAYERS = [
     BASE,
     ["kernels"],

@@ -80,7 +80,7 @@ class TuckerModel(Summarised):
 
     def to_frame(self, mode: int | str) -> Any:
         """One mode's factor as a DataFrame, with a row for each label and a column a component."""
-        from slabwise.methods.lookup import factor_frame
+        from slabwise.lookup import factor_frame
 
         mode = check_mode(mode, self.mode_names)
         return factor_frame(self.factors[mode], self.mode_names[mode], self.labels[mode])

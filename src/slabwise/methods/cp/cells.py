@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from slabwise.errors import InputError
-from slabwise.methods.lookup import positions_of_indices, positions_of_labels
+from slabwise.lookup import positions_of_indices, positions_of_labels
 from slabwise.store.labels import Labels, default_names
 
 

@@ -166,13 +166,13 @@ class CPModel:
 
     def to_frame(self, mode: int | str) -> Any:
         """One mode's factor as a DataFrame, with a row for each label and a column a component."""
-        from slabwise.methods.lookup import factor_frame
+        from slabwise.lookup import factor_frame
 
         mode = check_mode(mode, self.mode_names)
         return factor_frame(self.factors[mode], self.mode_names[mode], self.labels[mode])
 
     def _index(self, mode: int) -> Any:
-        from slabwise.methods.lookup import label_index
+        from slabwise.lookup import label_index
 
         return label_index(self.labels[mode], self.shape[mode], self.mode_names[mode])
 

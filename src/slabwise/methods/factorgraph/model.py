@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from slabwise.engine.settings import Engine, open_session
-from slabwise.methods.lookup import label_index
+from slabwise.lookup import label_index
 from slabwise.store.header import Attributes
 from slabwise.store.labels import read_labels, write_labels
 from slabwise.store.location import PathLike

@@ -12,7 +12,7 @@ from slabwise.engine.session import Session
 from slabwise.engine.threads import spread
 from slabwise.errors import InputError, note
 from slabwise.kernels.ranking import Catalogue
-from slabwise.methods.lookup import LabelFinder
+from slabwise.lookup import LabelFinder
 from slabwise.methods.recommend.ratings import ROLES, Ratings
 from slabwise.methods.recommend.seen import Seen
 from slabwise.readers.inputs import Batch, SparseInput

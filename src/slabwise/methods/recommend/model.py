@@ -15,7 +15,7 @@ from slabwise.errors import InputError, note
 from slabwise.kernels.implicit import gram_of, solve_exact
 from slabwise.kernels.ranking import Catalogue, Lists
 from slabwise.kernels.rows import aligned, padded
-from slabwise.methods.lookup import LabelFinder, factor_frame
+from slabwise.lookup import LabelFinder, factor_frame
 from slabwise.methods.recommend.evaluation import HeldOut, batches, threads_within
 from slabwise.methods.recommend.ratings import Reading, read_ratings
 from slabwise.methods.recommend.seen import Seen

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from slabwise.engine.session import Session
 from slabwise.errors import InputError, note
-from slabwise.methods.lookup import LabelFinder
+from slabwise.lookup import LabelFinder
 from slabwise.methods.regress.design import level_text
 from slabwise.methods.regress.opening import MISSING_CATEGORIES, open_parts
 from slabwise.readers.options import Options

@@ -1,0 +1,214 @@
+"""From names, labels and indices to positions. Two labelled things are matched here.
+
+pandas is imported only where there are labels to look up, since it is slow to load.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from slabwise.errors import InputError
+from slabwise.views import label_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Sides = tuple[str, str]
+"""What an error calls the two things, such as ``("the model", "the data")``."""
+
+
+def match_modes(names: Sequence[str], wanted: Sequence[str], sides: Sides) -> tuple[int, ...]:
+    """For each mode of ``wanted``, its number in ``names``: the axes for ``np.transpose``.
+
+    A name on both sides pairs its modes, and the others pair by position. The names that are
+    made up for want of any, such as ``mode_0``, pair nothing.
+    """
+    if len(names) != len(wanted):
+        raise InputError(
+            f"{sides[0].capitalize()} has {len(names)} modes ({', '.join(names)}), but {sides[1]} "
+            f"has {len(wanted)} ({', '.join(wanted)}). They must have the same modes."
+        )
+    made_up = r"mode_\d+" if set(names) == set(wanted) else r"(mode|dim)_\d+"
+    shared = {name for name in names if name in wanted and not re.fullmatch(made_up, name)}
+    others = [mode for mode, name in enumerate(names) if name not in shared]
+    places = [mode for mode, name in enumerate(wanted) if name not in shared]
+    if len(others) > 1 and others != places:
+        raise InputError(
+            f"The modes of {sides[0]} ({', '.join(names)}) cannot be paired with those of "
+            f"{sides[1]} ({', '.join(wanted)}). Give them the same names."
+        )
+    rest = iter(others)
+    return tuple(names.index(name) if name in shared else next(rest) for name in wanted)
+
+
+class Overlap(NamedTuple):
+    """How the labels of one mode differ between two things."""
+
+    rows: np.ndarray  # for each wanted label, its position in the known ones, or -1
+    new: np.ndarray  # the positions of the wanted labels that are not known
+    absent: np.ndarray  # the positions of the known labels that are not wanted
+
+
+def compare_labels(known: np.ndarray, wanted: np.ndarray, name: str, sides: Sides) -> Overlap:
+    """Where ``wanted`` are in ``known``, for a call in which labels may come and go.
+
+    Labels that repeat are refused, unless ``wanted`` merely continues ``known``.
+    """
+    if _same_labels(known, wanted[: len(known)]):
+        rows = np.arange(len(wanted))
+        rows[len(known) :] = -1
+    else:
+        for labels, side in zip((known, wanted), sides, strict=True):
+            _refuse_repeats(labels, name, side)
+        rows = LabelFinder(known).find(wanted)
+    found = np.zeros(len(known), bool)
+    found[rows[rows >= 0]] = True
+    return Overlap(rows, np.flatnonzero(rows < 0), np.flatnonzero(~found))
+
+
+def match_labels(
+    known: np.ndarray | None, wanted: np.ndarray | None, name: str, sides: Sides
+) -> np.ndarray | None:
+    """The ``rows`` for which ``known[rows]`` is ``wanted``, or None if positions serve as they are.
+
+    They serve if the order is the same, or if a side has no labels. A label on one side only is
+    an error.
+    """
+    if known is None or wanted is None or _same_labels(known, wanted):
+        return None
+    rows, new, absent = compare_labels(known, wanted, name, sides)
+    faults = [
+        f"{labels_text(labels)} only in {side}"
+        for labels, side in zip((known[absent], wanted[new]), sides, strict=True)
+        if len(labels)
+    ]
+    if faults:
+        raise InputError(
+            f'Mode "{name}" has {", and ".join(faults)}. Give both the same labels, in any order.'
+        )
+    return None if np.array_equal(rows, np.arange(len(known))) else rows
+
+
+def labels_text(labels: np.ndarray) -> str:
+    """The first few labels, for a message."""
+    shown = labels[:3]
+    shown = np.datetime_as_string(shown, unit="auto") if shown.dtype.kind == "M" else shown
+    listed = ", ".join(f'"{label_text(label):.60}"' for label in shown)
+    return listed + (f" and {len(labels) - 3:,} more" if len(labels) > 3 else "")
+
+
+def _same_labels(a: np.ndarray, b: np.ndarray) -> bool:
+    return a is b or (a.dtype.kind == b.dtype.kind and np.array_equal(a, b))
+
+
+def _refuse_repeats(labels: np.ndarray, name: str, side: str) -> None:
+    import pandas as pd
+
+    repeated = labels[pd.Index(labels, dtype=labels.dtype).duplicated()]
+    if len(repeated):
+        raise InputError(
+            f'Mode "{name}" of {side} has {labels_text(repeated[:1])} on several indices, so it '
+            "cannot be matched by label. Make its labels distinct."
+        )
+
+
+def label_index(labels: np.ndarray | None, length: int, name: str) -> pd.Index:
+    import pandas as pd
+
+    return pd.RangeIndex(length, name=name) if labels is None else pd.Index(labels, name=name)
+
+
+def factor_frame(factor: np.ndarray, name: str, labels: np.ndarray | None) -> pd.DataFrame:
+    """A copy of a mode's factor, with a row for each label and a column for each component."""
+    import pandas as pd
+
+    index = label_index(labels, len(factor), name)
+    return pd.DataFrame(factor, index, pd.RangeIndex(factor.shape[1], name="component"), copy=True)
+
+
+def positions_of_indices(indices: Any, length: int, name: str) -> np.ndarray:
+    indices = np.asarray(indices)
+    if indices.dtype.kind not in "iuf" and len(indices):
+        raise InputError(
+            f'The indices for mode "{name}" have dtype {indices.dtype}, but must be integers. '
+            "Labels go in a DataFrame, and only for modes that have them."
+        )
+    bad = ~((indices >= 0) & (indices < length) & (indices == np.floor(indices)))
+    if bad.any():
+        raise InputError(
+            f'Row {bad.argmax()}: {indices[bad.argmax()]} is no index of mode "{name}". '
+            f"Give a whole number from 0 to {length - 1}."
+        )
+    return indices.astype(np.intp)
+
+
+class LabelFinder:
+    """Finds labels, again and again. A number and its text find the same label."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        import pandas as pd
+
+        known = pd.Index(labels, dtype=labels.dtype)
+        self._places = None if known.is_unique else np.flatnonzero(~known.duplicated(keep=False))
+        self._known = known if self._places is None else known[self._places]
+        self._dtype = labels.dtype
+
+    def find(self, wanted: Any) -> np.ndarray:
+        """The position of each, or -1 for one that is no label, or is the label of several."""
+        import pandas as pd
+
+        if self._dtype.kind != "O" and getattr(wanted, "dtype", None) == self._dtype:
+            found = self._known.get_indexer(wanted)
+        else:
+            keys = pd.Index(_as_labels(wanted, self._dtype), dtype=object)
+            if self._dtype.kind == "i" and keys.inferred_type == "integer":
+                keys = keys.infer_objects()  # or else every label would be made an object
+            found = self._known.get_indexer(keys)
+        return found if self._places is None else np.append(self._places, -1)[found]
+
+
+def positions_of_labels(wanted: pd.Series, labels: np.ndarray, name: str) -> np.ndarray:
+    """Where each of ``wanted`` is in ``labels``. One that is not there is an error."""
+    import pandas as pd
+
+    codes, distinct = pd.factorize(wanted, use_na_sentinel=False)
+    found = LabelFinder(labels).find(distinct)
+    if (found < 0).any():
+        value, known = distinct[found.argmin()], pd.Index(labels, dtype=labels.dtype)
+        several = _as_labels([value], labels.dtype)[0] in known
+        fault = "is on several indices" if several else "is not a label"
+        examples = ", ".join(map(str, known[:3]))
+        raise InputError(
+            f'"{value}" {fault} of mode "{name}". Give labels such as {examples}, or pass an '
+            "array of indices."
+        )
+    return found[codes]
+
+
+def _as_labels(values: Any, dtype: np.dtype) -> list[Any]:
+    """Each value as a label of ``dtype`` would hold it, or None if none could."""
+    import pandas as pd
+
+    def as_label(value: Any) -> Any:
+        try:
+            if dtype.kind == "O" and type(value) is str:
+                return value
+            if pd.isna(value):
+                return None
+            if dtype.kind == "M":
+                is_number = isinstance(value, int | float | np.number)
+                return None if is_number else pd.Timestamp(value).tz_localize(None)
+            if dtype.kind == "O":
+                is_time = isinstance(value, pd.Timestamp | np.datetime64)
+                return str(pd.Timestamp(value)).removesuffix(" 00:00:00") if is_time else str(value)
+            if isinstance(value, str) and dtype.kind == "i":
+                return int(value) if str(int(value)) == value else None  # 007 is not 7
+            return float(value) if isinstance(value, str) else value
+        except (TypeError, ValueError):
+            return None
+
+    return [as_label(value) for value in values]
