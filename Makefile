@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test test-quick bench
 
 demo: .venv/has-demo
 	$(BIN)/slabwise demo
@@ -11,6 +11,10 @@ test: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-quick: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
