@@ -2,43 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from slabwise.engine.cutting import SlabSize
-from slabwise.engine.flow import Flow
-from slabwise.engine.passes import Memory
+from slabwise.engine.passes import Memory, Pass
 from slabwise.kernels.regression import COLUMN_BYTES, Coding, add_rows
 from slabwise.methods.regress.curvature import triangular
 from slabwise.store.rows import RowSlab
 
 _BLOCK_CELLS = 1 << 16  # of rows that NumPy converts or sums at a time
-
-
-@dataclass(frozen=True)
-class Passes:
-    """The planner's view of a fit with ``width`` coefficients, and with or without a QR factor."""
-
-    width: int
-    with_factor: bool
-    sample_bytes: int
-    whole_slices, min_slices = False, 1
-
-    @property
-    def seconds_per_cell(self) -> float:
-        return 2e-9
-
-    def memory(self, size: SlabSize) -> Memory:
-        factor = 8 * (self.width + 1) ** 2 * self.with_factor
-        vectors = 1024 * self.width  # the solver's, and the coefficients' names
-        blocks = 32 * max(_BLOCK_CELLS, self.width)
-        return Memory(
-            shared=16 * factor + vectors + 2 * self.sample_bytes,
-            partial=factor + 16 * self.width,
-            scratch=COLUMN_BYTES * (self.width + 3) + blocks,
-        )
 
 
 class Sums(NamedTuple):
@@ -49,8 +22,16 @@ class Sums(NamedTuple):
     factor: np.ndarray
 
 
-def build_sums(flow: Flow, *arguments: Any) -> Any:
-    return flow.fold(sum_rows, merge_sums, *arguments)
+def sums_pass(width: int, with_factor: bool, sample_bytes: int) -> Pass[Sums]:
+    """The pass of a fit with ``width`` coefficients, with or without room for a QR factor."""
+    factor = 8 * (width + 1) ** 2 * with_factor
+    vectors = 1024 * width  # the solver's, and the coefficients' names
+    memory = Memory(
+        shared=16 * factor + vectors + 2 * sample_bytes,
+        partial=factor + 16 * width,
+        scratch=COLUMN_BYTES * (width + 3) + 32 * max(_BLOCK_CELLS, width),
+    )
+    return Pass(sum_rows, merge_sums, lambda _: memory, seconds_per_cell=2e-9)
 
 
 def sum_rows(
@@ -86,10 +67,6 @@ def merge_sums(left: Sums, right: Sums) -> Sums:
     return Sums(totals, left.gradient + right.gradient, factor)
 
 
-def build_moments(flow: Flow, coding: Coding, width: int) -> Any:
-    return flow.fold(sum_columns, add_moments, coding, width)
-
-
 def sum_columns(slabs: Iterable[RowSlab], coding: Coding, width: int) -> np.ndarray:
     """The sums of the design's columns, and of their squares, as two rows."""
     sums, n = np.zeros((2, width)), len(coding.shifts)
@@ -103,5 +80,4 @@ def sum_columns(slabs: Iterable[RowSlab], coding: Coding, width: int) -> np.ndar
     return sums
 
 
-def add_moments(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return left + right
+MOMENTS = Pass(sum_columns, np.add)

@@ -20,7 +20,7 @@ from slabwise.methods.regress.estimates import make_model
 from slabwise.methods.regress.model import Regression
 from slabwise.methods.regress.objective import Objective, Ridge, Solution
 from slabwise.methods.regress.options import Solver, check_solver
-from slabwise.methods.regress.passes import Passes, Sums, build_moments, build_sums, sum_rows
+from slabwise.methods.regress.passes import MOMENTS, Sums, sum_rows, sums_pass
 from slabwise.methods.regress.reading import Data, Request, read_data
 from slabwise.store.rows import RowSlab
 
@@ -32,18 +32,18 @@ def fit(given: Any, target: Any, request: Request, solver: Solver, engine: Any) 
     with open_session(engine) as session, np.errstate(all="ignore"):
         data = read_data(given, target, request, session)
         n_sampled = _sample_size(data, solver, session)
-        layout = _plan(data, solver, n_sampled, session)
+        layout, with_factor = _plan(data, solver, n_sampled, session)
         sample = sample_rows(data.source, n_sampled)
         coding = choose_coding(data, sample)
-        with session.open(layout) as job, session.progress("Fitting", None) as progress:
-            objective = _objective(data, coding, solver.l2, job, progress)
+        with session.open(layout) as run, session.progress("Fitting", None) as progress:
+            objective = _objective(data, coding, solver.l2, run, progress)
             if solver.name == "qr":
                 solution = exact.solve_qr(objective)
             elif solver.name == "newton":
                 solution = _newton(objective, coding, sample, solver)
             else:
-                moments = job.compute(build_moments, coding, data.design.width)
-                solution = _descent(objective, moments, solver, layout.chosen.with_factor)
+                moments = run.reduce(MOMENTS, coding, data.design.width)
+                solution = _descent(objective, moments, solver, with_factor)
         return make_model(data, coding, objective, solution, solver, session.n_reads)
 
 
@@ -52,8 +52,8 @@ def plan_pass(given: Any, target: Any, *, logistic: bool, engine: Engine | None 
     with open_session(engine) as session:
         data = read_data(given, target, Request(logistic), session)
         solver = check_solver(logistic, "newton" if logistic else "qr", 0, None, None, None)
-        layout = _plan(data, solver, _sample_size(data, solver, session), session)
-        return make_plan(layout, build_sums)
+        layout, _ = _plan(data, solver, _sample_size(data, solver, session), session)
+        return make_plan(layout, lambda flow: flow.reduce(layout.chosen))
 
 
 def _sample_size(data: Data, solver: Solver, session: Session) -> int:
@@ -63,26 +63,29 @@ def _sample_size(data: Data, solver: Solver, session: Session) -> int:
     return max(min(wanted, n_rows, session.memory // (16 * 8 * (n_columns + 1))), 1)
 
 
-def _plan(data: Data, solver: Solver, n_sampled: int, session: Session) -> Layout:
+def _plan(data: Data, solver: Solver, n_sampled: int, session: Session) -> tuple[Layout, bool]:
     width, sample_bytes = data.design.width, 8 * n_sampled * (data.source.shape[1] + 1)
     factors = [True] if solver.is_exact else [True, False] if width <= _WIDEST_EXAMINED else [False]
-    ways = [Passes(width, with_factor, sample_bytes) for with_factor in factors]
+    passes = [sums_pass(width, with_factor, sample_bytes) for with_factor in factors]
     try:
-        return session.plan(data.source, ways, f"A regression with {width:,} coefficients")
+        layout = session.plan(data.source, passes, f"A regression with {width:,} coefficients")
     except OverBudgetError as error:
         if not solver.is_exact or width < 200:
             raise
         raise OverBudgetError(f'{error} Or take solver="lbfgs", which needs far less.') from None
+    return layout, factors[passes.index(layout.chosen)]
 
 
-def _objective(data: Data, coding: Coding, l2: float, job: Run, progress: Progress) -> Objective:
+def _objective(data: Data, coding: Coding, l2: float, run: Run, progress: Progress) -> Objective:
     scales, offsets = scales_and_offsets(coding, data.design.width)
     roots = math.sqrt(l2) * scales
     roots[: coding.intercept] = 0
 
     def sums(theta: np.ndarray, with_factor: bool) -> Sums:
         positive = data.loss.positive
-        result = job.compute(build_sums, coding, positive, theta, with_factor, progress=progress)
+        result = run.reduce(
+            run.layout.chosen, coding, positive, theta, with_factor, progress=progress
+        )
         progress.show(f"loss {data.loss.reported * result.totals[0]:.9g}")
         return result
 
