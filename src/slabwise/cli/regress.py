@@ -86,15 +86,17 @@ def _print_all_but_the_end(
     model: Any, table: str, drop_missing: bool | None, engine: Any, **reading: Any
 ) -> str:
     """Print the predictions as they come, but hold some back: a short table's fault prints none."""
+    import pandas as pd
+
     from slabwise.engine.settings import open_session
     from slabwise.methods.regress.predicting import COLUMN, predictions
-    from slabwise.readers.exporting import column_text
+    from slabwise.readers.exporting import csv_text
     from slabwise.readers.options import Options
 
     held = ""
     with open_session(engine) as session:
         runs = predictions(model, table, drop_missing, Options(**reading), session)
-        for text in column_text(COLUMN, runs):
+        for text in csv_text(pd.DataFrame({COLUMN: run}) for run in runs):
             if len(held) > 1 << 16:
                 click.echo(held, nl=False)
                 held = ""

@@ -1,9 +1,11 @@
-"""Tensors as ``.tns`` text, tables as a folder of CSV files, and a stream of numbers as one.
+"""Tensors as ``.tns`` text, tables as a folder of CSV files, and a stream of rows as one.
 
 Each file appears whole or not at all, and only an earlier export is ever replaced.
 """
 
 import csv
+import glob
+import itertools
 import json
 import os
 import re
@@ -21,7 +23,7 @@ from slabwise.readers.coordinates.header import SHAPE_COMMENT
 from slabwise.readers.inputs import Batch
 from slabwise.readers.paths import suffix
 from slabwise.readers.routing import stored_batches
-from slabwise.readers.text import COMPRESSIONS, open_text
+from slabwise.readers.text import COMPRESSIONS, MAX_LINE_LENGTH, open_text
 from slabwise.store.boxes import grown, tiles, whole
 from slabwise.store.dense import DenseStore
 from slabwise.store.sparse import SparseStore
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 _MANIFEST = ".slabwise-export"
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_PLAIN = re.compile(r"[\w.:+@/-]+")  # needs no quotes, whatever the separator
 _BYTES_A_NUMBER = 160  # as an array element, a Python object and text
 
 
@@ -87,31 +90,109 @@ def _begins_with(path: Path, start: str) -> bool:
         return False
 
 
-def write_column(
-    name: str, runs: Iterable[np.ndarray], path: str | os.PathLike[str], overwrite: bool = False
+def write_frames(
+    frames: Iterable["pd.DataFrame"],
+    path: str | os.PathLike[str],
+    workspace: Workspace,
+    overwrite: bool = False,
+    mark: str | None = None,
 ) -> Path:
-    """Write a CSV file of one column, whose numbers need never be in memory together."""
-    target, texts = _local(path), column_text(name, runs)
-    if suffix(target) not in (".csv", ".tsv", ".txt"):
-        raise InputError(f"The {name}s are written as CSV text. End {target} in .csv or .csv.gz.")
-    header = next(texts)
-    check_csv_path(target, header, overwrite)
-    opener: Any = COMPRESSIONS.get(target.suffix.lower(), open)
+    """Write one or more DataFrames, which need never be in memory together, as CSV or Parquet.
+
+    An earlier CSV export is known by its columns: all of them, or those from ``mark`` on.
+    """
+    target, frames = _local(path), iter(frames)
+    as_parquet = target.suffix.lower() in (".parquet", ".pq")
+    if not as_parquet and suffix(target) not in (".csv", ".tsv", ".txt"):
+        raise InputError(
+            f"A table is written as CSV or Parquet. End {target} in .csv, .csv.gz or .parquet."
+        )
+    first, separator = next(frames), "\t" if suffix(target) == ".tsv" else ","
+    if os.path.lexists(target):
+        own = first.loc[:, mark:].iloc[:0]
+        is_ours = (
+            _is_our_parquet(target, workspace)
+            if as_parquet
+            else _header_ends_with(target, next(csv_text([own], separator)), separator)
+        )
+        _check_replace(target, is_ours, overwrite)
+    frames = itertools.chain([first], frames)
     with _drafts(target.parent) as drafts:
-        with opener(drafts / target.name, "wt", encoding="ascii", newline="\n") as file:
-            file.write(header)
-            file.writelines(texts)
+        if as_parquet:
+            _write_parquet(frames, drafts / target.name, workspace)
+        else:
+            opener: Any = COMPRESSIONS.get(target.suffix.lower(), open)
+            with opener(drafts / target.name, "wt", encoding="utf-8", newline="\n") as file:
+                file.writelines(csv_text(frames, separator))
         _publish(drafts / target.name, target)
     return target
 
 
-def column_text(name: str, runs: Iterable[np.ndarray]) -> Iterator[str]:
-    """The header, and then the lines. NaN is an empty cell in quotes: readers skip blank lines."""
-    yield f"{name}\n"
-    for run in runs:
-        for start in range(0, len(run), 2**14):
-            lines = "\n".join(map(repr, run[start : start + 2**14].tolist()))
-            yield lines.replace("nan", '""') + "\n"
+def csv_text(frames: Iterable["pd.DataFrame"], separator: str = ",") -> Iterator[str]:
+    """The header, and then the lines. A gap is two quotes, since readers skip blank lines."""
+    for number, frame in enumerate(frames):
+        if not number:
+            yield separator.join(map(_csv_cell, frame.columns)) + "\n"
+        step = max(2**14 // frame.shape[1], 1)
+        for start in range(0, len(frame), step):
+            columns = (_csv_cells(column) for _, column in frame.iloc[start : start + step].items())
+            yield "\n".join(map(separator.join, zip(*columns, strict=True))) + "\n"
+
+
+def _csv_cells(column: "pd.Series") -> list[str]:
+    if column.dtype == np.float64 and not column.hasnans:
+        return list(map(repr, column.tolist()))
+    codes, distinct = column.factorize()
+    return np.array([*map(_csv_cell, distinct), '""'], object)[codes].tolist()
+
+
+def _csv_cell(cell: Any) -> str:
+    text = _as_text(cell) if isinstance(cell, str) else str(cell).removesuffix(" 00:00:00")
+    return text if _PLAIN.fullmatch(text) else '"{}"'.format(text.replace('"', '""'))
+
+
+def _header_ends_with(path: Path, end: str, separator: str) -> bool:
+    try:
+        with open_text(path, None) as file:
+            return (separator + file.readline(MAX_LINE_LENGTH)).endswith(separator + end)
+    except InputError:
+        return False
+
+
+def _write_parquet(frames: Iterable["pd.DataFrame"], path: Path, workspace: Workspace) -> None:
+    """DuckDB cannot add to a file, so each frame becomes one, and one query joins them."""
+    import duckdb
+
+    from slabwise.readers.tables.database import connect
+
+    rows = max(min(workspace.memory // 2048, 2**17), 2048)
+    options = f"FORMAT parquet, ROW_GROUP_SIZE {rows}, KV_METADATA {{creator: 'slabwise'}}"
+    try:
+        with connect(workspace) as connection, connection.cursor() as database:
+            parts: list[str] = []
+            for frame in frames:
+                part = str(path.with_name(f"{len(parts)}.part").absolute())
+                texts = {name: "string" for name in frame if frame[name].dtype == object}
+                database.from_df(frame.astype(texts)).write_parquet(part)
+                parts.append(glob.escape(part))
+            source = "read_parquet($parts, union_by_name = true, hive_partitioning = false)"
+            query = f"COPY (FROM {source}) TO $path ({options})"
+            database.execute(query, {"parts": parts, "path": str(path.absolute())})
+    except duckdb.Error as error:
+        raise OSError(str(error).splitlines()[0]) from error
+
+
+def _is_our_parquet(path: Path, workspace: Workspace) -> bool:
+    import duckdb
+
+    from slabwise.readers.tables.database import connect
+
+    query = "FROM parquet_kv_metadata($path) WHERE key = 'creator' AND value = 'slabwise'"
+    try:
+        with connect(workspace) as connection, connection.cursor() as database:
+            return bool(database.execute(query, {"path": glob.escape(str(path))}).fetchall())
+    except duckdb.Error:
+        return False
 
 
 def write_tables(

@@ -116,7 +116,7 @@ class Regression:
         array([21.])
         """
         from slabwise.methods.regress.predicting import COLUMN, gathered, predictions
-        from slabwise.readers.exporting import write_column
+        from slabwise.readers.exporting import write_frames
         from slabwise.readers.options import Options
 
         options = Options(encoding=encoding, decimal=decimal)
@@ -125,7 +125,9 @@ class Regression:
             return (
                 gathered(runs, session)
                 if out is None
-                else write_column(COLUMN, runs, out, overwrite)
+                else write_frames(
+                    (pd.DataFrame({COLUMN: r}) for r in runs), out, session, overwrite
+                )
             )
 
     def summary(self, level: float = 0.95) -> Summary:
