@@ -7,67 +7,63 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.engine.cutting import SlabSize
-from slabwise.engine.flow import Flow
-from slabwise.engine.passes import Memory
+from slabwise.engine.passes import Memory, P, Pass
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.methods.compress import dense_blocks, sparse_trees
-from slabwise.methods.surveying import finite_norm, refuse_non_finite
+from slabwise.methods.surveying import refuse_non_finite, survey_of
 from slabwise.sizes import shape_text
 from slabwise.store.sources import DenseSource, Source, SparseSlab
 
 Piece = dense_blocks.Block | sparse_trees.Tree
 
 
-@dataclass(frozen=True)
-class CompressWay:
-    """A read into results, given as a count for each shape, by axis.
+def core_pass(
+    fold: Callable[..., P],
+    merge: Callable[[P, P], P],
+    source: Source,
+    shapes: Mapping[tuple[int, ...], int],
+    extra: Memory,
+    *,
+    ranges: bool = False,
+    makes_matrices: bool = False,
+) -> Pass[P]:
+    """A pass whose fold adds ``pieces`` into cores, given as a count for each shape, by axis.
 
     ``extra`` is what its user holds beside them. With ``ranges``, pieces run ``add_ranges``.
     With ``makes_matrices``, a task computes the rows of the matrices that each piece needs.
     """
 
-    source: Source
-    shapes: Mapping[tuple[int, ...], int]
-    extra: Memory
-    ranges: bool = False
-    makes_matrices: bool = False
-    whole_slices = False
-    min_slices = 1
+    def scratch_cells(size: SlabSize, widths: tuple[int, ...]) -> int:
+        rows: Sequence[int]
+        if isinstance(source, DenseSource):
+            rows = dense_blocks.block_extents(size.extents, dense_blocks.block_cells(shapes))
+            cells = dense_blocks.scratch_cells(rows, widths, ranges)
+        else:
+            rows = sparse_trees.tree_rows(source)
+            cells = sparse_trees.scratch_cells(source, widths, ranges)
+        matrices = [n * width for n, width in zip(rows, widths, strict=True)]
+        return cells + makes_matrices * (sum(matrices) + 3 * max(matrices))
 
-    @property
-    def seconds_per_cell(self) -> float:
-        shapes = self.shapes.items()
-        if isinstance(self.source, DenseSource):
-            return 5e-11 * sum(count * max(min(shape), 8) for shape, count in shapes)
-        return 2e-8 + 1e-10 * sum(count * math.prod(shape[-2:]) for shape, count in shapes)
-
-    def memory(self, size: SlabSize) -> Memory:
-        scratch = max(self._scratch_cells(size, shape) for shape in self.shapes)
-        cells = sum(count * math.prod(shape) for shape, count in self.shapes.items())
-        extra = self.extra
+    def memory(size: SlabSize) -> Memory:
+        scratch = max(scratch_cells(size, shape) for shape in shapes)
+        cells = sum(count * math.prod(shape) for shape, count in shapes.items())
         return extra._replace(
             partial=extra.partial + 8 * cells, scratch=extra.scratch + 8 * scratch
         )
 
-    def _scratch_cells(self, size: SlabSize, widths: tuple[int, ...]) -> int:
-        rows: Sequence[int]
-        if isinstance(self.source, DenseSource):
-            rows = dense_blocks.block_extents(size.extents, dense_blocks.block_cells(self.shapes))
-            cells = dense_blocks.scratch_cells(rows, widths, self.ranges)
-        else:
-            rows = sparse_trees.tree_rows(self.source)
-            cells = sparse_trees.scratch_cells(self.source, widths, self.ranges)
-        matrices = [n * width for n, width in zip(rows, widths, strict=True)]
-        return cells + self.makes_matrices * (sum(matrices) + 3 * max(matrices))
+    if isinstance(source, DenseSource):
+        seconds = 5e-11 * sum(count * max(min(shape), 8) for shape, count in shapes.items())
+    else:
+        seconds = 2e-8 + 1e-10 * sum(n * math.prod(shape[-2:]) for shape, n in shapes.items())
+    return Pass(fold, merge, memory, seconds_per_cell=seconds)
 
 
 def pieces(slabs: Iterable[Any], shapes: Iterable[Sequence[int]]) -> Iterator[Piece]:
@@ -116,10 +112,6 @@ def merge_sums(left: Sums, right: Sums) -> Sums:
     return Sums(add_arrays(left.arrays, right.arrays), merge_surveys(left.survey, right.survey))
 
 
-def compress_pass(flow: Flow, replicas: list[list[np.ndarray]]) -> Any:
-    return flow.fold(compress_slabs, add_arrays, flow.input(replicas))
-
-
 def compress_source(
     source: Source, replicas: Sequence[Sequence[np.ndarray]], session: Session
 ) -> list[np.ndarray]:
@@ -128,23 +120,18 @@ def compress_source(
         refuse_non_finite(source.survey)
     shapes = [tuple(len(matrices[mode]) for mode in source.modes) for matrices in replicas]
     copies = sum(matrix.size for matrices in replicas for matrix in matrices)
-    way = CompressWay(
-        source, Counter(shapes), Memory(8 * (copies + max(map(math.prod, shapes))), 0, 0)
-    )
+    held = Memory(8 * (copies + max(map(math.prod, shapes))))
+    a_pass = core_pass(compress_slabs, add_arrays, source, Counter(shapes), held)
     what = f"Compressing to {shape_text(list(map(len, replicas[0])))}"
-    layout = session.plan(
-        source, [way], f"{what} ({len(shapes):,} replicas)" if shapes[1:] else what
-    )
-    layout = replace(layout, kept_bytes=0)  # there is no second read to keep slabs for
-    with session.open(layout) as job, session.progress("Compressing", 1) as progress:
-        by_axis = [
-            [np.ascontiguousarray(matrices[mode].T, np.float64) for mode in source.modes]
-            for matrices in replicas
-        ]
-        cores = job.compute(compress_pass, by_axis, progress=progress)
-        if not all(np.isfinite(core).all() for core in cores):
-            finite_norm(source, job)  # names the cell, if the data is to blame
-            raise InputError("The product overflows float64. Scale the data or the matrices down.")
+    what += f" ({len(shapes):,} replicas)" if shapes[1:] else ""
+    by_axis = [
+        [np.ascontiguousarray(matrices[mode].T, np.float64) for mode in source.modes]
+        for matrices in replicas
+    ]
+    cores = session.reduce(source, a_pass, by_axis, what=what)
+    if not all(np.isfinite(core).all() for core in cores):
+        refuse_non_finite(survey_of(source, session))  # names the cell, if the data is to blame
+        raise InputError("The product overflows float64. Scale the data or the matrices down.")
     for n, core in enumerate(cores):
         cores[n] = np.ascontiguousarray(core.transpose(np.argsort(source.modes)))
     return cores

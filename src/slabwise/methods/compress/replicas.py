@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.engine.flow import Flow
-from slabwise.engine.passes import Memory
+from slabwise.engine.passes import Memory, Pass
 from slabwise.kernels.survey import Survey
-from slabwise.methods.compress.passes import CompressWay, Sums, merge_sums, pieces, resurveyed
+from slabwise.methods.compress.passes import Sums, core_pass, merge_sums, pieces, resurveyed
 from slabwise.store.sources import Source
 
 _MOST_STEPS = 300
@@ -97,19 +96,15 @@ def _hartley(stacked: np.ndarray) -> np.ndarray:
     return spectrum.real - spectrum.imag
 
 
-def replica_way(source: Source, widths: tuple[int, ...], count: int, extra: Memory) -> CompressWay:
-    """``extra`` is what the caller needs for its work on the replicas."""
+def replica_pass(source: Source, widths: tuple[int, ...], count: int, extra: Memory) -> Pass[Sums]:
+    """It takes ``(projections, count, modes to survey)``. Its one array is the stack of replicas.
+
+    ``extra`` is what the caller needs for its work on the replicas.
+    """
     stacks = [length + count * width for length, width in zip(source.extents, widths, strict=True)]
     shared = 17 * sum(stacks) + 80 * max(stacks)  # the projections, and the copies of one solve
     extra = extra._replace(shared=extra.shared + shared)
-    return CompressWay(source, {widths: count}, extra, makes_matrices=True)
-
-
-def replica_pass(
-    flow: Flow, projections: list[Projection], count: int, modes: tuple[int, ...] | None
-) -> Any:
-    """``Sums`` whose one array is the stack of replicas."""
-    return flow.fold(replica_slabs, merge_sums, flow.input(projections), count, modes)
+    return core_pass(replica_slabs, merge_sums, source, {widths: count}, extra, makes_matrices=True)
 
 
 def replica_slabs(

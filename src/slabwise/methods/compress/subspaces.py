@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.engine.flow import Flow
-from slabwise.engine.passes import Memory
+from slabwise.engine.passes import Memory, Pass
 from slabwise.engine.progress import Progress
 from slabwise.engine.runs import Run
 from slabwise.kernels.chains import chain
@@ -22,9 +21,10 @@ from slabwise.kernels.segments import lane_width
 from slabwise.kernels.survey import Survey
 from slabwise.methods.compress.cores import leading_vectors
 from slabwise.methods.compress.passes import (
-    CompressWay,
     Sums,
-    compress_pass,
+    add_arrays,
+    compress_slabs,
+    core_pass,
     merge_sums,
     modes_to_survey,
     own_rows,
@@ -36,6 +36,7 @@ from slabwise.store.sources import Source
 
 _CORE_CELLS = 1 << 20  # extra columns give way where they would make the core larger than this
 _LEAST_EXTRA = 2
+_CORES = Pass(compress_slabs, add_arrays)
 
 
 def oversampled(extents: Sequence[int], ranks: Sequence[int], extra: int) -> tuple[int, ...]:
@@ -47,26 +48,27 @@ def oversampled(extents: Sequence[int], ranks: Sequence[int], extra: int) -> tup
         extra -= 1
 
 
-def subspace_way(source: Source, widths: tuple[int, ...], held: int = 0) -> CompressWay:
+def subspace_pass(source: Source, widths: tuple[int, ...], held: int = 0) -> Pass[Sums]:
     """``held`` counts the bytes that the caller needs for its work on the core."""
     sizes = [8 * n * lane_width(width) for n, width in zip(source.extents, widths, strict=True)]
     # The bases and a model's factors; a QR factorisation's copies; the guide and cores in turn.
     shared = 2 * sum(sizes) + 5 * max(sizes) + 8 * 6 * math.prod(widths) + held
-    return CompressWay(source, {widths: 1}, Memory(shared, sum(sizes), 0), ranges=True)
+    extra = Memory(shared, sum(sizes))
+    return core_pass(range_slabs, merge_sums, source, {widths: 1}, extra, ranges=True)
 
 
 class Subspaces:
     """Orthonormal ``bases``. After ``read``, ``core`` is the data in them, over its ``norm``.
 
-    Unless the norm is given, the first read finds it, and refuses cells that are not finite.
+    ``run`` was planned for the ``subspace_pass`` of these ``widths``. Unless the norm is given, the
+    first read finds it, and refuses cells that are not finite.
     """
 
     def __init__(
-        self, job: Run, way: CompressWay, rng: np.random.Generator, norm: float = 0
+        self, run: Run, widths: tuple[int, ...], rng: np.random.Generator, norm: float = 0
     ) -> None:
-        self._job, self._source, self._rng = job, way.source, rng
-        (self._widths,) = way.shapes
-        self.bases = list(map(self._random_basis, way.source.extents, self._widths))
+        self._run, self._source, self._rng, self._widths = run, run.layout.source, rng, widths
+        self.bases = list(map(self._random_basis, self._source.extents, widths))
         self.core, self.norm = np.empty(0), norm
         self._guide, self._n_steps = self._random_guide(), 0
         self._ranges: list[np.ndarray] = []
@@ -80,10 +82,11 @@ class Subspaces:
         """The ``last`` read leaves out the ranges, which are half of the work or more."""
         source = self._source
         if last and self.norm:
-            (core,) = self._job.compute(compress_pass, [self.bases], progress=progress)
+            (core,) = self._run.reduce(_CORES, [self.bases], progress=progress)
         else:
             modes = None if self.norm else modes_to_survey(source)
-            sums = self._job.compute(range_pass, self.bases, self._guide, modes, progress=progress)
+            a_pass = self._run.layout.chosen
+            sums = self._run.reduce(a_pass, self.bases, self._guide, modes, progress=progress)
             core, *self._ranges = sums.arrays
             if not self.norm:
                 self.norm = usable_norm(source.prepared().survey or sums.survey)
@@ -128,13 +131,6 @@ class Subspaces:
 
 def _unit(guide: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(guide / (np.linalg.norm(guide) or 1))
-
-
-def range_pass(
-    flow: Flow, bases: list[np.ndarray], guide: np.ndarray, modes: tuple[int, ...] | None
-) -> Any:
-    inputs = [flow.input(basis) for basis in bases]
-    return flow.fold(range_slabs, merge_sums, inputs, flow.input(guide), modes)
 
 
 def range_slabs(

@@ -13,7 +13,7 @@ from slabwise.errors import InputError
 from slabwise.kernels.chains import chain
 from slabwise.methods.compress.cores import hooi, hosvd
 from slabwise.methods.compress.model import TuckerModel
-from slabwise.methods.compress.subspaces import Subspaces, oversampled, subspace_way
+from slabwise.methods.compress.subspaces import Subspaces, oversampled, subspace_pass
 from slabwise.methods.surveying import refuse_non_finite
 from slabwise.readers.opening import open_input
 from slabwise.sizes import shape_text
@@ -73,14 +73,13 @@ def tucker(
         # For a matrix the truncated SVD is the best model, and a read is only half a power step.
         is_matrix = sum(length > 1 for length in source.shape) < 3
         extra = 2 * _EXTRA_COLUMNS + max(ranks) if is_matrix else _EXTRA_COLUMNS
-        way = subspace_way(source, oversampled(source.extents, by_axis, extra))
+        widths = oversampled(source.extents, by_axis, extra)
+        what = f"Tucker at ranks {shape_text(ranks)}"
         with (
-            session.open(
-                session.plan(source, [way], f"Tucker at ranks {shape_text(ranks)}")
-            ) as job,
+            session.open(session.plan(source, [subspace_pass(source, widths)], what)) as run,
             session.progress("Tucker", _SKETCH_READS + n_iter_max) as progress,
         ):
-            spaces = Subspaces(job, way, rng)
+            spaces = Subspaces(run, widths, rng)
             (core, factors), history = _iterate(spaces, by_axis, n_iter_max, tol, progress)
         core, factors = _in_full(core * spaces.norm, factors, spaces.bases)
         axes = np.argsort(source.modes)

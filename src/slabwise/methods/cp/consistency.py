@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.engine.cutting import SlabSize
-from slabwise.engine.flow import Flow
-from slabwise.engine.passes import Memory
+from slabwise.engine.passes import Memory, Pass
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.methods.compress.dense_blocks import Block, block_cells, block_extents
-from slabwise.methods.compress.passes import CompressWay, Piece, add_arrays, own_rows, pieces
+from slabwise.methods.compress.passes import Piece, add_arrays, core_pass, own_rows, pieces
 from slabwise.methods.cp import against
 from slabwise.methods.cp.options import has_gaps
 from slabwise.methods.surveying import surveyed
@@ -33,35 +32,22 @@ class Spread(NamedTuple):
         return cls(matrices, [np.ascontiguousarray(np.linalg.pinv(m).T) for m in matrices])
 
 
-@dataclass(frozen=True)
-class _CoreWay:
+def _consistency_pass(source: Source, ranks: Sequence[int]) -> Pass[list[np.ndarray]]:
     """A compression, with room for the models and for their values at missing cells."""
+    extents, rank = source.extents, max(ranks)
+    models = 3 * sum(extents) * sum(ranks) + 4 * max(extents) * rank
+    shapes = {(rank,) * len(extents): 1 for rank in ranks}
+    held = Memory(8 * (models + 2 * rank ** len(extents)))
+    compression = core_pass(model_cores, add_arrays, source, shapes, held)
 
-    source: Source
-    ranks: Sequence[int]
-    whole_slices = False
-    min_slices = 1
-
-    @property
-    def _compression(self) -> CompressWay:
-        extents, rank = self.source.extents, max(self.ranks)
-        models = 3 * sum(extents) * sum(self.ranks) + 4 * max(extents) * rank
-        shapes = {(rank,) * len(extents): 1 for rank in self.ranks}
-        return CompressWay(
-            self.source, shapes, Memory(8 * (models + 2 * rank ** len(extents)), 0, 0)
-        )
-
-    @property
-    def seconds_per_cell(self) -> float:
-        return self._compression.seconds_per_cell
-
-    def memory(self, size: SlabSize) -> Memory:
-        needs, rank = self._compression.memory(size), max(self.ranks)
-        filling = 8 * (size.cells + 6 * against.ENTRY_CELLS)
-        if isinstance(self.source, DenseSource):
-            block = block_extents(size.extents, block_cells(self._compression.shapes))
+    def memory(size: SlabSize) -> Memory:
+        needs, filling = compression.memory(size), 8 * (size.cells + 6 * against.ENTRY_CELLS)
+        if isinstance(source, DenseSource):
+            block = block_extents(size.extents, block_cells(shapes))
             filling = 2 * against.model_block_bytes(block, rank) + math.prod(block)
         return needs._replace(scratch=needs.scratch + filling)
+
+    return replace(compression, memory=memory)
 
 
 class CoreFinder:
@@ -73,7 +59,7 @@ class CoreFinder:
         self._source, self._missing, self._session = source, missing, session
         self._gaps = has_gaps(source, missing, source.survey)
         what = f"The core consistency at rank {max(ranks)}"
-        self._layout = session.plan(source, [_CoreWay(source, ranks)], what)
+        self._layout = session.plan(source, [_consistency_pass(source, ranks)], what)
 
     def consistencies(self, models: Sequence[Any]) -> list[float]:
         """Each model is a pair: weights of 0 or more, and unit columns for each mode."""
@@ -84,7 +70,7 @@ class CoreFinder:
             session.open(self._layout) as job,
             session.progress("Core consistency", 1) as progress,
         ):
-            cores = job.compute(_core_pass, spreads, unlisted, progress=progress)
+            cores = job.reduce(self._layout.chosen, spreads, unlisted, progress=progress)
             if not all(np.isfinite(core).all() for core in cores):
                 has_gaps(source, self._missing, surveyed(source, job))  # names an infinite cell
                 raise InputError("The data is too far from the model's scale. Check its units.")
@@ -94,10 +80,6 @@ class CoreFinder:
                 core += against.model_block(small, whole(core.shape))
             core[np.diag_indices(len(core), core.ndim)] -= 1
         return [100 * (1 - float(np.vdot(core, core)) / len(core)) for core in cores]
-
-
-def _core_pass(flow: Flow, spreads: list[Spread], unlisted: bool) -> Any:
-    return flow.fold(model_cores, add_arrays, flow.input(spreads), unlisted)
 
 
 def model_cores(slabs: Iterator[Any], spreads: list[Spread], unlisted: bool) -> list[np.ndarray]:

@@ -16,7 +16,7 @@ from slabwise.errors import InputError, note, warn
 from slabwise.kernels.rows import padded_width
 from slabwise.kernels.survey import Survey
 from slabwise.methods.compress.passes import modes_to_survey
-from slabwise.methods.compress.replicas import Projection, replica_way
+from slabwise.methods.compress.replicas import Projection, replica_pass
 from slabwise.methods.cp.als import Fitter
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import Options
@@ -110,7 +110,7 @@ def _planned(
     what = f"PARACOMP with {design.count:,} replicas of {shape_text(design.widths)}"
     last = sweep_schemes(source, padded_width(rank)) if refine else [weighing_way(source, rank)]
     jobs: dict[str, Any] = {
-        what: [replica_way(source, widths, design.count, needs)],
+        what: [replica_pass(source, widths, design.count, needs)],
         f"PARACOMP at rank {rank}": last,
     }
     try:
@@ -138,7 +138,9 @@ def _fitted(
         seed = int(rng.integers(2**63))
         task = Task(rank, anchors, design.count, seed, source.prepared().survey)
         modes = modes_to_survey(source)
-        norm, replicas = job.compute(fit_replicas, projections, modes, task, progress=progress)
+        norm, replicas = job.compute(
+            fit_replicas, layout.chosen, projections, modes, task, progress=progress
+        )
     return projections, norm, replicas
 
 

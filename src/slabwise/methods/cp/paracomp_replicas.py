@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise.engine.flow import Flow
-from slabwise.engine.passes import Memory
+from slabwise.engine.passes import Memory, Pass
 from slabwise.kernels.rows import khatri_rao
 from slabwise.kernels.survey import Survey
 from slabwise.methods.compress.passes import Sums
-from slabwise.methods.compress.replicas import Projection, replica_pass
+from slabwise.methods.compress.replicas import Projection
 from slabwise.methods.cp import small
 from slabwise.methods.cp.small_starts import random_starts
 from slabwise.methods.surveying import usable_norm
@@ -74,10 +74,14 @@ def fitting_needs(widths: Sequence[int], rank: int, count: int) -> Memory:
 
 
 def fit_replicas(
-    flow: Flow, projections: list[Projection], modes: tuple[int, ...] | None, task: Task
+    flow: Flow,
+    replicas: Pass[Sums],
+    projections: list[Projection],
+    modes: tuple[int, ...] | None,
+    task: Task,
 ) -> Any:
     """The result is the data's norm, and all the replicas ``Aligned``."""
-    sums = replica_pass(flow, projections, task.n_replicas, modes)
+    sums = flow.reduce(replicas, flow.input(projections), task.n_replicas, modes)
     pilot = flow.call(fit_pilot, sums, task)
     step = min(_batch_size([p.width for p in projections]), -(-task.n_replicas // 4))
     batches = [

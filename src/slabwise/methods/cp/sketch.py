@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
-from slabwise.methods.compress.passes import CompressWay
-from slabwise.methods.compress.subspaces import Subspaces, oversampled, subspace_way
+from slabwise.methods.compress.subspaces import Subspaces, oversampled, subspace_pass
 from slabwise.methods.cp.small import best_fit, best_fit_bytes, unit_tensors
 from slabwise.store.sources import Source
 
@@ -14,23 +14,26 @@ _READS = 4  # two to find the bases, one power step, and the core
 _EXTRA_COLUMNS = 10
 
 
-def sketch_way(source: Source, rank: int, has_gaps: bool) -> CompressWay:
+def _widths(source: Source, rank: int) -> tuple[int, ...]:
+    ranks = [min(rank, length) for length in source.extents]
+    return oversampled(source.extents, ranks, _EXTRA_COLUMNS)
+
+
+def sketch_way(source: Source, rank: int, has_gaps: bool) -> Pass:
     if has_gaps:
         raise InputError(
             'init="sketch" needs every cell, and some are missing. Use init="random" or "svd".'
         )
-    ranks = [min(rank, length) for length in source.extents]
-    widths = oversampled(source.extents, ranks, _EXTRA_COLUMNS)
-    return subspace_way(source, widths, best_fit_bytes(widths, rank))
+    widths = _widths(source, rank)
+    return subspace_pass(source, widths, best_fit_bytes(widths, rank))
 
 
 def sketched_start(
     session: Session, layout: Layout, rank: int, norm: float, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """A matrix for each axis, with the largest components first. ``norm`` is the data's."""
-    way = layout.chosen
     with session.open(layout) as job, session.progress("Sketching", _READS) as progress:
-        spaces = Subspaces(job, way, rng, norm)
+        spaces = Subspaces(job, _widths(layout.source, rank), rng, norm)
         for read in range(1, _READS + 1):
             spaces.read(progress, last=read == _READS)
             if read == _READS or spaces.is_whole:

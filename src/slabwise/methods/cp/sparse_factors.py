@@ -14,7 +14,7 @@ from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError, warn
 from slabwise.methods.compress.passes import modes_to_survey
-from slabwise.methods.compress.replicas import Projection, replica_pass, replica_way
+from slabwise.methods.compress.replicas import Projection, replica_pass
 from slabwise.methods.cp import small
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.paracomp_design import check_unique, is_unique
@@ -83,7 +83,9 @@ def sparse_factor_cp(
         by_mode = [Projection(n, w, 0, 1, rng) for n, w in zip(source.shape, widths, strict=True)]
         projections = [by_mode[mode] for mode in source.modes]
         with session.open(compressing) as job, session.progress("Compressing", 1) as bar:
-            sums = job.compute(replica_pass, projections, 1, modes_to_survey(source), progress=bar)
+            sums = job.reduce(
+                compressing.chosen, projections, 1, modes_to_survey(source), progress=bar
+            )
         norm = usable_norm(source.prepared().survey or sums.survey)
         fit = small.best_fit(small.unit_tensors(sums.arrays.pop(), norm)[0][0], rank, rng)
         matrices, failures = _recovered(fit, projections, [counts[mode] for mode in source.modes])
@@ -135,7 +137,7 @@ def _planned(source: Source, by_mode: Sequence[int], rank: int, session: Session
     held = max(small.best_fit_bytes(widths, rank), 8 * (4 * atoms + 2 * rank * sum(source.shape)))
     jobs: dict[str, Any] = {
         f"Compressing to {shape_text(by_mode)}": [
-            replica_way(source, widths, 1, Memory(held, 0, 0))
+            replica_pass(source, widths, 1, Memory(held, 0, 0))
         ],
         f"CP at rank {rank}": [weighing_way(source, rank)],
     }
