@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from slabwise import InputError
 from slabwise.kernels.text import parse_lines
-from slabwise.readers.coordinates.entries import Layout, parse_line
+from slabwise.readers.coordinates.entries import LineFormat, parse_line
 
 NO_MODES = np.zeros(0, np.int64)
 
@@ -61,7 +61,7 @@ def test_kernel_and_plain_twin_agree(words, has_value):
         assert len(lines.values) == 0
         return
     try:
-        expected = parse_line(line, Layout((1, 1), (3, 3), has_value))
+        expected = parse_line(line, LineFormat((1, 1), (3, 3), has_value))
     except InputError:
         assert lines.left.tolist() == [[0, 0]]
     else:

@@ -64,6 +64,17 @@ def data_command(function: Callable[..., Report]) -> Callable[..., None]:
     return run
 
 
+def table_options(command: Any) -> Any:
+    """Add the flags that say how a text table is written."""
+    sep = click.option(
+        "--sep", metavar="MARK", help=r"What splits a table's cells, such as ';', '\t' or ' '."
+    )
+    header = click.option(
+        "--header/--no-header", default=None, help="Whether a table's first row names its columns."
+    )
+    return encoding_option(decimal_option(sep(header(command))))
+
+
 def names(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
     """Names between commas. One that holds a comma goes in double quotes, as in CSV."""
     import csv

@@ -11,7 +11,6 @@ from slabwise.engine.workspace import Workspace, ordered_map
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.readers.describing import cast, refuse_infinite
-from slabwise.readers.spill import SpillFile
 from slabwise.store import boxes
 from slabwise.store.borrowed import modes_by_stride, unmasked
 from slabwise.store.boxes import Box
@@ -20,6 +19,7 @@ from slabwise.store.dense import chunk_extents
 from slabwise.store.location import Location
 from slabwise.store.mapping import copied, shared_map
 from slabwise.store.sources import storage_order
+from slabwise.store.spill import SpillFile
 
 Pieces = Iterator[tuple[Box, np.ndarray]]
 """The chunks of the new store, each with its box, in storage order and perhaps as views."""

@@ -20,6 +20,8 @@ class Options:
     variable: str | None = None
     encoding: str | None = None
     decimal: str | None = None
+    sep: str | None = None
+    header: bool | None = None
     drop_missing: bool = False
 
     def __post_init__(self) -> None:

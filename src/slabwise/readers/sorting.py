@@ -14,7 +14,7 @@ import numpy as np
 
 from slabwise.engine.workspace import Workspace, ordered_map
 from slabwise.readers.inputs import Batch
-from slabwise.readers.spill import SpillFile
+from slabwise.store.spill import SpillFile
 
 TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log1p": np.log1p,

@@ -8,9 +8,9 @@ import numpy as np
 
 from slabwise.engine.workspace import Workspace
 from slabwise.readers.objects import entries_per_batch
-from slabwise.readers.spool import writing_scratch
 from slabwise.store.mapping import copied, shared_map
 from slabwise.store.sources import SparseSource
+from slabwise.store.spill import writing_scratch
 
 
 class Seen(NamedTuple):

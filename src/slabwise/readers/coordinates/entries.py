@@ -24,7 +24,7 @@ _MIN_BLOCK = 2**16
 
 
 @dataclass(frozen=True)
-class Layout:
+class LineFormat:
     """What each line must hold. A base or a length is None while it is not known."""
 
     bases: tuple[int | None, ...]
@@ -37,7 +37,7 @@ class Layout:
 
 
 def read_entries(
-    path: Path, encoding: str | None, skip: int, layout: Layout, workspace: Workspace
+    path: Path, encoding: str | None, skip: int, layout: LineFormat, workspace: Workspace
 ) -> Iterator[Batch]:
     """Batches of the indices as they are written, and of the values, from line ``skip + 1``."""
     bounds = [layout.bounds(mode) for mode in range(len(layout.bases))]
@@ -82,7 +82,7 @@ def _block(file: TextIO, size: int) -> bytes:
     return (text if text.endswith("\n") or not text else text + "\n").encode()
 
 
-def parse_line(line: str, layout: Layout) -> tuple[list[int], float]:
+def parse_line(line: str, layout: LineFormat) -> tuple[list[int], float]:
     """The indices and value on one line: the plain twin of the kernel, and the last word."""
     words, order = split_line(line), len(layout.bases)
     numbers = [_number(word) for word in words]
@@ -112,7 +112,7 @@ def _number(word: str) -> float:
     return float(word.lower().replace("d", "e"))  # Fortran writes 1.5D+00
 
 
-def _index(word: str, number: float, mode: int, layout: Layout) -> int:
+def _index(word: str, number: float, mode: int, layout: LineFormat) -> int:
     lowest, highest = layout.bounds(mode)
     index = f"the index {quoted(word)} in mode {mode}"
     if not number.is_integer():

@@ -11,12 +11,12 @@ import numpy as np
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
-from slabwise.readers.coordinates.entries import Layout, read_entries
+from slabwise.readers.coordinates.entries import LineFormat, read_entries
 from slabwise.readers.coordinates.header import Header, read_header
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.options import Options
-from slabwise.readers.spool import Spool, writing_scratch
 from slabwise.sizes import shape_text
+from slabwise.store.spill import Spool, writing_scratch
 
 
 def read_coordinates(
@@ -35,7 +35,7 @@ def read_coordinates(
         return _read_dense(path, options.encoding, header, workspace)
     if options.value is False and header.has_value:
         options.only(takes[1:], f"{path}, whose header says that it has values")
-    layout = Layout(
+    layout = LineFormat(
         _bases(path, header, options.index_base),
         _lengths(path, header, options.shape),
         header.has_value,
@@ -80,7 +80,7 @@ def _lengths(path: Path, header: Header, given: Any) -> tuple[int | None, ...]:
 
 
 def _read_sparse(
-    path: Path, encoding: str | None, header: Header, layout: Layout, workspace: Workspace
+    path: Path, encoding: str | None, header: Header, layout: LineFormat, workspace: Workspace
 ) -> SparseInput:
     spool, count, extents = Spool(workspace, workspace.memory // 5), 0, []
     for coords, values in read_entries(path, encoding, header.n_lines, layout, workspace):
@@ -94,7 +94,7 @@ def _read_sparse(
     needed = (largest + 1 - bases).tolist()
     shape = tuple(length or need for length, need in zip(layout.lengths, needed, strict=True))
     if any(map(operator.gt, needed, shape)):  # only now is that known: go back for the line
-        settled = Layout(tuple(bases.tolist()), layout.lengths, layout.has_value)
+        settled = LineFormat(tuple(bases.tolist()), layout.lengths, layout.has_value)
         try:
             for _ in read_entries(path, encoding, header.n_lines, settled, workspace):
                 pass
@@ -151,7 +151,7 @@ def _read_dense(
     assert header.shape is not None
     scratch, count = workspace.folder() / "values", 0
     with writing_scratch(), scratch.open("wb") as file:
-        layout = Layout((), (), has_value=True)
+        layout = LineFormat((), (), has_value=True)
         for _, values in read_entries(path, encoding, header.n_lines, layout, workspace):
             file.write(values.data)
             count += len(values)

@@ -13,7 +13,6 @@ import numpy as np
 from slabwise.engine.workspace import Workspace, ordered_map
 from slabwise.errors import note
 from slabwise.readers.options import Options
-from slabwise.readers.spool import writing_scratch
 from slabwise.readers.tables.database import connect
 from slabwise.readers.tables.decimals import (
     DecimalMarks,
@@ -28,6 +27,7 @@ from slabwise.readers.tables.dialect import find_dialect
 from slabwise.readers.tables.parts import Chunk
 from slabwise.readers.tables.pieces import Piece, read_pieces
 from slabwise.readers.text import COMPRESSIONS
+from slabwise.store.spill import writing_scratch
 
 _MIN_PIECE, _MAX_PIECE = 2**17, 2**22
 _KERNEL_BYTES = 2**21  # a smaller file is read in less time than the kernel takes to load

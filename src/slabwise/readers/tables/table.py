@@ -12,12 +12,12 @@ from slabwise.errors import InputError
 from slabwise.readers.inputs import Batch
 from slabwise.readers.options import Options
 from slabwise.readers.paths import is_parquet
-from slabwise.readers.spool import Spool
 from slabwise.readers.tables.frames import Frame
 from slabwise.readers.tables.numbering import Numbering
 from slabwise.readers.tables.parts import MAX_COLUMNS, Part
 from slabwise.readers.tables.scanning import Run, Scan
 from slabwise.readers.text import quoted
+from slabwise.store.spill import Spool
 
 _TABLE_OPTIONS = ("modes", "value", "transform", "drop_missing")
 

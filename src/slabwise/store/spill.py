@@ -1,0 +1,116 @@
+"""A scratch file of arrays, for work that does not fit in memory."""
+
+import functools
+import os
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import numpy as np
+
+from slabwise.errors import StoreError
+
+
+class ScratchOwner(Protocol):
+    """Gives out scratch folders, and closes what it is handed when the call ends."""
+
+    def folder(self) -> Path: ...
+
+    def enter_context(self, cm: AbstractContextManager[Any]) -> Any: ...
+
+
+@contextmanager
+def writing_scratch(folder: Path | None = None) -> Iterator[None]:
+    """Report a failed write, such as to a full disk, as the fault of the scratch ``folder``."""
+    try:
+        yield
+    except OSError as error:
+        where = "" if folder is None else f" {folder}"
+        raise StoreError(
+            f"Cannot write to the scratch folder{where}: {error}. "
+            "Free some space, or name another with Engine(scratch=...) or --scratch."
+        ) from error
+
+
+class SpillFile:
+    """Made on first use, with no name, so that even a killed process leaves nothing in it."""
+
+    def __init__(self, owner: ScratchOwner) -> None:
+        self._owner, self._end = owner, 0
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        return self._owner.folder()
+
+    @functools.cached_property
+    def _file(self) -> IO[bytes]:
+        return self._owner.enter_context(tempfile.TemporaryFile(dir=self._folder))
+
+    def write(self, position: int, array: np.ndarray) -> None:
+        content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        with writing_scratch(self._folder):
+            while len(content):
+                n_written = os.pwrite(self._file.fileno(), content.data, position)
+                content, position = content[n_written:], position + n_written
+
+    def read(self, position: int, count: int, dtype: np.dtype) -> np.ndarray:
+        array = np.empty(count, dtype)
+        rest = array.view(np.uint8)
+        with writing_scratch(self._folder):
+            while len(rest):
+                if not (n_read := os.preadv(self._file.fileno(), [rest.data], position)):
+                    raise OSError("a file in it was cut short")
+                rest, position = rest[n_read:], position + n_read
+        return array
+
+    def append(self, array: np.ndarray) -> "SpilledArray":
+        start, self._end = self._end, self._end + array.nbytes
+        self.write(start, array)
+        return SpilledArray(self, start, array.shape, array.dtype)
+
+    def clear(self) -> None:
+        """Give the space back. What was appended can no longer be read."""
+        if self._end:
+            self._end = self._file.truncate(0)
+
+
+@dataclass(frozen=True)
+class SpilledArray:
+    """An array in a spill file. A slice of it reads those rows."""
+
+    file: SpillFile
+    position: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, part: slice) -> np.ndarray:
+        rows, width = range(len(self))[part], int(np.prod(self.shape[1:]))
+        position = self.position + rows.start * width * self.dtype.itemsize
+        cells = self.file.read(position, len(rows) * width, self.dtype)
+        return cells.reshape(len(rows), *self.shape[1:])
+
+
+class Spool:
+    """A queue of pairs of arrays: the first ``room`` bytes in memory, and the rest spilled."""
+
+    def __init__(self, owner: ScratchOwner, room: int) -> None:
+        self._spill, self._room = SpillFile(owner), room
+        self._queue: deque[Any] = deque()
+
+    def add(self, batch: tuple[np.ndarray, np.ndarray]) -> None:
+        self._room -= sum(part.nbytes for part in batch)
+        self._queue.append(batch if self._room >= 0 else tuple(map(self._spill.append, batch)))
+
+    def drain(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The batches in order. Each is given once, and its space is freed."""
+        while self._queue:
+            first, second = self._queue.popleft()
+            yield first[:], second[:]
+        self._spill.clear()
