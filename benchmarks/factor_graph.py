@@ -24,7 +24,7 @@ from slabwise.engine.settings import open_session
 from slabwise.methods.factorgraph.fit import problem_of
 from slabwise.methods.factorgraph.learning import Descent, learn
 from slabwise.methods.factorgraph.partition import split_nodes
-from slabwise.methods.factorgraph.passes import open_rounds
+from slabwise.methods.factorgraph.rounds import open_rounds
 
 _NODES, _EDGES_A_NODE = 1_000_000, 4
 _STEPS, _TURNS = 4, 7

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slabwise.kernels import plain
-from slabwise.kernels.implicit import CG_STEPS, gram_of, solve_cg, solve_exact
+from slabwise.kernels.implicit import CG_STEPS, solve_cg, solve_exact
 from slabwise.kernels.ranking import Catalogue
-from slabwise.kernels.rows import padded
+from slabwise.kernels.rows import gram_of, padded
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-11)])

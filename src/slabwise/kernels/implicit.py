@@ -34,17 +34,7 @@ CG_STEPS = 3
 _AHEAD = 12  # entries between the prefetch of a row and its use
 _CACHED_ENTRIES = 128  # the rows for this many ratings stay in the cache from step to step
 _PANEL = 32  # rows of Y that are added to A at a time
-_GRAM_ROWS = 512
 _SINGULAR = 1e-12  # a pivot this small beside its diagonal is rounding error
-
-
-def gram_of(factor: np.ndarray) -> np.ndarray:
-    """``factorᵀ factor`` in float64, so that it hardly depends on how the rows are shared out."""
-    gram = np.zeros((factor.shape[1],) * 2)
-    for start in range(0, len(factor), _GRAM_ROWS):
-        block = factor[start : start + _GRAM_ROWS].astype(np.float64, copy=False)
-        gram += block.T @ block
-    return gram
 
 
 def solve_cg(

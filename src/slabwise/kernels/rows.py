@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 MAX_WIDTH = 64  # wider matrices go through a kernel in panels of this many columns
 _CACHE_LINE = 64
+_GRAM_ROWS = 512
 
 
 def padded_width(rank: int) -> int:
@@ -47,6 +48,15 @@ def realigned(matrix: np.ndarray) -> np.ndarray:
     result = aligned(matrix.shape, matrix.dtype, zero=False)
     result[...] = matrix
     return result
+
+
+def gram_of(factor: np.ndarray) -> np.ndarray:
+    """``factorᵀ factor`` in float64, so that it hardly depends on how the rows are shared out."""
+    gram = np.zeros((factor.shape[1],) * 2)
+    for start in range(0, len(factor), _GRAM_ROWS):
+        block = factor[start : start + _GRAM_ROWS].astype(np.float64, copy=False)
+        gram += block.T @ block
+    return gram
 
 
 def khatri_rao(matrices: Sequence[np.ndarray]) -> np.ndarray:

@@ -10,8 +10,7 @@ from slabwise.kernels.plain_beliefs import propagate
 from slabwise.methods.factorgraph.labelling import in_node_order
 from slabwise.methods.factorgraph.learning import gradient_of
 from slabwise.methods.factorgraph.parts import Network
-from slabwise.methods.factorgraph.passes import Shape, open_rounds
-from slabwise.methods.factorgraph.rounds import CLAMPED, DAMPING, Weights
+from slabwise.methods.factorgraph.rounds import CLAMPED, DAMPING, GraphSizes, Weights, open_rounds
 
 
 def random_weights(graph, k, scale=1.0):
@@ -25,7 +24,7 @@ def run(graph, weights, n_rounds, n_parts=1, keep_cut=True):
     """The sums of round ``n_rounds``, and the clamped beliefs of the round after it."""
     known = np.where(graph.held_back, -1, graph.labels).astype(np.int32)
     network = Network(graph.features, known, graph.edges, graph.edge_types)
-    shape = Shape(graph.n_nodes, len(weights.nodes), *weights.edges.shape[:2], 2)
+    shape = GraphSizes(graph.n_nodes, len(weights.nodes), *weights.edges.shape[:2], 2)
     node_parts, fields = np.arange(graph.n_nodes) % n_parts, np.zeros((2, *weights.edges.shape[:2]))
     with (
         open_session(None) as session,

@@ -112,7 +112,7 @@ def test_too_large_an_l2_is_warned_of_and_a_short_run_is_not():
 
 def test_a_fit_that_is_stopped_in_mid_iteration_resumes_to_the_same_bits(tmp_path, monkeypatch):
     options, calls = {"rank": 7, "n_iter_max": 6, "checkpoint": tmp_path / "c"}, []
-    build = training.build_half_step
+    build = training.HalfStep.build
 
     def interrupted(*arguments):
         calls.append(build(*arguments))
@@ -120,7 +120,7 @@ def test_a_fit_that_is_stopped_in_mid_iteration_resumes_to_the_same_bits(tmp_pat
             raise KeyboardInterrupt
         return calls[-1]
 
-    monkeypatch.setattr(training, "build_half_step", interrupted)
+    monkeypatch.setattr(training.HalfStep, "build", interrupted)
     with pytest.raises(KeyboardInterrupt):
         sw.implicit_als(R, **options)
     done = sw.load_model(tmp_path / "c").n_iter

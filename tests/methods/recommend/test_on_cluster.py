@@ -8,7 +8,7 @@ import scipy.sparse
 from support import play_counts
 
 import slabwise as sw
-from slabwise.methods.recommend import halves, training
+from slabwise.methods.recommend import training
 
 R = play_counts((120, 90), density=0.01)
 OPTIONS = {"rank": 8, "n_iter_max": 3, "dtype": "float64"}
@@ -23,16 +23,16 @@ def assert_as_on_threads(model, ratings):
 
 def test_out_blocks_carry_only_the_rows_that_are_needed(client, monkeypatch, tmp_path):
     """Each solve writes down how many rows it was sent. One block of users has no ratings."""
-    ratings, solve = R * (np.arange(120) < 90)[:, None], halves._solve_rows
+    ratings, solve = R * (np.arange(120) < 90)[:, None], training._solve_rows
 
     def counted(slabs, block, pieces, *arguments):
         with open(tmp_path / "sent", "a") as file:
             file.write(f"{sum(len(piece.rows) for piece in pieces)}\n")
-        return halves._solve_rows(slabs, block, pieces, *arguments)
+        return training._solve_rows(slabs, block, pieces, *arguments)
 
-    monkeypatch.setattr(halves, "_solve_rows", counted)
+    monkeypatch.setattr(training, "_solve_rows", counted)
     model = sw.implicit_als(ratings, engine=sw.Engine(client, slices_per_task=30), **OPTIONS)
-    monkeypatch.setattr(halves, "_solve_rows", solve)
+    monkeypatch.setattr(training, "_solve_rows", solve)
     assert_as_on_threads(model, ratings)
     needed = sum(r.reshape(-1, 30, r.shape[1]).any(axis=1).sum() for r in (ratings, ratings.T))
     broadcast = 4 * 90 + 3 * 120

@@ -7,16 +7,13 @@ import numpy as np
 from slabwise.checks import check_choice, check_count, check_random_state, check_tolerance
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError, warn
-from slabwise.methods.factorgraph.curvature import curvature_bytes
-from slabwise.methods.factorgraph.labelling import in_node_order, warn_unsettled
-from slabwise.methods.factorgraph.learning import Descent, has_converged, learn
+from slabwise.methods.factorgraph.labelling import in_node_order, settle, warn_unsettled
+from slabwise.methods.factorgraph.learning import Descent, curvature_bytes, has_converged, learn
 from slabwise.methods.factorgraph.model import FactorGraphModel, weight_frames
-from slabwise.methods.factorgraph.numbering import known_labels, names_in_use, network_of
+from slabwise.methods.factorgraph.numbering import known_labels, names_in_use, network_of, score
 from slabwise.methods.factorgraph.partition import PARTITIONS, split_nodes
 from slabwise.methods.factorgraph.parts import Network
-from slabwise.methods.factorgraph.passes import Shape, open_rounds
-from slabwise.methods.factorgraph.scoring import score
-from slabwise.methods.factorgraph.steering import settle
+from slabwise.methods.factorgraph.rounds import GraphSizes, open_rounds
 from slabwise.methods.plan import Plan
 from slabwise.readers.graphs.graph import Graph
 from slabwise.readers.graphs.reading import open_graph
@@ -113,7 +110,7 @@ def plan_step(graph: Graph, parts: int, engine: Engine | None = None) -> Plan:
             return rounds.plan()
 
 
-def problem_of(graph: Graph) -> tuple[np.ndarray, np.ndarray, Network, Shape]:
+def problem_of(graph: Graph) -> tuple[np.ndarray, np.ndarray, Network, GraphSizes]:
     """The classes and edge types to learn, the graph in their numbering, and the model's sizes."""
     classes, types = _classes(graph), names_in_use(graph.edge_types, graph.type_names)
     network = network_of(graph, classes, types)
@@ -131,10 +128,10 @@ def _classes(graph: Graph) -> np.ndarray:
     return classes
 
 
-def _shape(graph: Graph, n_types: int, n_classes: int) -> Shape:
+def _shape(graph: Graph, n_types: int, n_classes: int) -> GraphSizes:
     n_nodes, n_features = graph.features.shape
     descent = 12 * 8 * n_classes * (n_features + n_types * n_classes) + curvature_bytes(n_features)
-    return Shape(n_nodes, n_features, n_types, n_classes, 2, descent)
+    return GraphSizes(n_nodes, n_features, n_types, n_classes, 2, descent)
 
 
 def _check_convergence(history: list[float], tol: float, settled: bool) -> bool:

@@ -6,17 +6,24 @@ search a line on. Steps are scaled by the curvature instead, and judged by the g
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from slabwise.engine.progress import Progress
 from slabwise.errors import InputError
-from slabwise.methods.factorgraph.curvature import Curvature
+from slabwise.methods.factorgraph.labelling import Steering
 from slabwise.methods.factorgraph.parts import Network
-from slabwise.methods.factorgraph.passes import Rounds, Shape
-from slabwise.methods.factorgraph.rounds import CLAMPED, FREE, Sums, Weights
-from slabwise.methods.factorgraph.steering import Steering
+from slabwise.methods.factorgraph.rounds import (
+    CLAMPED,
+    FREE,
+    GraphSizes,
+    Rounds,
+    RoundSums,
+    Weights,
+)
 
 # Steps are in units of the step that would be right if nodes did not affect each other.
 _RATE, _MOMENTUM = 0.1, 0.97
@@ -25,6 +32,10 @@ _MEMORY = 0.9  # how slowly an estimate of curvature falls
 _PACE = 0.05  # of the steering's target
 _MOST_GAIN = 8
 _RUN = 1 << 16
+_MOST_EXACT = 1024
+_N_DIRECTIONS = 16
+_RUN_CELLS = 1 << 19
+_JITTER = 1e-12  # of the diagonal, for features that repeat each other when l2 is 0
 
 
 class Learnt(NamedTuple):
@@ -56,7 +67,7 @@ def has_converged(history: list[float], tol: float) -> bool:
     return len(history) >= 3 and max(history[-3:]) < tol
 
 
-def gradient_of(sums: Sums, weights: Weights, l2: float) -> Weights:
+def gradient_of(sums: RoundSums, weights: Weights, l2: float) -> Weights:
     """Both entries of a pair of classes hold the derivative by their one weight."""
     edges = _unordered(sums.pairs[FREE] - sums.pairs[CLAMPED])
     return Weights(sums.features + l2 * weights.nodes, edges + l2 * weights.edges)
@@ -69,10 +80,10 @@ def _unordered(pairs: np.ndarray) -> np.ndarray:
 class Descent:
     """Steps with momentum. Weights are held as one matrix: the nodes' rows, then the edges'."""
 
-    def __init__(self, network: Network, shape: Shape, l2: float) -> None:
+    def __init__(self, network: Network, shape: GraphSizes, l2: float) -> None:
         self._shape, self._l2 = shape, l2
         with np.errstate(over="ignore", invalid="ignore"):
-            self._curvature = Curvature(network.features, l2)
+            self._curvature = FeatureGram(network.features, l2)
         if not np.isfinite(self._curvature.squares).all():
             raise InputError("The features are so large that their squares overflow. Rescale them.")
         self.bounds = np.sqrt(len(network.known) * self._curvature.squares)[:, None]
@@ -90,7 +101,7 @@ class Descent:
         upper = np.triu_indices(self._shape.n_classes)
         return Weights(nodes, edges - edges[:, *upper].mean(axis=1)[:, None, None])
 
-    def step(self, sums: Sums) -> float:
+    def step(self, sums: RoundSums) -> float:
         """Move on from a round at ``weights()``, and return the size of its gradient."""
         parts = gradient_of(sums, self.weights(), self._l2)
         self._adapt_gain(parts.edges)
@@ -112,7 +123,7 @@ class Descent:
         steady = np.vdot(velocity, gradient) > 0.7 * norms
         self._gain = min(max(self._gain * (1.02 if steady else 0.9), 1), _MOST_GAIN)
 
-    def _scaled(self, gradient: Weights, sums: Sums) -> Weights:
+    def _scaled(self, gradient: Weights, sums: RoundSums) -> Weights:
         """The gradient over the curvature. A node's edges move it together, so count more."""
         k, n_nodes = self._shape.n_classes, self._shape.n_nodes
         variance = max(sums.variances.max() / n_nodes * k / (k - 1), 0.01)
@@ -152,3 +163,70 @@ def _edge_counts(network: Network, n_types: int) -> tuple[np.ndarray, np.ndarray
         counts += np.bincount(types, minlength=n_types)
         sums += np.bincount(types, degrees[edges].mean(axis=1), n_types)
     return counts[:, None, None], (sums / counts.clip(1))[:, None, None]
+
+
+def curvature_bytes(n_features: int) -> int:
+    width = 6 * n_features if n_features <= _MOST_EXACT else 6 * _N_DIRECTIONS
+    return 8 * n_features * width + 24 * _RUN_CELLS
+
+
+class FeatureGram:
+    """Solves with ``scale * X'X + l2 I``, which puts features of any size on one footing.
+
+    With many features, X'X is its strongest few directions and a diagonal above the rest.
+    """
+
+    def __init__(self, features: Any, l2: float) -> None:
+        self._l2, self._exact = l2, features.shape[1] <= _MOST_EXACT
+        self._factors: dict[float, Any] = {}
+        self.squares = sum(np.asarray((run * run).sum(axis=0)) for run in _runs(features))
+        self._norms = np.sqrt(np.where(self.squares > 0, self.squares, 1))[:, None]
+        if self._exact:
+            grams = (run.T @ run for run in _runs(features))
+            self._gram = sum(
+                each if isinstance(each, np.ndarray) else each.toarray() for each in grams
+            )
+            self._gram /= self._norms * self._norms.T
+        else:
+            self._rest, self._directions = _strongest(features, self._norms)
+
+    def solve(self, scale: float, right: np.ndarray) -> np.ndarray:
+        """``scale`` should take few values, as each is factorised."""
+        if not len(right):
+            return right
+        if scale not in self._factors:
+            kept = {1.0: self._factors[1.0]} if 1.0 in self._factors else {}
+            self._factors = kept | {scale: self._factorise(scale)}
+        diagonal, factor = self._factors[scale]
+        right = right / self._norms
+        if self._exact:
+            return scipy.linalg.cho_solve(factor, right, check_finite=False) / self._norms
+        inner = scipy.linalg.cho_solve(factor, self._directions.T @ (right / diagonal))
+        return (right - self._directions @ inner) / (diagonal * self._norms)  # Woodbury's identity
+
+    def _factorise(self, scale: float) -> tuple[np.ndarray, Any]:
+        diagonal = self._l2 / self._norms**2 + _JITTER
+        if self._exact:
+            return diagonal, scipy.linalg.cho_factor(scale * self._gram + np.diag(diagonal[:, 0]))
+        diagonal += scale * self._rest
+        inner = np.eye(_N_DIRECTIONS) / scale + self._directions.T @ (self._directions / diagonal)
+        return diagonal, scipy.linalg.cho_factor(inner)
+
+
+def _runs(features: Any) -> Iterator[Any]:
+    """The rows in float64, a few at a time."""
+    step = max(_RUN_CELLS * features.shape[0] // max(features.size, 1), 1)
+    for start in range(0, features.shape[0], step):
+        yield features[start : start + step].astype(np.float64, copy=False)
+
+
+def _strongest(features: Any, norms: np.ndarray) -> tuple[float, np.ndarray]:
+    """For columns of norm 1, a number r and a matrix W such that X'X is about ``r I + W W'``."""
+    basis = np.random.default_rng(0).standard_normal((len(norms), _N_DIRECTIONS))
+    for _ in range(6):
+        basis = np.linalg.qr(basis)[0]
+        scaled, before = basis / norms, basis
+        basis = sum(run.T @ (run @ scaled) for run in _runs(features)) / norms
+    values, rotation = np.linalg.eigh(before.T @ basis)
+    rest = max(values[0], 1)
+    return rest, before @ rotation * np.sqrt((values - rest).clip(0))

@@ -11,6 +11,8 @@ import scipy.sparse
 from slabwise.kernels.beliefs import CELL_ENDS
 from slabwise.store.parts import StoredPart
 
+ROW_MESSAGES = 16
+"""Messages across the cut lie in the rows of one matrix, so many to a row that routes are short."""
 _RUN = 1 << 16
 
 
@@ -23,13 +25,14 @@ class Network(NamedTuple):
     edge_types: np.ndarray
 
 
-class Part(StoredPart):
+class GraphPart(StoredPart):
     """Some nodes, numbered from 0, and the ends of edges that lie at them.
 
     ``ends`` is sorted by the part of the edge's other end, then by the edge's direction, and then
     by edge, so two parts list the edges between them in one order. A row (part, start, stop, count
     of first ends) of ``runs`` marks each such list. A row (node, type) of ``loops`` is an edge from
-    a node to itself.
+    a node to itself. A row (part, sent, received, count) of ``links`` says at which rows of the
+    boundary's matrix the messages to and from another part begin, and how many rows each takes.
     """
 
     @functools.cached_property
@@ -66,7 +69,8 @@ class Part(StoredPart):
 class Census(NamedTuple):
     """Counts for each part: its nodes, its features' bytes, and its inner and cut ends.
 
-    ``links`` has a row (part, part) for each pair that kept edges join, in both orders.
+    ``links`` has a row (part, part, count of edges) for each pair that kept edges join, in both
+    orders, ascending.
     """
 
     nodes: np.ndarray
@@ -76,17 +80,23 @@ class Census(NamedTuple):
     links: np.ndarray
     cut_fraction: float
 
+    def link_rows(self, n_phases: int) -> np.ndarray:
+        """Link n's messages lie from row ``result[n]`` to ``result[n + 1]`` of the boundary."""
+        return np.append(0, np.cumsum(-(-n_phases * self.links[:, 2] // ROW_MESSAGES)))
+
 
 def take_census(network: Network, node_parts: np.ndarray, n_parts: int, keep_cut: bool) -> Census:
     inner, cut = np.zeros((2, n_parts), np.int64)
-    links = np.empty(0, np.int64)
+    links = scipy.sparse.csr_array((n_parts, n_parts), dtype=np.int64)
     for start in range(0, len(network.edges), _RUN):
         homes = node_parts[network.edges[start : start + _RUN]].astype(np.int64)
         is_cut = homes[:, 0] != homes[:, 1]
         inner += np.bincount(homes[~is_cut].ravel(), minlength=n_parts)
         cut += np.bincount(homes[is_cut].ravel(), minlength=n_parts)
         if keep_cut:
-            links = np.union1d(links, homes[is_cut] @ [[n_parts, 1], [1, n_parts]])
+            links += scipy.sparse.csr_array(
+                (np.ones(is_cut.sum(), int), homes[is_cut].T), links.shape
+            )
     features, nodes = network.features, np.bincount(node_parts, minlength=n_parts)
     if isinstance(features, np.ndarray):
         feature_bytes = 8 * features.shape[1] * nodes
@@ -94,14 +104,16 @@ def take_census(network: Network, node_parts: np.ndarray, n_parts: int, keep_cut
         entries = np.bincount(node_parts, np.diff(features.indptr), n_parts).astype(np.int64)
         feature_bytes = (8 + features.indices.itemsize) * entries + 8 * nodes
     fraction = float(cut.sum() / max(network.edges.size, 1))
-    pairs = np.column_stack(np.divmod(links, n_parts))
+    links = (links + links.T).sorted_indices().tocoo()
+    pairs = np.column_stack([links.row, links.col, links.data])
     return Census(nodes, feature_bytes, inner, cut * keep_cut, pairs, fraction)
 
 
 def cut_into_parts(
-    network: Network, node_parts: np.ndarray, n_parts: int, keep_cut: bool
+    network: Network, node_parts: np.ndarray, census: Census, n_phases: int, keep_cut: bool
 ) -> Iterator[dict[str, np.ndarray]]:
     """The arrays of each part. Edge e has the ends 2e and 2e + 1."""
+    n_parts, links = len(census.nodes), _links_by_part(census, n_phases)
     end_nodes, places = network.edges.reshape(-1), np.empty(len(node_parts), np.uint32)
     groups = zip(
         _grouped(node_parts, n_parts), _grouped(node_parts[end_nodes], n_parts), strict=True
@@ -123,8 +135,16 @@ def cut_into_parts(
             "loops": _columns(places[end_nodes[loops]], network.edge_types[loops >> 1]),
             "hubs": hubs,
             "runs": np.column_stack([neighbours, starts, starts + counts, n_first]),
+            "links": links[number],
             **_feature_arrays(network.features[nodes]),
         }
+
+
+def _links_by_part(census: Census, n_phases: int) -> list[np.ndarray]:
+    (senders, receivers, _), rows = census.links.T, census.link_rows(n_phases)
+    opposite = np.lexsort((senders, receivers))  # every link has one, so this lists them in turn
+    links = np.column_stack([receivers, rows[:-1], rows[opposite], np.diff(rows)])
+    return np.split(links, np.searchsorted(senders, np.arange(1, len(census.nodes))))
 
 
 def _grouped(keys: np.ndarray, n_groups: int) -> Iterator[np.ndarray]:

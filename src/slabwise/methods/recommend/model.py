@@ -12,9 +12,9 @@ from slabwise.checks import check_count, check_mode, check_tolerance
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.threads import spread
 from slabwise.errors import InputError, note
-from slabwise.kernels.implicit import gram_of, solve_exact
+from slabwise.kernels.implicit import solve_exact
 from slabwise.kernels.ranking import Catalogue, Lists
-from slabwise.kernels.rows import aligned, padded
+from slabwise.kernels.rows import aligned, gram_of, padded
 from slabwise.lookup import LabelFinder, factor_frame
 from slabwise.methods.recommend.evaluation import HeldOut, batches, threads_within
 from slabwise.methods.recommend.ratings import Reading, read_ratings

@@ -59,7 +59,7 @@ def read_fields(header: Attributes) -> dict[str, Any]:
     }
 
 
-class Checkpoint:
+class RecommenderCheckpoint:
     """One call's checkpoint. Making it refuses at once one whose settings differ."""
 
     def __init__(self, path: PathLike, settings: Settings) -> None:

@@ -1,48 +1,71 @@
-"""The ALS loop: the ratings stored by user and by item, the plan, and the iterations."""
+"""The ALS loop: the ratings stored by user and by item, the plan, and the half-steps.
 
-import itertools
+A half-step is one graph: out-blocks, local solves, and a tree that sums the Gram matrix of the rows
+just solved. That matrix serves both the objective and the next half-step.
+"""
+
 import math
 import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from slabwise.engine.cutting import SlabSize
+from slabwise.engine.flow import Flow, Handle
+from slabwise.engine.passes import Memory, Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
+from slabwise.engine.runs import Run
 from slabwise.engine.session import Session
+from slabwise.engine.sharded import LocalRows, OutBlock, Routes, ShardedRows
 from slabwise.errors import InputError, note, warn
+from slabwise.kernels.implicit import SOLVERS, rated_loss
+from slabwise.kernels.rows import gram_of
 from slabwise.machine import return_freed_memory
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.plan import Plan, make_plan
-from slabwise.methods.recommend.halves import (
-    HalfStep,
-    Rule,
-    Side,
-    bounds_of,
-    build_gram,
-    build_half_step,
-)
 from slabwise.methods.recommend.model import Recommender
-from slabwise.methods.recommend.outblocks import build_routes, senders_of
 from slabwise.methods.recommend.ratings import ROLES, Ratings
 from slabwise.methods.recommend.seen import entry_runs, seen_in
 from slabwise.methods.recommend.settings import Settings
-from slabwise.methods.recommend.storage import Checkpoint
+from slabwise.methods.recommend.storage import RecommenderCheckpoint
 from slabwise.readers.inputs import SparseInput
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.opening import sparse_source
 from slabwise.readers.routing import stored_batches
 from slabwise.readers.text import quoted
-from slabwise.store.sources import SparseSource
+from slabwise.store.sources import SparseSlab, SparseSource
 
 _NO_GAIN = 1e-4  # of the objective that factors of zeros would have
 _SUSPECT_MEAN = 1e6
 _MOST_SLACK = 32 << 20  # for what the sorts' threads freed, and the allocator does not give back
+
+
+class Solved(NamedTuple):
+    """The Gram matrix of some solved rows, and their terms of the objective."""
+
+    gram: np.ndarray
+    loss: float
+
+
+class HalfStep(NamedTuple):
+    """Solving for ``solved``, whose ratings ``run`` reads, with the other factor ``fixed``."""
+
+    run: Run
+    solved: ShardedRows
+    fixed: ShardedRows
+    routes: Routes | None
+    settings: Settings
+    mode: int
+
+    def build(self, flow: Flow, fixed_gram: np.ndarray) -> Handle[Solved]:
+        rows, a_pass = self.fixed.rows_for(flow, self.routes), self.run.layout.chosen
+        return self.solved.update(flow, a_pass, rows, fixed_gram, self.settings, self.mode)
 
 
 class Training:
@@ -73,12 +96,12 @@ class Training:
             _seen=self._seen,
         )
 
-    def run(self, layouts: list[Layout], checkpoint: Checkpoint | None) -> Recommender:
+    def run(self, layouts: list[Layout], checkpoint: RecommenderCheckpoint | None) -> Recommender:
         settings = self._settings
         saved = None if checkpoint is None else checkpoint.resume(self.shape, self._fingerprint)
         factors, history = saved or (settings.start(self.shape), [])
         with (
-            self._running(layouts, factors) as (jobs, sides),
+            self._running(layouts, factors) as steps,
             self._session.progress("Training", 2 * (settings.n_iter_max - len(history))) as bar,
         ):
             del factors, saved
@@ -86,49 +109,40 @@ class Training:
 
             def write(_: None) -> None:
                 if checkpoint is not None and between:  # in mid-iteration the rows are a mixture
-                    checkpoint.write(self.model([side.factor() for side in sides], history))
+                    checkpoint.write(self.model([s.solved.gather() for s in steps], history))
 
-            gram = jobs[1].compute(build_gram, sides[1]).gram
+            gram = steps[1].run.compute(steps[1].solved.gram)
             with checkpointed(write) as offer:
                 while len(history) < settings.n_iter_max:
                     between = False
-                    gram, objective = _iterate(jobs, sides, gram, bar)
+                    gram, objective = _iterate(steps, gram, bar)
                     history.append(self._checked(objective))
                     between = True
                     bar.show(f"objective {objective:.6g}")
                     offer(None)
-            model = self.model([side.factor() for side in sides], history)
+            model = self.model([s.solved.gather() for s in steps], history)
         self._warn_of_collapse(history)
         return model
 
     def half_step_plan(self) -> Plan:
         """The graph that solves the users."""
         layouts = self.plan()
-        with self._running(layouts, self._settings.start(self.shape)) as (_, sides):
-            return make_plan(layouts[0], build_half_step, *sides, None)
+        with self._running(layouts, self._settings.start(self.shape)) as steps:
+            return make_plan(layouts[0], steps[0].build, None)
 
     @contextmanager
     def _running(
         self, layouts: list[Layout], factors: list[np.ndarray]
-    ) -> Iterator[tuple[list[Any], list[Side]]]:
-        session, settings, sides = self._session, self._settings, []
-        for layout, measures in zip(layouts, (False, True), strict=True):
-            bounds, factor = bounds_of(layout.tasks), factors.pop(0)
-            blocks = session.state([factor[a:b] for a, b in itertools.pairwise(bounds)])
-            rule = Rule(settings.solver, settings.alpha, settings.l2, measures)
-            sides.append(Side(rule, bounds, blocks, None if session.on_cluster else factor))
-        del factor
-        with (
-            session.open(layouts[0]) as by_user,
-            session.open(layouts[1]) as by_item,
-        ):
-            jobs = [by_user, by_item]
-            for job, side, other in zip(jobs, sides, sides[::-1], strict=True):
-                if session.on_cluster:
-                    side.routes = session.state([{}] * (len(side.bounds) - 1))
-                    receivers = job.compute(build_routes, side.routes, other.bounds)
-                    side.senders = senders_of(receivers, len(other.bounds) - 1)
-            yield jobs, sides
+    ) -> Iterator[list[HalfStep]]:
+        """This empties ``factors``, so that on a cluster the start need not stay in memory."""
+        session = self._session
+        bounds = [[0, *(spans[-1].slices.stop for spans in each.tasks)] for each in layouts]
+        users, items = (ShardedRows(session, factors.pop(0), each) for each in bounds)
+        with session.open(layouts[0]) as by_user, session.open(layouts[1]) as by_item:
+            yield [
+                HalfStep(by_user, users, items, items.routes(by_user, _rated), self._settings, 0),
+                HalfStep(by_item, items, users, users.routes(by_item, _rated), self._settings, 1),
+            ]
 
     def _survey(self) -> None:
         by_user, total, n_positive = self._sources[0], 0.0, 0
@@ -148,7 +162,7 @@ class Training:
         self._objective_at_zero = n_positive + self._settings.alpha * total
 
     def plan(self, reserved: int = 0) -> list[Layout]:
-        """The two jobs take turns, so neither keeps slabs, and each counts what the other holds."""
+        """The two runs take turns, so neither keeps slabs, and each counts what the other holds."""
         return_freed_memory()
         settings, session = self._settings, self._session
         held = sum(self.shape) * (settings.width * settings.dtype.itemsize + 8)
@@ -158,9 +172,8 @@ class Training:
                 held += source.n_cells * source.cell_bytes
         held += min(held // 2, _MOST_SLACK)
         what = f"Rank {settings.rank} for {self.shape[0]:,} users and {self.shape[1]:,} items"
-        row = settings.width, settings.dtype.itemsize
         jobs = [
-            (what, source, [HalfStep(held, fixed_rows, *row, session.on_cluster)])
+            (what, source, [_half_step_pass(settings, held, fixed_rows, session.on_cluster)])
             for source, fixed_rows in zip(self._sources, self.shape[::-1], strict=True)
         ]
         return [replace(layout, kept_bytes=0) for layout in session.plan_each(jobs)]
@@ -186,13 +199,60 @@ class Training:
 
 
 def _iterate(
-    jobs: list[Any], sides: list[Side], item_gram: np.ndarray, bar: Progress
+    steps: list[HalfStep], item_gram: np.ndarray, bar: Progress
 ) -> tuple[np.ndarray, float]:
     """Solve the users, then the items. Gives the items' new Gram matrix and the objective."""
-    users = jobs[0].compute(build_half_step, sides[0], sides[1], item_gram, progress=bar)
-    items = jobs[1].compute(build_half_step, sides[1], sides[0], users.gram, progress=bar)
+    users = steps[0].run.compute(steps[0].build, item_gram, progress=bar)
+    items = steps[1].run.compute(steps[1].build, users.gram, progress=bar)
     all_squares = float(np.vdot(users.gram, items.gram))  # Σ (xᵀy)² over every pair
     return items.gram, all_squares + users.loss + items.loss
+
+
+def _half_step_pass(
+    settings: Settings, held: int, fixed_rows: int, on_cluster: bool
+) -> Pass[Solved]:
+    """``held`` is both factors and all else that lasts through the fit."""
+    width = settings.width
+
+    def memory(size: SlabSize) -> Memory:
+        gram = 8 * width**2
+        scratch = 4 * gram + 8 * 600 * width + 48 * size.extents[0]
+        if not on_cluster:
+            return Memory(held, gram, scratch)
+        # At worst a task is sent every row. The planner counts a partial at least twice a thread.
+        sent = fixed_rows * (width * settings.dtype.itemsize + 16)
+        return Memory(3 * held // 2, gram + sent // 2, scratch + sent + 40 * size.cells)
+
+    return Pass(_solve_rows, _add, memory, whole_slices=True, seconds_per_cell=2e-9 * width)
+
+
+def _solve_rows(
+    slabs: Iterator[SparseSlab],
+    block: np.ndarray,
+    given: np.ndarray | list[OutBlock],
+    gram: np.ndarray,
+    settings: Settings,
+    mode: int,
+) -> Solved:
+    fixed, loss, done = LocalRows(given, block), 0.0, 0
+    for slab in slabs:
+        run = (slab.offsets, fixed.places(slab.coords), slab.values)
+        rows = block[done : done + len(slab.offsets) - 1]
+        SOLVERS[settings.solver](run, fixed.rows, gram, settings.alpha, settings.l2, rows)
+        squares = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
+        loss += settings.l2 * float(np.diff(slab.offsets) @ squares)
+        if mode == 1:
+            loss += rated_loss(run, fixed.rows, settings.alpha, rows)
+        done += len(rows)
+    return Solved(gram_of(block), loss)
+
+
+def _add(left: Solved, right: Solved) -> Solved:
+    return Solved(left.gram + right.gram, left.loss + right.loss)
+
+
+def _rated(slab: SparseSlab) -> np.ndarray:
+    return slab.coords
 
 
 def _sorted_both_ways(ratings: Ratings, settings: Settings, session: Session) -> list[SparseSource]:
