@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import dates, ticker
 
 from slabwise.plots.figures import Picture
+from slabwise.views import label_text
 
 _MOST_BARS = 6
 _MOST_COMPONENTS = 24
@@ -118,5 +119,5 @@ def _bars(
 
 
 def _short(label: object) -> str:
-    text = " ".join(str(label).split())
+    text = label_text(" ".join(str(label).split()))
     return text if len(text) <= _LABEL_LENGTH else text[: _LABEL_LENGTH - 1] + "…"

@@ -1,7 +1,7 @@
 """What a new store is told about its tensor: names, labels, the slab mode and the dtype."""
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -30,11 +30,27 @@ def check_names(mode_names: Any, ndim: int) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def check_labels(labels: Any, shape: Sequence[int], names: Sequence[str]) -> Labels:
-    """Labels from a sequence with an item for each mode, or from a mapping by mode."""
+def distinct_names(names: Iterable[str | None]) -> tuple[str, ...]:
+    """A file's names for its modes. One that comes again ends in ``_2``, as in ``cov(n, n_2)``."""
+    chosen: list[str] = []
+    for mode, name in enumerate(names):
+        name = name or f"mode_{mode}"
+        while name in chosen:
+            name += "_2"
+        chosen.append(name)
+    return tuple(chosen)
+
+
+def check_labels(
+    labels: Any, shape: Sequence[int], names: Sequence[str], own: Labels | None = None
+) -> Labels:
+    """Labels from a sequence with an item for each mode, or from a mapping by mode.
+
+    A mode that the mapping leaves out keeps its ``own``.
+    """
     if labels is None or isinstance(labels, Mapping):
         given = {check_mode(mode, names, "labels' key"): v for mode, v in (labels or {}).items()}
-        labels = [given.get(mode) for mode in range(len(shape))]
+        labels = [given.get(mode, own and own[mode]) for mode in range(len(shape))]
     if not hasattr(labels, "__len__") or len(labels) != len(shape):
         raise InputError(
             f"labels must hold a sequence, or None, for each of the {len(shape)} modes, "

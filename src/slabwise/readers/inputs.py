@@ -17,11 +17,13 @@ class DenseInput:
     ``array`` has ``shape``, ``dtype`` and slicing by a tuple of slices, and perhaps ``chunks``, or
     ``slowest_first`` if it is contiguous with its modes in another order than C's.
     Missing cells are NaN or masked. ``labels`` holds an array or None for each mode.
+    ``slab_mode`` is the mode along which the data came in parts, if it did.
     """
 
     array: Any
     mode_names: tuple[str, ...] | None = None
     labels: tuple[np.ndarray | None, ...] | None = None
+    slab_mode: int | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

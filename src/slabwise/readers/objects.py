@@ -2,14 +2,21 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from slabwise.engine.workspace import Workspace
-from slabwise.errors import InputError
+from slabwise.errors import InputError, note
+from slabwise.readers.arrays.labelled import cells_of, only_variable
 from slabwise.readers.arrays.packing import refuse_packed
+from slabwise.readers.describing import distinct_names
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.text import quoted
+from slabwise.store.borrowed import unmasked
+from slabwise.store.labels import Labels
+from slabwise.store.tensor import Tensor
 
 
 def _is(obj: object, module: str, name: str) -> bool:
@@ -20,14 +27,56 @@ def is_data_frame(obj: object) -> bool:
     return _is(obj, "pandas", "DataFrame") or _is(obj, "dask.dataframe", "DataFrame")
 
 
+def axes_of(obj: Any) -> tuple[tuple[str, ...], Labels] | None:
+    """The mode names and labels of a Tensor, or of pandas' or xarray's objects, or else None."""
+    if isinstance(obj, Tensor):
+        return obj.mode_names, obj.labels
+    if _is(obj, "xarray", "DataArray"):
+        indexes = [
+            obj[name].to_index() if name in obj.coords and obj[name].ndim == 1 else None
+            for name in obj.dims
+        ]
+        return _distinct(obj.dims), tuple(map(_labels, indexes))
+    if _is(obj, "pandas", "Series") or _is(obj, "pandas", "DataFrame"):
+        names = [axis.name for axis in obj.axes]
+        return _distinct(names), tuple(None if _counts(a) else _labels(a) for a in obj.axes)
+    return None
+
+
+def _distinct(names: Sequence[Any]) -> tuple[str, ...]:
+    return distinct_names(None if name is None else str(name) for name in names)
+
+
+def _counts(index: Any) -> bool:
+    """Whether pandas made ``index`` up, for want of one."""
+    counts = _is(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
+    return counts and index.name is None
+
+
+def _labels(index: Any) -> np.ndarray | None:
+    if index is None:
+        return None
+    from slabwise.readers.labels import plain_labels
+
+    if not index.is_unique or index.to_flat_index().hasnans:
+        of = "" if index.name is None else f" of {quoted(index.name)}"
+        note(f"The coordinates{of} repeat or have gaps, so that mode has no labels.")
+        return None
+    return plain_labels(index.to_flat_index())
+
+
 def read_object(obj: Any, workspace: Workspace) -> DenseInput | SparseInput:
     """The tensor that ``obj`` holds, with no copy where its layout allows."""
+    if isinstance(obj, DenseInput):
+        return obj
     if isinstance(obj, np.ndarray):
         return DenseInput(np.asarray(obj) if isinstance(obj, np.matrix) else obj)
     if _is(obj, "xarray", "DataArray") or _is(obj, "xarray", "Dataset"):
-        from slabwise.readers.arrays.labelled import read_xarray
-
-        return read_xarray(obj, workspace)
+        array = only_variable(obj)
+        names, labels = axes_of(array) or (None, None)
+        return replace(read_object(cells_of(array), workspace), mode_names=names, labels=labels)
+    if _is(obj, "pandas", "Series"):
+        return DenseInput(pandas_cells(obj), *axes_of(obj) or ())
     if _is(obj, "sparse", "SparseArray"):
         return _read_pydata(obj, workspace)
     if _is(obj, "dask.array", "Array") and not isinstance(obj._meta, np.ndarray):
@@ -45,6 +94,23 @@ def read_object(obj: Any, workspace: Workspace) -> DenseInput | SparseInput:
             "slabwise.ingest(frame, path, modes=[...]), or for a matrix pass frame.to_numpy()."
         )
     return DenseInput(_array_like(obj))
+
+
+def pandas_cells(obj: Any) -> np.ndarray:
+    """The numbers of a Series or a DataFrame. ``pandas.NA`` is NaN."""
+    cells, dtypes = obj.to_numpy(), [obj.dtype] if obj.ndim == 1 else obj.dtypes
+    if cells.dtype == object and all(dtype.kind in "biuf" for dtype in dtypes):
+        return obj.to_numpy(np.float64, na_value=np.nan)
+    return cells
+
+
+def dense_cells(obj: Any) -> np.ndarray:
+    """A small array of any library, in memory, with NaN where it has no value."""
+    if _is(obj, "pandas", "Series") or _is(obj, "pandas", "DataFrame"):
+        return pandas_cells(obj)
+    if _is(obj, "xarray", "DataArray"):
+        return only_variable(obj).to_numpy()
+    return unmasked(obj)
 
 
 def _array_like(obj: Any) -> Any:

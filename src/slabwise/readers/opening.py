@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,10 @@ from slabwise.engine.session import Session
 from slabwise.engine.windows import SourceArray
 from slabwise.limits import check_shape
 from slabwise.readers.copying import least_copy_budget, own_dtype, store_chunks
+from slabwise.readers.derived import RearrangedSource, Rows
 from slabwise.readers.describing import check_names, choose_slab_mode, stored_dtype
 from slabwise.readers.entries import Entries
-from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.routing import read_tensor, stored_batches
 from slabwise.readers.saving import write_entries, write_input
@@ -37,6 +38,14 @@ class Opened:
     mode_names: tuple[str, ...]
     read_labels: Callable[[], Labels]
     store_id: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    @property
+    def labels(self) -> Labels:
+        return self.read_labels()
 
 
 def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
@@ -65,6 +74,25 @@ def cut_along(source: Source, slab_mode: int, session: Session) -> Source:
     assert isinstance(source, DenseSource)
     data = DenseInput(SourceArray(source, session.memory // 32 // source.cell_bytes))
     return source_of(write_input(data, _temporary_store(session), session, slab_mode=slab_mode))
+
+
+def rearranged(source: Source, order: Sequence[int], rows: Rows, session: Session) -> Source:
+    """``source.transpose(order)``, and then ``rows`` of each mode. Sparse data is sorted anew."""
+    if isinstance(source, DenseSource):
+        return RearrangedSource(source, order, rows)
+    assert isinstance(source, SparseSource)
+    places = {mode: np.argsort(own) for mode, own in enumerate(rows) if own is not None}
+
+    def batches() -> Iterator[Batch]:
+        for coords, values in stored_batches(source, entries_per_batch(len(order), session)):
+            coords = coords[:, list(order)]
+            for mode, own in places.items():
+                coords[:, mode] = own[coords[:, mode]]
+            yield coords, values
+
+    data = SparseInput(tuple(source.shape[mode] for mode in order), batches(), source.dtype)
+    on_disk = not (source.in_memory or source.private)
+    return sparse_source(data, order.index(source.slab_mode), session, on_disk)
 
 
 def _temporary_store(session: Session) -> Folder:
@@ -105,7 +133,7 @@ def _dense_source(
         session.require(2 * data.shape[0] * data.array.dtype.itemsize, "Loading the vector")
         data, from_file = DenseInput(np.asanyarray(data.array[:])), True
     if not isinstance(data.array, np.ndarray):
-        return _PendingCopy(data.array, names, session)
+        return _PendingCopy(data, names, session)
     source = array_source(data.array, from_file)
     source.held_bytes = data.array.nbytes if from_file and source.in_memory else 0
     return source
@@ -116,8 +144,9 @@ class _PendingCopy(DenseSource):
 
     maps_files = True
 
-    def __init__(self, array: Any, names: tuple[str, ...], session: Session) -> None:
-        slab_mode = choose_slab_mode(array.shape, names, None, sparse=False)
+    def __init__(self, data: DenseInput, names: tuple[str, ...], session: Session) -> None:
+        array = data.array
+        slab_mode = choose_slab_mode(array.shape, names, data.slab_mode, sparse=False)
         dtype = stored_dtype(own_dtype(array), None)
         super().__init__(array.shape, dtype, storage_order(len(names), slab_mode))
         self.chunks = store_chunks(self.extents, dtype, session)

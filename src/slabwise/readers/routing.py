@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from slabwise.engine.windows import BoxReader
 from slabwise.engine.workspace import Workspace
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import entries_per_batch, read_object
-from slabwise.store.boxes import Box
+from slabwise.store.boxes import Box, whole
 from slabwise.store.dense import DenseStore
 from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.location import locate
@@ -56,6 +57,5 @@ class _StoredCells:
 
 
 def stored_batches(source: SparseSource, step: int) -> Iterator[Batch]:
-    starts = range(0, source.n_cells, step)
-    spans = (source.span_of(start, min(start + step, source.n_cells)) for start in starts)
-    return ((source.coordinates(slab), slab.values) for slab in source.read(spans))
+    slabs = BoxReader(source, step).parts(whole(source.extents))
+    return ((source.coordinates(slab), slab.values) for slab in slabs)

@@ -45,7 +45,8 @@ def save_tensor(
     ----------
     source : tensor or iterator
         A tensor of order 2 or more, anything with ``shape``, ``dtype`` and slicing, or an
-        iterator of dense slices along the slab mode.
+        iterator of dense slices along the slab mode. Slices that are DataFrames or DataArrays are
+        aligned with the first by name and label.
     path : str or path
         A folder or an fsspec URL.
     slab_mode : int or str, optional
@@ -97,6 +98,8 @@ def write_input(
     check_shape(data.shape)
     names = check_names(data.mode_names, len(data.shape))
     labels = data.labels or (None,) * len(names)
+    if slab_mode is None and isinstance(data, DenseInput):
+        slab_mode = data.slab_mode
     mode = choose_slab_mode(data.shape, names, slab_mode, sparse=isinstance(data, SparseInput))
     if isinstance(data, SparseInput):
         entries = Entries(data, mode, dtype, workspace)
@@ -138,7 +141,11 @@ def _write_slices(
     mode = check_mode(-1 if slab_mode is None else slab_mode, names, "slab_mode")
     check_shape((*slices.shape[:mode], 1, *slices.shape[mode:]))
     array, found = slices.write(mode, draft[0], workspace)
-    _finish_dense(array, found, names, check_labels(labels, array.own_shape, names), draft)
+    own_names, own_labels = slices.description(mode)
+    names = own_names if mode_names is None else names
+    _finish_dense(
+        array, found, names, check_labels(labels, array.own_shape, names, own_labels), draft
+    )
 
 
 def _finish_dense(

@@ -1,20 +1,69 @@
 """An iterator of dense slices, copied into a store's chunks, however many there turn out to be."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from slabwise.engine.workspace import Workspace
-from slabwise.errors import InputError
+from slabwise.errors import InputError, note
 from slabwise.kernels.survey import Survey
+from slabwise.lookup import match_labels, match_modes
 from slabwise.readers.copying import LEAST_BUDGET, Pieces, store_chunks, write_pieces
-from slabwise.readers.describing import cast, stored_dtype
+from slabwise.readers.describing import cast, check_labels, distinct_names, stored_dtype
+from slabwise.readers.objects import axes_of, dense_cells
 from slabwise.store import boxes
-from slabwise.store.borrowed import unmasked
 from slabwise.store.chunks import ChunkedArray
+from slabwise.store.labels import Labels, default_names
 from slabwise.store.location import Location
 from slabwise.store.sources import storage_order
+
+
+class Aligner:
+    """Gives each slice of a series the modes and the order of labels that the first one has."""
+
+    def __init__(self) -> None:
+        self.names: tuple[str, ...] | None = None
+        self.labels: list[np.ndarray | None] = []
+        self._first, self._by_position = "", set[int]()
+
+    def aligned(
+        self,
+        cells: np.ndarray,
+        names: Sequence[str],
+        labels: Labels,
+        what: str,
+        numbered: bool = False,
+    ) -> np.ndarray:
+        """``numbered`` is whether the first mode's labels may be mere numbers of a table's rows."""
+        if self.names is None:
+            self.names, self.labels, self._first = tuple(names), list(labels), what
+            return cells
+        sides = (what, self._first)
+        order = match_modes(names, self.names, sides)
+        cells = cells.transpose(order)
+        for mode, own in enumerate(labels[axis] for axis in order):
+            if own is None or mode in self._by_position:
+                continue
+            if (known := self.labels[mode]) is None:
+                self.labels[mode] = own
+            elif self._runs_on(known, own, numbered and order[mode] == 0):
+                note(
+                    f'The slices share no label of mode "{self.names[mode]}", so they are stacked '
+                    "by position, and that mode has no labels."
+                )
+                self.labels[mode] = None
+                self._by_position.add(mode)
+            elif (rows := match_labels(own, known, self.names[mode], sides)) is not None:
+                cells = cells.take(rows, mode)
+        return cells
+
+    @staticmethod
+    def _runs_on(known: np.ndarray, own: np.ndarray, numbered: bool) -> bool:
+        """Whether these are the next times or rows of one long series that was cut into slices."""
+        kinds = {known.dtype.kind, own.dtype.kind}
+        return (kinds == {"M"} or (numbered and kinds == {"i"})) and not np.isin(own, known).any()
 
 
 class Slices:
@@ -22,11 +71,26 @@ class Slices:
 
     def __init__(self, items: Iterator[Any], dtype: Any) -> None:
         self._items, self._count, self._may_round = items, 0, dtype is not None
+        self._aligner, self._marks = Aligner(), defaultdict[str, list[Any]](list)
         self._first = self._taken()
         if self._first is None:
             raise InputError("The iterator gave no slices. Has it been used up already?")
         self.shape, self.dtype = self._first.shape, stored_dtype(self._first.dtype, dtype)
         self._least_budget = max(2 * self._first.nbytes, LEAST_BUDGET)
+
+    def description(self, slab_mode: int) -> tuple[tuple[str, ...], Labels]:
+        """The names and labels that the slices so far have brought, for the whole tensor."""
+        own = self._aligner.names or default_names(len(self.shape))
+        names = [None if name in default_names(len(own)) else name for name in own]
+        labels = self._aligner.labels or [None] * len(own)
+        marks = [
+            (name, check_labels([np.array(values)], [self._count], [name])[0])
+            for name, values in self._marks.items()
+            if len(set(values)) == self._count > 1
+        ]
+        name, along = marks[0] if len(marks) == 1 else (None, None)
+        names = [*names[:slab_mode], name, *names[slab_mode:]]
+        return distinct_names(names), (*labels[:slab_mode], along, *labels[slab_mode:])
 
     def write(
         self, slab_mode: int, location: Location, workspace: Workspace
@@ -83,12 +147,22 @@ class Slices:
         for item in self._items:
             self._count += 1
             try:
-                cells = unmasked(item)
+                cells = dense_cells(item)
                 stored_dtype(cells.dtype, None)
             except (ValueError, RuntimeError) as error:
                 raise InputError(
                     f"Slice {self._count - 1}, a {type(item).__name__}, is no dense array of real "
                     "numbers. Convert it, or pass sparse data as one array or as a table."
                 ) from error
-            return cells
+            return self._aligned(item, cells)
         return None
+
+    def _aligned(self, item: Any, cells: np.ndarray) -> np.ndarray:
+        """A DataArray's scalar coordinates are kept, as one of them may tell the slices apart."""
+        if (axes := axes_of(item)) is None:
+            return cells
+        for name, coordinate in getattr(item, "coords", {}).items():
+            if not coordinate.ndim:
+                self._marks[str(name)].append(coordinate.to_numpy()[()])
+        numbered = hasattr(item, "iloc") and item.index.name is None
+        return self._aligner.aligned(cells, *axes, f"slice {self._count - 1}", numbered)

@@ -1,4 +1,3 @@
-import logging
 import re
 import tracemalloc
 
@@ -113,13 +112,38 @@ def test_a_stored_result_keeps_names_and_labels(tmp_path):
     assert sw.ttv(X, np.ones(4), 0, out=tmp_path / "d").mode_names == ("mode_0", "mode_1")
 
 
-def test_pairing_modes_with_different_labels_gets_a_note(tmp_path, caplog):
-    a, b = (sw.save_tensor(X, tmp_path / ids, labels={0: list(ids)}) for ids in ("abcd", "dcba"))
-    with caplog.at_level(logging.WARNING, "slabwise"):
-        sw.inner(a, a)
-        assert "labels" not in caplog.text
-        sw.inner(a, b)
-    assert "different labels" in caplog.text
+@pytest.mark.parametrize("memory", [None, "3MB"])
+def test_out_may_be_another_map_of_an_operands_file(tmp_path, memory):
+    x, path = RNG.standard_normal((80, 80, 80)), tmp_path / "x.npy"
+    np.save(path, x)
+    (tmp_path / "link.npy").hardlink_to(path)
+    a, b = np.load(path, "r"), np.load(tmp_path / "link.npy", "r+")
+    engine = sw.Engine(memory=memory)
+    sw.scale(a, 2, out=b, engine=engine)
+    close(b, 2 * x)
+    if memory:
+        with pytest.raises(sw.InputError, match="needs a memory budget"):
+            sw.scale(a[::-1], 2, out=b, engine=engine)
+        close(b, 2 * x)
+        sw.scale(a[:40][::-1], 2, out=b[40:], engine=engine)
+        close(b[40:], 4 * x[:40][::-1])
+    else:
+        close(sw.scale(a[::-1], 2, out=b), 4 * x[::-1])
+
+
+def test_the_offsets_of_a_very_long_sparse_mode_count_against_the_budget(tmp_path):
+    n = 2_000_000
+    x = sparse.COO([[0, 2], [1, 1], [5, n - 1]], [2.0, 3.0], (3, 4, n))
+    store = sw.save_tensor(x, tmp_path / "x", slab_mode=2)
+    with pytest.raises(sw.InputError, match="needs a memory budget") as refusal:
+        sw.ttv(store, np.ones(3), 0, engine=sw.Engine(memory="4MB"))
+    engine = sw.Engine(memory=re.search(r'memory="(.*?)"', str(refusal.value))[1])
+    tracemalloc.start()
+    result = sw.ttv(store, np.ones(3), 0, engine=engine)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result.coords.tolist(), result.data.tolist()) == ([[1, 1], [5, n - 1]], [2, 3])
+    assert peak < engine.memory
 
 
 def test_nan_spreads_as_in_numpy_but_not_through_a_zero_weight(tmp_path):
@@ -219,6 +243,7 @@ def test_a_result_too_big_is_refused_with_both_cures(listed, tmp_path):
     close(sw.outer(held, held, out=tmp_path / "y", engine=sw.Engine(memory="2.5MB")), expected)
 
 
+@pytest.mark.slow
 def test_on_a_cluster(client, tmp_path):
     x, y = with_zeros((40, 50, 60)), with_zeros((40, 50, 60), seed=1)
     a, b = sw.save_tensor(x, tmp_path / "a"), sw.save_tensor(y, tmp_path / "b", slab_mode=0)
@@ -238,6 +263,7 @@ def test_on_a_cluster(client, tmp_path):
     assert sw.inner(a, b, engine=engine) == pytest.approx((x * y).sum())
 
 
+@pytest.mark.slow
 def test_the_budget_holds_for_stores_and_results_larger_than_it(tmp_path):
     x = RNG.standard_normal((131, 131, 262))
     for name, mode in (("a", 2), ("b", 0)):

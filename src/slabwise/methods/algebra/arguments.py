@@ -1,14 +1,19 @@
-"""Checks of the routines' modes and vectors. Every refusal gives the shapes that disagree."""
+"""Checks of the routines' arguments, which are matched by name and label.
 
-from collections.abc import Sequence
+Every refusal gives the shapes that disagree.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from slabwise.checks import check_dtype, check_mode
-from slabwise.errors import InputError, note
-from slabwise.methods.algebra.terms import Operand
-from slabwise.store.borrowed import unmasked
+from slabwise.engine.session import Session
+from slabwise.errors import InputError
+from slabwise.methods.algebra.terms import Operand, precedence, whole_factor
+from slabwise.readers.multipliers import along_mode, check_named_mode, summed_axis
+from slabwise.readers.objects import dense_cells
 from slabwise.store.mapping import shared_map
 
 
@@ -43,15 +48,19 @@ def check_vectors(vectors: Any, modes: Any, tensor: Operand) -> dict[int, np.nda
     numbers = check_modes(modes, tensor, "mode", shapes)
     if len(numbers) != len(arrays):
         raise InputError(f"{shapes} Give one vector for each of the modes {numbers}.")
-    for mode, array in zip(numbers, arrays, strict=True):
+    checked = {}
+    for mode, vector, array in zip(numbers, vectors, arrays, strict=True):
+        if array.ndim == 1:
+            array = along_mode(vector, array, mode, tensor)
         if array.shape != (tensor.shape[mode],):
             raise InputError(f"{shapes} Mode {mode} needs one of shape ({tensor.shape[mode]},).")
-    return dict(zip(numbers, arrays, strict=True))
+        checked[mode] = array
+    return checked
 
 
 def _as_array(vector: Any) -> np.ndarray:
     try:
-        array = unmasked(vector.todense() if hasattr(vector, "todense") else vector)
+        array = dense_cells(vector.todense() if hasattr(vector, "todense") else vector)
     except (ValueError, TypeError) as error:
         raise InputError(
             f"The vector does not make an array: {error}. For several vectors, give as many modes."
@@ -60,24 +69,42 @@ def _as_array(vector: Any) -> np.ndarray:
     return array.copy() if shared_map(array) is not None else array
 
 
-def check_paired(a: Operand, b: Operand, modes_a: Sequence[int], modes_b: Sequence[int]) -> None:
-    """Refuse modes of different lengths, and say so if their labels differ.
+def match_matrix(matrix: Operand, tensor: Operand, mode: int, session: Session) -> None:
+    """Make the columns of ``matrix`` run along the tensor's ``mode``."""
+    axis = summed_axis(matrix.mode_names, matrix.shape, tensor, mode)
+    own = matrix.labels[axis]
+    wanted = None if own is None else tensor.labels[mode]
+    check_named_mode(matrix.mode_names[axis], mode, tensor.mode_names, wanted is not None)
+    matrix.rearrange((1 - axis, axis), (None, wanted), ("the matrix", "the tensor"), session)
 
-    Ranges stand for all the modes, of tensors that are taken cell by cell.
-    """
+
+def match_cells(first: Operand, second: Operand, session: Session) -> None:
+    """Arrange ``second`` as ``first`` is, for a routine that takes them cell by cell."""
+    shapes = f"The tensors have the shapes {first.shape} and {second.shape}."
+    if first.ndim == second.ndim and first.is_described and second.is_described:
+        second.follow(first.mode_names, first.labels, ("one tensor", "the other"), session)
+    if first.shape != second.shape:
+        raise InputError(f"{shapes} They must have one shape.")
+
+
+def match_pairs(a: Operand, b: Operand, pairs: Mapping[int, int], session: Session) -> None:
+    """Give one order to the labels of each mode of ``a`` and its pair. The smaller tensor moves."""
+    if a.is_described and b.is_described:
+        sides = ("the first tensor", "the second")
+        if precedence(whole_factor(a)) < precedence(whole_factor(b)):
+            moving, labels = a, {first: b.labels[second] for first, second in pairs.items()}
+        else:
+            moving, labels = b, {second: a.labels[first] for first, second in pairs.items()}
+            sides = ("the second tensor", "the first")
+        modes = range(moving.ndim)
+        moving.rearrange(modes, tuple(map(labels.get, modes)), sides, session)
+
+
+def check_lengths(a: Operand, b: Operand, modes_a: Sequence[int], modes_b: Sequence[int]) -> None:
     lengths = tuple(a.shape[mode] for mode in modes_a), tuple(b.shape[mode] for mode in modes_b)
     if lengths[0] != lengths[1]:
-        cure = (
-            "They must have one shape"
-            if isinstance(modes_a, range)
-            else f"The modes {modes_a} of the first have the lengths {lengths[0]}, and the modes "
-            f"{modes_b} of the second {lengths[1]}. Pair modes of equal length"
+        raise InputError(
+            f"The tensors have the shapes {a.shape} and {b.shape}. The modes {modes_a} of the "
+            f"first have the lengths {lengths[0]}, and the modes {modes_b} of the second "
+            f"{lengths[1]}. Pair modes of equal length."
         )
-        raise InputError(f"The tensors have the shapes {a.shape} and {b.shape}. {cure}.")
-    for first, second in zip(modes_a, modes_b, strict=True):
-        ours, theirs = a.labels[first], b.labels[second]
-        if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
-            note(
-                f'The modes "{a.mode_names[first]}" and "{b.mode_names[second]}" have different '
-                "labels. They are paired by position."
-            )

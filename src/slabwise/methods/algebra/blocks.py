@@ -16,7 +16,7 @@ SUM_CELLS = 1 << 16  # a part of a weighted sum, whose two terms stay in the cac
 _CROSSING = 32  # cells along an array's fastest axis, in a part that is cut for another layout
 
 
-class Block(NamedTuple):
+class IndexedArray(NamedTuple):
     cells: np.ndarray
     indices: Indices
 
@@ -31,7 +31,7 @@ class Pairing:
     The result has the ``indices`` (before, new, after), so it is laid out as ``x`` is.
     """
 
-    def __init__(self, x: Block, y: Block) -> None:
+    def __init__(self, x: IndexedArray, y: IndexedArray) -> None:
         summed = [index for index in x.indices if index in y.indices]
         first = x.indices.index(summed[0]) if summed else len(x.indices)
         before, after = x.indices[:first], [i for i in x.indices[first:] if i not in summed]
@@ -47,13 +47,15 @@ class Pairing:
     def copied_cells(self, dtype: np.dtype) -> int:
         return sum(a.size for a in (self._x, self._y) if not is_ready(a, dtype))
 
-    def multiply(self, dtype: np.dtype, threads: int, into: np.ndarray | None = None) -> Block:
+    def multiply(
+        self, dtype: np.dtype, threads: int, into: np.ndarray | None = None
+    ) -> IndexedArray:
         outer, height, inner = self._view
         x, y = (a if is_ready(a, dtype) else a.astype(dtype, "C") for a in (self._x, self._y))
         m = y.reshape(height, -1) if self._by_rows else y.reshape(-1, height).T
         result = np.empty(self.shape, dtype) if into is None else into
         times_matrix(x.reshape(outer, -1, inner), m, result.reshape(self._view), threads)
-        return Block(result, self.indices)
+        return IndexedArray(result, self.indices)
 
 
 def is_ready(array: np.ndarray, dtype: np.dtype) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from slabwise.checks import check_real
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
-from slabwise.methods.algebra.arguments import check_paired
+from slabwise.methods.algebra.arguments import match_cells
 from slabwise.methods.algebra.results import deliver
 from slabwise.methods.algebra.terms import Operand, Product, Update, precedence, whole_factor
 from slabwise.methods.surveying import survey_of
@@ -63,7 +63,8 @@ def axpy(
     ----------
     alpha : float
     x, y : tensor
-        Of one shape, each dense or sparse. Stores may be cut along different modes.
+        Of one shape, each dense or sparse. Modes are matched by name and rows by label, and the
+        result is arranged as ``x`` is. Stores may be cut along different modes.
     out, overwrite, engine
         As in `ttv`. ``out`` may be ``x`` or ``y``.
 
@@ -80,7 +81,10 @@ def axpy(
     """
     with open_session(engine) as session:
         terms = [(check_real("alpha", alpha), Operand(x, session)), (1.0, Operand(y, session))]
-        _check_same_shape(terms[0][1], terms[1][1])
+        first, second = terms[0][1], terms[1][1]
+        if isinstance(out, np.ndarray) and second.overlaps(out, unless_same=False):
+            first, second = second, first  # y's cells must stay under y's labels
+        match_cells(first, second, session)
         terms.sort(key=lambda term: precedence(whole_factor(term[1])), reverse=True)
         (weight, driver), addend = terms
         update = Update(Product([whole_factor(driver)], range(driver.ndim)), weight, *addend)
@@ -93,7 +97,8 @@ def inner(a: Any, b: Any, *, engine: Engine | None = None) -> float:
     Parameters
     ----------
     a, b : tensor
-        Of one shape, each dense or sparse. Stores may be cut along different modes.
+        Of one shape, each dense or sparse. Modes are matched by name and rows by label. Stores
+        may be cut along different modes.
     engine : Engine, optional
 
     Examples
@@ -103,7 +108,8 @@ def inner(a: Any, b: Any, *, engine: Engine | None = None) -> float:
     """
     with open_session(engine) as session:
         x, y = Operand(a, session), Operand(b, session)
-        _check_same_shape(x, y)
+        x, y = sorted((x, y), key=lambda each: precedence(whole_factor(each)), reverse=True)
+        match_cells(x, y, session)
         return _inner(x, y, session)
 
 
@@ -131,10 +137,6 @@ def norm(tensor: Any, *, engine: Engine | None = None) -> float:
                 return math.sqrt(squares)
         found = survey_of(x.source, session)
     return math.nan if found.n_missing else math.inf if found.infinite else found.norm
-
-
-def _check_same_shape(x: Operand, y: Operand) -> None:
-    check_paired(x, y, range(x.ndim), range(y.ndim))
 
 
 def _inner(x: Operand, y: Operand, session: Session) -> float:

@@ -6,8 +6,8 @@ import numpy as np
 
 from slabwise.engine.session import Session
 from slabwise.engine.threads import threads_for
-from slabwise.methods.algebra.blocks import SUM_CELLS, Block, Pairing, is_ready, weighted_sum
-from slabwise.methods.algebra.terms import Factor, Update
+from slabwise.methods.algebra.blocks import SUM_CELLS, IndexedArray, Pairing, is_ready, weighted_sum
+from slabwise.methods.algebra.terms import IndexedOperand, Update
 from slabwise.store.borrowed import modes_by_stride
 from slabwise.store.mapping import shared_map
 
@@ -26,7 +26,7 @@ def directly(update: Update, out: np.ndarray | None, session: Session) -> np.nda
     overlaps = out is not None and update.overlaps(out)
     into = None
     if first and len(partners) == 1 and out is not None and not (addend or overlaps):
-        into = Block(out, product.result).arranged(first.indices)
+        into = IndexedArray(out, product.result).arranged(first.indices)
         into = into if is_ready(into, dtype) else None
     new = out is None or overlaps or (first is not None and into is None)
     if not _fits(update, first, new, session):
@@ -49,10 +49,12 @@ def directly(update: Update, out: np.ndarray | None, session: Session) -> np.nda
     return result if out is None else out
 
 
-def _block(factor: Factor) -> Block:
+def _block(factor: IndexedOperand) -> IndexedArray:
     assert factor.operand.array is not None
     modes = modes_by_stride(factor.operand.array)
-    return Block(factor.operand.array.transpose(modes), tuple(factor.indices[m] for m in modes))
+    return IndexedArray(
+        factor.operand.array.transpose(modes), tuple(factor.indices[m] for m in modes)
+    )
 
 
 def _fits(update: Update, first: Pairing | None, new: bool, session: Session) -> bool:

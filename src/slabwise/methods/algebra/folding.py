@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.engine.flow import Flow
 from slabwise.engine.windows import BoxReader
-from slabwise.methods.algebra.blocks import Block, Pairing
+from slabwise.methods.algebra.blocks import IndexedArray, Pairing
 from slabwise.methods.algebra.terms import FLOAT64, Indices
 from slabwise.readers.sorting import KeyCode
 from slabwise.store import boxes
@@ -33,7 +32,10 @@ class Partner(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """The same for every task. ``indices`` and ``extents`` are the driver's, in storage order."""
+    """The same for every task. ``indices`` and ``extents`` are the driver's, in storage order.
+
+    ``panel`` is the box of the result that the pass makes.
+    """
 
     indices: Indices
     extents: tuple[int, ...]
@@ -41,24 +43,25 @@ class Recipe:
     dtype: np.dtype
     slab_cells: int
     on_cluster: bool
+    panel: Sides
 
 
 class Pieces:
     """A partial result: the sum of some blocks, each over a box. Only what was touched is held."""
 
     def __init__(self) -> None:
-        self._blocks: dict[tuple, Block] = {}
+        self._blocks: dict[tuple, IndexedArray] = {}
 
-    def __iter__(self) -> Iterator[tuple[Block, Sides]]:
+    def __iter__(self) -> Iterator[tuple[IndexedArray, Sides]]:
         for key, block in self._blocks.items():
             yield block, {i: slice(*side) for i, side in zip(block.indices, key, strict=True)}
 
-    def add(self, block: Block, sides: Sides) -> None:
+    def add(self, block: IndexedArray, sides: Sides) -> None:
         """Takes ``block`` over. Sums of several are float64."""
         key = _key(block.indices, sides)
         if (earlier := self._blocks.get(key)) is not None:
             total = earlier.cells.astype(FLOAT64, copy=not earlier.cells.flags.writeable)
-            block = Block(np.add(total, block.cells, out=total), block.indices)
+            block = IndexedArray(np.add(total, block.cells, out=total), block.indices)
         self._blocks[key] = block
 
     def matrix(self, rows: Sequence[int], columns: Sequence[int], sides: Sides) -> np.ndarray:
@@ -66,7 +69,7 @@ class Pieces:
         indices = (*rows, *columns)
         shape = boxes.extents(tuple(sides[index] for index in indices))
         if (key := _key(indices, sides)) not in self._blocks:
-            self._blocks[key] = Block(np.zeros(shape), indices)
+            self._blocks[key] = IndexedArray(np.zeros(shape), indices)
         return self._blocks[key].cells.reshape(math.prod(shape[: len(rows)]), -1)
 
 
@@ -80,20 +83,17 @@ def merge_pieces(left: Pieces, right: Pieces) -> Pieces:
     return left
 
 
-def panel_pass(flow: Flow, recipe: Recipe, panel: Sides) -> Any:
-    """The product over the box ``panel`` of the result, from the slabs that feed it."""
-    return flow.fold(multiply_slabs, merge_pieces, flow.input(recipe), tuple(panel.items()))
-
-
-def multiply_slabs(slabs: Iterator[Any], recipe: Recipe, sides: tuple) -> Pieces:
-    pieces, panel = Pieces(), dict(sides)
+def multiply_slabs(slabs: Iterator[Any], recipe: Recipe) -> Pieces:
+    pieces, panel = Pieces(), recipe.panel
     for partner in recipe.partners if recipe.on_cluster else ():
         partner.reader.check_visible()
     for slab in slabs if recipe.indices[0] in panel else _stacked(slabs, recipe):
         if isinstance(slab, DenseSlab):
             cells = slab.cells if recipe.partners else slab.cells.astype(recipe.dtype, "C")
             own = panel | dict(zip(recipe.indices, slab.box, strict=True))
-            _add_dense(Block(cells, recipe.indices), own, recipe.partners, recipe.dtype, pieces)
+            _add_dense(
+                IndexedArray(cells, recipe.indices), own, recipe.partners, recipe.dtype, pieces
+            )
             del cells
         else:
             whole = dict(zip(recipe.indices, boxes.whole(recipe.extents), strict=True)) | panel
@@ -126,7 +126,7 @@ def _stacked(slabs: Iterator[Any], recipe: Recipe) -> Iterator[Any]:
 
 
 def _add_dense(
-    block: Block, sides: Sides, partners: Sequence[Partner], dtype: np.dtype, pieces: Pieces
+    block: IndexedArray, sides: Sides, partners: Sequence[Partner], dtype: np.dtype, pieces: Pieces
 ) -> None:
     if not partners:
         return pieces.add(block, sides)
@@ -134,7 +134,7 @@ def _add_dense(
     for box, cells in partner.parts(sides):
         narrowed = sides | dict(zip(partner.indices, box, strict=True))
         part = block.cells[boxes.within(tuple(narrowed[index] for index in block.indices), own)]
-        pairing = Pairing(Block(part, block.indices), Block(cells, partner.indices))
+        pairing = Pairing(IndexedArray(part, block.indices), IndexedArray(cells, partner.indices))
         _add_dense(pairing.multiply(dtype, 1), narrowed, partners[1:], dtype, pieces)
 
 
@@ -196,7 +196,7 @@ def _add_sparse(
             continue
         box = dict(zip(partner.indices, part.box, strict=True))
         inside = entries.inside({i: side for i, side in box.items() if side != sides[i]})
-        block = Block(part.cells, partner.indices)
+        block = IndexedArray(part.cells, partner.indices)
         if len(summed) < len(partner.indices):
             _add_rows(inside, block, sides | box, pieces)
         else:
@@ -214,7 +214,7 @@ def _roles(own: Indices, other: Indices) -> tuple[list[int], list[int], list[int
     )
 
 
-def _add_rows(entries: _Entries, block: Block, sides: Sides, pieces: Pieces) -> None:
+def _add_rows(entries: _Entries, block: IndexedArray, sides: Sides, pieces: Pieces) -> None:
     from slabwise.kernels.scatter import add_rows
 
     rows, summed, columns = _roles(entries.indices, block.indices)

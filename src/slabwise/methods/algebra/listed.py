@@ -15,9 +15,36 @@ from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.routing import stored_batches
 from slabwise.readers.sorting import SortedEntries
 from slabwise.sizes import bytes_text, shape_text
-from slabwise.store.sources import SparseSource
+from slabwise.store.sources import Source, SparseSource
 
 _SORTING_BYTES = 2 << 20
+
+
+def _sparse_sources(update: Update) -> list[Source]:
+    operands = [factor.operand for factor in update.product.factors]
+    return [each.source for each in (*operands, update.addend) if each and each.is_sparse]
+
+
+def _held_bytes(update: Update) -> int:
+    """The operands' offsets, which grow with their slices, and room to read and check them."""
+    held = [source.held_bytes for source in _sparse_sources(update)]
+    return sum(held) + max(held) // 4
+
+
+def listing_workspace(update: Update, session: Session) -> Workspace:
+    """What the budget leaves for the result, beside the operands."""
+    held = _held_bytes(update)
+    if held <= _SORTING_BYTES // 8:
+        return session
+    session.require(2 * held + _SORTING_BYTES, "Reading a sparse tensor of so many slices")
+    return session.with_memory(session.memory - held)
+
+
+def least_entries(update: Update) -> int:
+    """The count of the product's entries, if no two can fall together, and otherwise 0."""
+    operands = [factor.operand for factor in update.product.factors]
+    known = update.alpha and all(operand.is_sparse for operand in operands)
+    return math.prod(operand.source.n_cells for operand in operands) if known else 0
 
 
 def result_batches(update: Update, workspace: Workspace) -> Iterator[Batch]:
@@ -74,18 +101,20 @@ def as_coo(update: Update, session: Session) -> Any:
             "Write the result to a store, with out=path."
         )
 
+    held = _held_bytes(update)
+
     def require_room(nnz: int) -> None:
         n_bytes = nnz * (8 * ndim + dtype.itemsize)
         what = (
             f"Keeping the sparse {shape_text(shape)} result ({bytes_text(n_bytes)}) in memory, "
             "and not in a store given as out=path,"
         )
-        session.require(max(n_bytes * 4 // 3, n_bytes + _SORTING_BYTES), what)
+        session.require(held + max(n_bytes * 4 // 3, n_bytes + _SORTING_BYTES), what)
 
-    sparse = [factor.operand for factor in product.factors if factor.operand.is_sparse]
-    known = len(sparse) == len(product.factors) and update.alpha  # then no entries fall together
-    require_room(math.prod(operand.source.n_cells for operand in sparse) if known else 0)
-    workspace = session.with_memory(max(session.memory // 4, _SORTING_BYTES))
+    if held + _SORTING_BYTES > session.memory:  # name a budget that does for any result
+        require_room(max(sum(s.n_cells for s in _sparse_sources(update)), least_entries(update)))
+    require_room(least_entries(update))
+    workspace = session.with_memory(max((session.memory - held) // 4, _SORTING_BYTES))
     # The sort sets memory aside for the first mode's offsets, so it gets a first mode of length 1.
     batches = ((np.insert(c, 0, 0, axis=1), v) for c, v in result_batches(update, workspace))
     entries = SortedEntries(batches, (1, *shape), range(ndim + 1), workspace)

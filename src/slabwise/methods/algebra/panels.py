@@ -10,14 +10,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from slabwise.engine.cutting import SlabSize
-from slabwise.engine.passes import Memory
+from slabwise.engine.passes import Memory, Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
 from slabwise.engine.threads import threads_for
 from slabwise.engine.windows import BoxReader, one_pass
-from slabwise.methods.algebra.blocks import SUM_CELLS, Block, weighted_sum
-from slabwise.methods.algebra.folding import GATHER_CELLS, Partner, Recipe, Sides, panel_pass
+from slabwise.methods.algebra.blocks import SUM_CELLS, IndexedArray, weighted_sum
+from slabwise.methods.algebra.folding import (
+    GATHER_CELLS,
+    Partner,
+    Pieces,
+    Recipe,
+    Sides,
+    merge_pieces,
+    multiply_slabs,
+)
 from slabwise.methods.algebra.terms import Update
 from slabwise.sizes import bytes_text, shape_text
 from slabwise.store import boxes
@@ -31,8 +39,8 @@ _WRITER_PANELS = 8  # a store's writer asks for blocks of an eighth of its memor
 _LEAST_WRITER_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class PanelWay:
+@dataclass(frozen=True, eq=False)
+class PanelSize:
     """Panels of ``most_cells``, beside ``kept`` bytes of result and perhaps a store's writer."""
 
     update: Update
@@ -40,8 +48,11 @@ class PanelWay:
     kept: int
     writes: bool
     session: Session
-    whole_slices = False
-    min_slices = 1
+
+    def as_pass(self) -> Pass[Pieces]:
+        return Pass(
+            multiply_slabs, merge_pieces, self.memory, seconds_per_cell=self.seconds_per_cell
+        )
 
     @property
     def cells(self) -> int:
@@ -119,33 +130,23 @@ class Panels:
         self.shape, self.dtype, self.chunks = product.shape, update.dtype, (1,) * len(product.shape)
         self.modes = tuple(product.result.index(index) for index in product.order)
         kept = keeps * math.prod(self.shape) * self.dtype.itemsize
-        ways = [PanelWay(update, cells, kept, writes, session) for cells in _PANEL_CELLS]
-        self._plan(ways)  # before any temporary copy is made for nothing
+        sizes = [PanelSize(update, cells, kept, writes, session) for cells in _PANEL_CELLS]
+        self._plan(sizes)  # before any temporary copy is made for nothing
         for operand, indices in product.partners:
             mode_of = {index: mode for mode, index in enumerate(indices)}
             operand.cut_along(mode_of.get(driver.stored[0], operand.source.slab_mode), session)
             operand.share_with_workers(session)
         if update.addend is not None and self.modes:
             update.addend.cut_along(self.slab_mode, session)
-        self._layout = self._plan(ways)
-        self.way: PanelWay = self._layout.chosen
-        source, partners = driver.operand.source, self.way.partners(self._layout.size)
-        self._recipe = Recipe(
-            driver.stored,
-            source.extents,
-            partners,
-            self.dtype,
-            self._layout.size.cells,
-            session.on_cluster,
-        )
+        self._layout, self.size = self._plan(sizes)
 
     @property
     def slab_mode(self) -> int:
         return next((mode for mode in self.modes if self.shape[mode] > 1), self.modes[0])
 
-    def _plan(self, ways: Sequence[PanelWay]) -> Layout:
+    def _plan(self, sizes: Sequence[PanelSize]) -> tuple[Layout, PanelSize]:
         """The largest panels that leave a third of the free memory for slabs."""
-        session, least = self._session, ways[-1]
+        session, least = self._session, sizes[-1]
         what = "This product"
         if least.kept:
             what = (
@@ -156,11 +157,13 @@ class Panels:
             session.require(least.caller_bytes + 2 * least.partial_bytes, what)
         room = (2 * session.memory + least.kept) / 3
         fitting = [
-            way
-            for way in ways[:-1]
-            if way.caller_bytes + 3 * session.threads * way.partial_bytes <= room
+            size
+            for size in sizes[:-1]
+            if size.caller_bytes + 3 * session.threads * size.partial_bytes <= room
         ]
-        return session.plan(self._product.driver.operand.source, [*fitting, least], what)
+        passes = {size.as_pass(): size for size in (*fitting, least)}
+        layout = session.plan(self._product.driver.operand.source, list(passes), what)
+        return layout, passes[layout.chosen]
 
     def new_array(self) -> np.ndarray:
         """An empty result, laid out in the order in which it is made."""
@@ -175,7 +178,7 @@ class Panels:
     def fill(self, out: np.ndarray, box: Box, progress: Progress) -> None:
         """Set ``out`` to the result's cells in ``box``. ``progress`` advances by 1 for each."""
         lengths, mapped = boxes.extents(box), shared_map(out)
-        steps = boxes.grown([1] * len(box), [lengths[mode] for mode in self.modes], self.way.cells)
+        steps = boxes.grown([1] * len(box), [lengths[mode] for mode in self.modes], self.size.cells)
         for part in boxes.tiles(boxes.whole(lengths), [steps[n] for n in np.argsort(self.modes)]):
             target = _view(out, part)
             target = target if mapped is None else transient(target, mapped)
@@ -191,17 +194,27 @@ class Panels:
             terms = [(update.alpha, block.arranged(result)), (1.0, part)]
             weighted_sum(part, terms, np.result_type(block.cells, part), threads)
 
-    def _pieces(self, box: Box, progress: Progress) -> Sequence[tuple[Block, Sides]]:
+    def _pieces(self, box: Box, progress: Progress) -> Sequence[tuple[IndexedArray, Sides]]:
         panel = dict(zip(self._product.result, box, strict=True))
-        recipe, source = self._recipe, self._product.driver.operand.source
-        sides = zip(recipe.indices, boxes.whole(recipe.extents), strict=True)
-        box = tuple(panel.get(index, side) for index, side in sides)
-        with self._session.open(one_pass(source, self._layout, box)) as job:
-            return list(job.compute(panel_pass, recipe, panel, progress=progress))
+        session, layout, driver = self._session, self._layout, self._product.driver
+        source, partners = driver.operand.source, self.size.partners(layout.size)
+        recipe = Recipe(
+            driver.stored,
+            source.extents,
+            partners,
+            self.dtype,
+            layout.size.cells,
+            session.on_cluster,
+            panel,
+        )
+        sides = zip(driver.stored, boxes.whole(source.extents), strict=True)
+        feeding = tuple(panel.get(index, side) for index, side in sides)
+        with session.open(one_pass(source, layout, feeding)) as run:
+            return list(run.reduce(layout.chosen, recipe, progress=progress))
 
     def _set_to_addend(self, out: np.ndarray, panel: Box) -> None:
         update, threads = self._update, self._session.threads
-        if (reader := self.way.addend) is None:
+        if (reader := self.size.addend) is None:
             return out.fill(0)
         if not panel:
             return weighted_sum(out, [(update.beta, out)], self.dtype, threads)

@@ -9,9 +9,18 @@ import numpy as np
 from slabwise.checks import check_real
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
-from slabwise.methods.algebra.arguments import check_modes, check_paired, check_vectors, is_several
+from slabwise.methods.algebra.arguments import (
+    check_lengths,
+    check_modes,
+    check_vectors,
+    is_several,
+    match_matrix,
+    match_pairs,
+)
 from slabwise.methods.algebra.results import deliver
-from slabwise.methods.algebra.terms import Factor, Operand, Product, Update, whole_factor
+from slabwise.methods.algebra.terms import IndexedOperand, Operand, Product, Update, whole_factor
+from slabwise.readers.multipliers import as_matrix
+from slabwise.store.borrowed import ArraySource
 
 Modes = int | str | Sequence[int | str]
 
@@ -36,7 +45,8 @@ def ttv(
     tensor : tensor
         Dense or sparse, of order 1 or more.
     vector : array or list of arrays
-        As long as ``mode``, or one for each of several modes.
+        As long as ``mode``, or one for each of several modes. A Series or a DataArray is matched
+        to the mode by label.
     mode : int, str or list
         The mode or modes to sum over. The result has the others, in their order.
     alpha, beta : float
@@ -67,7 +77,9 @@ def ttv(
     with open_session(engine) as session:
         x = Operand(tensor, session)
         vectors = check_vectors(vector, mode, x)
-        factors = [Factor(Operand(array, session), (index,)) for index, array in vectors.items()]
+        factors = [
+            IndexedOperand(Operand(array, session), (index,)) for index, array in vectors.items()
+        ]
         kept = [index for index in range(x.ndim) if index not in vectors]
         update = _update(Product([whole_factor(x), *factors], kept), alpha, beta)
         return deliver(update, out, overwrite, session, sparse=x.is_sparse)
@@ -90,8 +102,9 @@ def ttm(
     ----------
     tensor : tensor
         Dense or sparse, of order 1 or more.
-    matrix : tensor
-        Of shape (L, length of ``mode``).
+    matrix : tensor or DataFrame
+        Of shape (L, length of ``mode``), or the transpose if its first mode has ``mode``'s name.
+        Its labels are matched to the mode's.
     mode : int or str
         The mode whose length becomes L. For a matrix in every mode, `compress` takes one read.
     alpha, beta, out, overwrite, engine
@@ -108,18 +121,23 @@ def ttm(
     (2, 5, 4)
     """
     with open_session(engine) as session:
-        x, m = Operand(tensor, session), Operand(matrix, session)
+        x, m = Operand(tensor, session), Operand(as_matrix(matrix), session)
         shapes = f"The tensor has shape {x.shape}, and the matrix {m.shape}."
         if is_several(mode):
             raise InputError(f"{shapes} ttm takes one mode. For a matrix in each, use compress.")
         (summed,) = check_modes(mode, x, "mode", shapes)
+        if m.ndim == 2 and m.is_described:
+            match_matrix(m, x, summed, session)
         if m.ndim != 2 or m.shape[1] != x.shape[summed]:
             raise InputError(f"{shapes} Mode {summed} needs the shape (L, {x.shape[summed]}).")
         if x.is_sparse and m.array is not None and m.array.nbytes <= session.memory // 16:
-            m = Operand(np.asfortranarray(m.array), session)  # each entry picks out a column
-            m.source.held_bytes = m.source.n_cells * m.source.cell_bytes
+            m.array = np.asfortranarray(m.array)  # each entry picks out a column
+            m.source = ArraySource(m.array)
+            m.source.held_bytes = m.array.nbytes
         result = [x.ndim if index == summed else index for index in range(x.ndim)]
-        product = Product([whole_factor(x), Factor(m, (x.ndim, summed))], result, {x.ndim: summed})
+        product = Product(
+            [whole_factor(x), IndexedOperand(m, (x.ndim, summed))], result, {x.ndim: summed}
+        )
         return deliver(_update(product, alpha, beta), out, overwrite, session)
 
 
@@ -142,7 +160,7 @@ def ttt(
     a, b : tensor
         Each dense or sparse.
     modes_a, modes_b : int, str or list
-        The modes to sum over, in pairs of equal length.
+        The modes to sum over, in pairs of equal length, whose rows are matched by label.
     alpha, beta, out, overwrite, engine
         As in `ttv`.
 
@@ -162,7 +180,8 @@ def ttt(
         shapes = f"The tensors have the shapes {x.shape} and {y.shape}."
         first = check_modes(modes_a, x, "modes_a", shapes)
         second = check_modes(modes_b, y, "modes_b", shapes)
-        check_paired(x, y, first, second)
+        match_pairs(x, y, dict(zip(first, second, strict=False)), session)
+        check_lengths(x, y, first, second)
         update = _contraction(x, y, dict(zip(second, first, strict=True)), alpha, beta)
         return deliver(update, out, overwrite, session)
 
@@ -217,4 +236,4 @@ def _contraction(x: Operand, y: Operand, pairs: dict[int, int], alpha: Any, beta
             return replace(update, alpha=update.alpha * float(number.array))
     indices = tuple(pairs.get(mode, x.ndim + mode) for mode in range(y.ndim))
     result = [index for index in (*range(x.ndim), *indices) if index not in pairs.values()]
-    return _update(Product([whole_factor(x), Factor(y, indices)], result), alpha, beta)
+    return _update(Product([whole_factor(x), IndexedOperand(y, indices)], result), alpha, beta)

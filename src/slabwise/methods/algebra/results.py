@@ -1,4 +1,4 @@
-"""``out``: checking it, and sending an update by the way that suits its operands and its result."""
+"""``out``: checking it, and sending an update by the route that suits its operands and result."""
 
 import math
 import os
@@ -11,9 +11,10 @@ from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.limits import check_shape
 from slabwise.methods.algebra.direct import directly
-from slabwise.methods.algebra.listed import as_coo, result_batches
+from slabwise.methods.algebra.listed import as_coo, listing_workspace, result_batches
 from slabwise.methods.algebra.panels import Panels
-from slabwise.methods.algebra.terms import Factor, Operand, Product, Update, whole_factor
+from slabwise.methods.algebra.terms import IndexedOperand, Operand, Product, Update, whole_factor
+from slabwise.readers.describing import distinct_names
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.saving import write_input
 from slabwise.store import boxes
@@ -41,7 +42,7 @@ def deliver(
     elif out is not None:
         _check_array(out, shape)
     if update.beta and not update.addend:
-        update = replace(update, addend=_earlier(out, shape, sparse, session))
+        update = replace(update, addend=_earlier(out, update, sparse, session))
     sparse = sparse and (update.addend is None or update.addend.is_sparse)
     with np.errstate(all="ignore"):
         if stored:
@@ -88,13 +89,16 @@ def _check_path(path: Any, shape: tuple[int, ...], overwrite: bool, *, needed: b
     check_destination(path, overwrite)
 
 
-def _earlier(out: Any, shape: tuple[int, ...], sparse: bool, session: Session) -> Operand:
+def _earlier(out: Any, update: Update, sparse: bool, session: Session) -> Operand:
+    shape = update.product.shape
     if out is None:
         raise InputError(
             f"beta scales what out holds, but no out is given. "
             f"Pass one of shape {shape}, or beta=0."
         )
     addend = Operand(out, session)
+    if addend.array is None and addend.ndim == len(shape):
+        addend.follow(*_description(update), ("out", "the result"), session)
     _check_out_shape(addend.shape, shape)
     if addend.is_sparse and not sparse:
         raise InputError(
@@ -114,7 +118,7 @@ def _to_array(update: Update, out: np.ndarray | None, session: Session) -> np.nd
     keeps = out is None or update.overlaps(out)
     panels = Panels(update, session, keeps=keeps, writes=False)
     result = panels.new_array() if out is None or keeps else out
-    with session.progress("Multiplying", -(-result.size // panels.way.cells)) as progress:
+    with session.progress("Multiplying", -(-result.size // panels.size.cells)) as progress:
         panels.fill(result, boxes.whole(result.shape), progress)
     if out is not None and keeps:
         out[...] = result
@@ -137,21 +141,22 @@ def _to_coo(update: Update, session: Session) -> Any:
 def _to_store(update: Update, path: Any, overwrite: bool, sparse: bool, session: Session) -> Tensor:
     product, (names, labels) = update.product, _description(update)
     if sparse:
-        batches = result_batches(update, session)
+        workspace = listing_workspace(update, session)
+        batches = result_batches(update, workspace)
         data = SparseInput(product.shape, batches, update.dtype, names, labels, counting=True)
         first = product.order[0]  # a mode that was not the slab mode may be too long for one
         mode = product.result.index(first) if first == product.driver.stored[0] else None
-        return write_input(data, path, session, slab_mode=mode, overwrite=overwrite)
+        return write_input(data, path, workspace, slab_mode=mode, overwrite=overwrite)
     panels = Panels(update, session, keeps=False, writes=True)
     cells = DenseInput(panels, names, labels)
-    workspace = session.with_memory(panels.way.writer_bytes)
+    workspace = session.with_memory(panels.size.writer_bytes)
     return write_input(cells, path, workspace, slab_mode=panels.slab_mode, overwrite=overwrite)
 
 
 def _description(update: Update) -> tuple[tuple[str, ...], Labels]:
     """Each mode keeps the name and the labels of the first operand that has them."""
     product = update.product
-    addend = [Factor(update.addend, product.result)] if update.addend else []
+    addend = [IndexedOperand(update.addend, product.result)] if update.addend else []
     names: dict[int, str] = {}
     labels: dict[int, np.ndarray] = {}
     for operand, indices in [*addend, *product.factors]:
@@ -161,10 +166,5 @@ def _description(update: Update) -> tuple[tuple[str, ...], Labels]:
                 names.setdefault(index, name)
             if own is not None:
                 labels.setdefault(index, own)
-    chosen: list[str] = []
-    for index, name in zip(product.result, default_names(len(product.result)), strict=True):
-        name = names.get(index) or names.get(product.renamed.get(index, index), name)
-        while name in chosen:
-            name += "_2"
-        chosen.append(name)
-    return tuple(chosen), tuple(labels.get(index) for index in product.result)
+    inherited = (names.get(i) or names.get(product.renamed.get(i, i)) for i in product.result)
+    return distinct_names(inherited), tuple(labels.get(index) for index in product.result)

@@ -11,7 +11,9 @@ from slabwise.checks import check_dtype
 from slabwise.engine.session import Session
 from slabwise.engine.windows import SourceArray
 from slabwise.limits import check_shape
-from slabwise.readers.opening import Opened, cut_along, open_input
+from slabwise.lookup import Sides, match_labels, match_modes
+from slabwise.methods.algebra.overlap import same_cells, share_cells
+from slabwise.readers.opening import Opened, cut_along, open_input, rearranged
 from slabwise.store import boxes
 from slabwise.store.borrowed import ArraySource
 from slabwise.store.chunks import CHUNK_BYTES
@@ -43,6 +45,9 @@ class Operand:
                 self.array = np.asarray(source.array)
         self.ndim = len(self.shape)
         self.is_sparse = self.array is None and isinstance(self.source, SparseSource)
+        self.mode_names = self._opened.mode_names if self._opened else default_names(self.ndim)
+        given = self.array if self.array is not None else getattr(self.source, "array", None)
+        self._given, self._rearranged = given, False
 
     @functools.cached_property
     def source(self) -> Source:
@@ -50,6 +55,37 @@ class Operand:
             return self._opened.source
         assert self.array is not None
         return ArraySource(np.atleast_1d(self.array))
+
+    @property
+    def is_described(self) -> bool:
+        """Whether it may have names or labels. A plain array is spared the search for them."""
+        return self._opened is not None
+
+    def follow(self, names: Sequence[str], labels: Labels, sides: Sides, session: Session) -> None:
+        """Put the modes in the order of ``names``, and their rows in the order of ``labels``."""
+        self.rearrange(match_modes(self.mode_names, names, sides), labels, sides, session)
+
+    def rearrange(
+        self, order: Sequence[int], labels: Labels, sides: Sides, session: Session
+    ) -> None:
+        """Transpose by ``order``, and then put each mode's rows in the order of its ``labels``."""
+        names, own = ([each[mode] for mode in order] for each in (self.mode_names, self.labels))
+        rows = [match_labels(*mode, sides) for mode in zip(own, labels, names, strict=True)]
+        moved = {mode: taken for mode, taken in enumerate(rows) if taken is not None}
+        if not moved and list(order) == sorted(order):
+            return
+        if self.array is not None and (not moved or self.array.nbytes <= session.memory // 16):
+            self.array = self.array.transpose(order)
+            for mode, taken in moved.items():
+                self.array = self.array.take(taken, mode)
+            self.source = ArraySource(self.array)
+            self.source.held_bytes = self.array.nbytes if moved else 0
+            self._given = self.array
+        else:
+            self.source = rearranged(self.source, order, rows, session)
+            self.array, self._rearranged = None, True
+        self.shape, self.mode_names = self.source.shape, tuple(names)
+        self.labels = tuple(labels[n] if n in moved else each for n, each in enumerate(own))
 
     def cut_along(self, mode: int, session: Session) -> None:
         """Make ``mode`` the slab mode, if reading across the present one would take many trips."""
@@ -72,22 +108,16 @@ class Operand:
 
     def overlaps(self, out: np.ndarray, *, unless_same: bool) -> bool:
         """Whether writing ``out`` may change cells. ``unless_same`` lets each cell be its own."""
-        array = self.array if self.array is not None else getattr(self.source, "array", None)
-        if array is None or not np.may_share_memory(array, out):
+        if self._given is None or not share_cells(self._given, out):
             return False
-        mine, theirs = ((a.ctypes.data, a.shape, a.strides, a.dtype) for a in (array, out))
-        return not (unless_same and mine == theirs)
-
-    @property
-    def mode_names(self) -> tuple[str, ...]:
-        return default_names(self.ndim) if self._opened is None else self._opened.mode_names
+        return self._rearranged or not (unless_same and same_cells(self._given, out))
 
     @functools.cached_property
     def labels(self) -> Labels:
         return (None,) * self.ndim if self._opened is None else self._opened.read_labels()
 
 
-class Factor(NamedTuple):
+class IndexedOperand(NamedTuple):
     """An operand, with an index for each of its modes."""
 
     operand: Operand
@@ -99,11 +129,11 @@ class Factor(NamedTuple):
         return tuple(self.indices[mode] for mode in self.operand.source.modes)
 
 
-def whole_factor(operand: Operand) -> Factor:
-    return Factor(operand, tuple(range(operand.ndim)))
+def whole_factor(operand: Operand) -> IndexedOperand:
+    return IndexedOperand(operand, tuple(range(operand.ndim)))
 
 
-def precedence(factor: Factor) -> tuple[bool, int, bool]:
+def precedence(factor: IndexedOperand) -> tuple[bool, int, bool]:
     """Highest for the factor that gains most from being read once, in its own order."""
     operand = factor.operand
     if operand.array is not None:
@@ -121,7 +151,7 @@ class Product:
 
     def __init__(
         self,
-        factors: Sequence[Factor],
+        factors: Sequence[IndexedOperand],
         result: Sequence[int],
         renamed: dict[int, int] | None = None,
     ) -> None:

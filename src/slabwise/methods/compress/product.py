@@ -9,7 +9,9 @@ from slabwise.checks import check_dtype
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
 from slabwise.methods.compress.passes import compress_source
-from slabwise.readers.opening import open_input
+from slabwise.readers.multipliers import along_mode
+from slabwise.readers.objects import dense_cells
+from slabwise.readers.opening import Opened, open_input
 
 
 def compress(tensor: Any, matrices: Sequence[Any], *, engine: Engine | None = None) -> np.ndarray:
@@ -20,7 +22,8 @@ def compress(tensor: Any, matrices: Sequence[Any], *, engine: Engine | None = No
     tensor : tensor
         Dense or sparse, of order 2 or more.
     matrices : list of arrays
-        For each mode, a matrix of the shape (new length, the mode's length).
+        For each mode, a matrix of the shape (new length, the mode's length). A DataFrame or a
+        DataArray is matched to the mode by name and label, as in `ttm`.
     engine : Engine, optional
 
     Returns
@@ -68,8 +71,9 @@ def compress_replicas(
 
 def _compressed(tensor: Any, named: dict[str, Any], engine: Engine | None) -> list[np.ndarray]:
     with open_session(engine) as session:
-        source = open_input(tensor, session).source
-        replicas = [_check_matrices(given, source.shape, name) for name, given in named.items()]
+        data = open_input(tensor, session)
+        source = data.source
+        replicas = [_check_matrices(given, data, name) for name, given in named.items()]
         results = compress_source(source, replicas, session)
     for n, matrices in enumerate(replicas):
         if {source.dtype, *(matrix.dtype for matrix in matrices)} == {np.dtype(np.float32)}:
@@ -80,20 +84,24 @@ def _compressed(tensor: Any, named: dict[str, Any], engine: Engine | None) -> li
     return results
 
 
-def _check_matrices(given: Any, shape: Sequence[int], name: str) -> list[np.ndarray]:
+def _check_matrices(given: Any, data: Opened, name: str) -> list[np.ndarray]:
+    shape = data.shape
     if not isinstance(given, list | tuple) or len(given) != len(shape):
         found = f"has {len(given)}" if isinstance(given, list | tuple) else f"is {given!r:.60}"
         raise InputError(
             f"{name} must be a list of {len(shape)} matrices, one for each mode, but it {found}."
         )
-    return [_check_matrix(given[n], length, f"{name}[{n}]") for n, length in enumerate(shape)]
+    return [_check_matrix(given[n], data, n, f"{name}[{n}]") for n in range(len(shape))]
 
 
-def _check_matrix(given: Any, length: int, name: str) -> np.ndarray:
+def _check_matrix(given: Any, data: Opened, mode: int, name: str) -> np.ndarray:
+    length = data.shape[mode]
     try:
-        matrix = np.asarray(given)
+        matrix = dense_cells(given)
     except ValueError as error:
         raise InputError(f"{name} has rows of different lengths. Make it a matrix.") from error
+    if matrix.ndim == 2:
+        matrix = along_mode(given, matrix, mode, data)
     if matrix.ndim != 2 or matrix.shape[1] != length or not len(matrix):
         flipped = matrix.ndim == 2 and len(matrix) == length
         raise InputError(

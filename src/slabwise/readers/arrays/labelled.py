@@ -1,18 +1,12 @@
 """xarray's arrays: dimensions become mode names, and coordinates become labels."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from slabwise.engine.workspace import Workspace
-from slabwise.errors import InputError, note
+from slabwise.errors import InputError
 from slabwise.readers.arrays.choosing import choose
 from slabwise.readers.arrays.lazy import LazyArray
 from slabwise.readers.arrays.packing import packing
-from slabwise.readers.inputs import DenseInput, SparseInput
-from slabwise.readers.objects import read_object
 from slabwise.readers.text import quoted
 
 # Lengths of time stay numbers, and the bounds of coordinates are not variables to choose from.
@@ -30,7 +24,8 @@ def choose_array(where: object, groups: Mapping[str, Any], variable: str | None)
     return arrays[choose(where, {name: array.shape for name, array in arrays.items()}, variable)]
 
 
-def read_xarray(array: Any, workspace: Workspace) -> DenseInput | SparseInput:
+def only_variable(array: Any) -> Any:
+    """A DataArray, decoded, or the one that a Dataset holds."""
     import xarray
 
     if isinstance(array, xarray.Dataset):
@@ -40,25 +35,15 @@ def read_xarray(array: Any, workspace: Workspace) -> DenseInput | SparseInput:
         (array,) = array.data_vars.values()
     if packing(array.attrs):  # it was opened without decoding
         array = xarray.decode_cf(array.to_dataset(name="values"), decode_times=False)["values"]
+    return array
+
+
+def cells_of(array: Any) -> Any:
+    """What a DataArray wraps, with nothing loaded."""
     # Asking for .data would load an array that is still in its file, and only _data tells.
-    if type(array.variable._data).__module__.startswith("xarray."):
-        chunks = array.encoding.get("preferred_chunks", {})
-        sizes = [chunks[name] for name in array.dims] if chunks.keys() >= set(array.dims) else None
-        where = array.encoding.get("source", "the DataArray's file")
-        data = read_object(LazyArray(array.variable, sizes, where, "an array"), workspace)
-    else:
-        data = read_object(array.data, workspace)
-    labels = tuple(_labels(array, name) for name in array.dims)
-    return replace(data, mode_names=tuple(map(str, array.dims)), labels=labels)
-
-
-def _labels(array: Any, name: str) -> np.ndarray | None:
-    from slabwise.readers.labels import plain_labels
-
-    if name not in array.coords or array[name].ndim != 1:
-        return None
-    index = array[name].to_index()
-    if not index.is_unique or index.to_flat_index().hasnans:
-        note(f"The coordinates of {quoted(name)} repeat or have gaps, so that mode has no labels.")
-        return None
-    return plain_labels(index.to_flat_index())
+    if not type(array.variable._data).__module__.startswith("xarray."):
+        return array.data
+    chunks = array.encoding.get("preferred_chunks", {})
+    sizes = [chunks[name] for name in array.dims] if chunks.keys() >= set(array.dims) else None
+    where = array.encoding.get("source", "the DataArray's file")
+    return LazyArray(array.variable, sizes, where, "an array")

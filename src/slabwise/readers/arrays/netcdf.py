@@ -7,8 +7,9 @@ from typing import Any
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.arrays.choosing import import_extra, reading
-from slabwise.readers.arrays.labelled import DECODING, choose_array, read_xarray
+from slabwise.readers.arrays.labelled import DECODING, choose_array
 from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.objects import read_object
 from slabwise.readers.paths import first_bytes
 
 _RAW = dict.fromkeys(("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False)
@@ -26,7 +27,7 @@ def read_netcdf(path: Path, variable: str | None, workspace: Workspace) -> Dense
         if first_bytes(path, 3) == b"CDF" and path.stat().st_size < groups["/"].nbytes:
             raise InputError(f"{path} is shorter than its header says. Copy or write it again.")
         decoded = {name: _decoded(xarray, dataset) for name, dataset in groups.items()}
-        return read_xarray(choose_array(path, decoded, variable), workspace)
+        return read_object(choose_array(path, decoded, variable), workspace)
 
 
 def _decoded(xarray: Any, dataset: Any) -> Any:

@@ -6,9 +6,10 @@ from pathlib import PurePosixPath
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.arrays.choosing import choose, import_extra, reading
-from slabwise.readers.arrays.labelled import DECODING, choose_array, read_xarray
+from slabwise.readers.arrays.labelled import DECODING, choose_array
 from slabwise.readers.arrays.packing import packing, refuse_packed
 from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.objects import read_object
 from slabwise.store.foreign import dimension_names, open_arrays
 
 _NOT_ZARR = (
@@ -63,4 +64,4 @@ def _through_xarray(group: str, name: str, workspace: Workspace) -> DenseInput |
         group, engine="zarr", chunks=None, cache=False, consolidated=False, **DECODING
     )
     workspace.callback(dataset.close)
-    return read_xarray(choose_array(group, {"": dataset}, name), workspace)
+    return read_object(choose_array(group, {"": dataset}, name), workspace)
