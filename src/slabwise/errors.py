@@ -3,16 +3,31 @@
 import itertools
 import logging
 import os
+import re
 import sys
 import traceback
 import warnings
 
 _log = logging.getLogger("slabwise")
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_PASSWORD = re.compile(r"(://[^/\s:]*:)[^/\s]*@")
+_QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]*[^\s'\".:,]")
+
+
+def without_secrets(text: str) -> str:
+    """``text`` with the passwords in its URLs blanked out, and their queries, which may be signed.
+
+    >>> without_secrets("ftp://ann:sesame@host/x and https://host/x?sig=sesame.")
+    'ftp://ann:***@host/x and https://host/x?***.'
+    """
+    return _QUERY.sub(r"\1***", _PASSWORD.sub(r"\1***@", text))
 
 
 class SlabwiseError(Exception):
     """Base of every error that Slabwise raises on purpose."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(without_secrets(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class InputError(SlabwiseError, ValueError):
@@ -31,7 +46,7 @@ def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
     """Warn of a doubtful result, at the line from which the user called Slabwise."""
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
     ours = itertools.takewhile(lambda file: file.startswith(_PACKAGE), files)
-    warnings.warn(message, category, stacklevel=len(list(ours)) + 1)
+    warnings.warn(without_secrets(message), category, stacklevel=len(list(ours)) + 1)
 
 
 def note(message: str) -> None:
@@ -39,4 +54,4 @@ def note(message: str) -> None:
 
     Notes have the level WARNING so that they reach standard error with no logging set up.
     """
-    _log.warning("%s", message)
+    _log.warning("%s", without_secrets(message))

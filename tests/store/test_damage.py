@@ -12,6 +12,7 @@ from support import planted
 import slabwise as sw
 from slabwise.store import chunks
 from slabwise.store.dense import attributes_crc
+from slabwise.store.header import encode_document
 
 X = planted((30, 40, 50), 2)
 TINY = sw.Engine(memory="1.1MB", threads=1)
@@ -106,8 +107,8 @@ def test_an_edit_that_would_leave_the_norm_stale_is_refused(tmp_path):
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
     sw.save_tensor(X, tmp_path / "x")
-    edit_attributes(tmp_path / "x", format_version=2)
-    with pytest.raises(sw.StoreError, match="format version 2"):
+    edit_attributes(tmp_path / "x", format_version=3)
+    with pytest.raises(sw.StoreError, match="format version 3"):
         sw.cp(tmp_path / "x", 2)
 
 
@@ -123,6 +124,8 @@ def test_coordinates_outside_an_edited_shape_never_reach_a_kernel(tmp_path):
     sw.save_tensor(sparse.COO(X), tmp_path / "x")
     forged = {**zarr.open_group(tmp_path / "x").attrs, "shape": [3, 40, 50]}
     edit_attributes(tmp_path / "x", **forged | {"crc32c": attributes_crc(forged)})
+    header = tmp_path / "x/zarr.json"
+    header.write_bytes(encode_document(json.loads(header.read_text())))
     with pytest.raises(sw.StoreError, match="outside its shape"):
         sw.cp(tmp_path / "x", 2)
 
@@ -182,3 +185,21 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     model = sw.cp(fixtures / "dense", 1, checkpoint=fixtures / "checkpoint", callback=sweeps.append)
     assert model.fit > 0.999999
     assert model.n_iter == len(sweeps) + 2
+
+
+def test_an_attribute_of_the_users_own_and_consolidation_are_no_damage(tmp_path):
+    sw.save_tensor(X, tmp_path / "x", labels={0: range(30)})
+    group = zarr.open_group(tmp_path / "x", mode="r+")
+    group.attrs["author"] = group["data"].attrs["unit"] = "mine"
+    with pytest.warns(UserWarning, match="Consolidated"):
+        zarr.consolidate_metadata(tmp_path / "x")
+    sw.open_tensor(tmp_path / "x").verify()
+
+
+@pytest.mark.parametrize("codec", [zarr.codecs.GzipCodec(), zarr.codecs.ZstdCodec(), None])
+def test_half_a_chunk_of_a_foreign_array_is_a_store_error(tmp_path, codec):
+    zarr.create_array(tmp_path / "x", data=X, chunks=(10, 40, 50), compressors=codec)
+    chunk = tmp_path / "x/c/1/0/0"
+    os.truncate(chunk, chunk.stat().st_size // 2)
+    with pytest.raises(sw.StoreError, match="of the Zarr array"):
+        sw.norm(tmp_path / "x")

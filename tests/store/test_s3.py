@@ -1,46 +1,22 @@
 """Stores on a real S3 server process."""
 
 import os
-import subprocess
-import sys
+import pickle
 
+import fsspec
 import numpy as np
 import pytest
 import s3fs
 import sparse
 import zarr
-from support import assert_same_model, free_port, planted, wait_for_port
+from support import assert_same_model, planted
 
 import slabwise as sw
+from slabwise.store.borrowed import ZarrSource
 
 X = planted((20, 30, 40), 2, noise=0.1)
 SWEEPS = {"n_iter_max": 3, "tol": 0}
-
-
-@pytest.fixture(scope="module")
-def s3():
-    port = free_port()
-    environment = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "NO_PROXY": "127.0.0.1",
-    }
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        wait_for_port(port)
-        with pytest.MonkeyPatch.context() as patch:
-            for name, value in environment.items():
-                patch.setenv(name, value)
-            filesystem = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
-            filesystem.mkdir("bucket")
-            yield filesystem, environment
-    finally:
-        server.kill()
-        server.wait()
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.COO])
@@ -107,6 +83,40 @@ def test_a_failed_write_removes_only_its_own_and_a_second_writer_is_refused(s3):
         sw.save_tensor(X, "s3://own-bucket")
 
     s3[0].mkdir("own-bucket")
-    with pytest.raises(sw.InputError, match="already exists"):
+    with pytest.raises(sw.InputError, match="Another process is writing"):
         sw.save_tensor(slices(), "s3://own-bucket")
     assert s3[0].ls("own-bucket") == []
+
+
+def test_the_marker_of_an_empty_folder_is_no_obstacle(s3):
+    s3[0].call_s3("put_object", Bucket="bucket", Key="marked/", Body=b"")
+    np.testing.assert_array_equal(sw.save_tensor(X, "s3://bucket/marked").to_numpy(), X)
+
+
+def test_a_bucket_with_no_right_to_delete_takes_a_model(s3, command_line, monkeypatch):
+    async def refuse(*_, **__):
+        raise PermissionError("Access Denied")
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_rm_file", refuse)
+    np.save("x.npy", X)
+    for sweeps, out in [(2, "kept-for-ever"), (3, "model[r2]")]:
+        status, _, errors = command_line(
+            f"cp x.npy --rank 2 --tol 0 --n-iter-max {sweeps} --out s3://bucket/{out} "
+            "--checkpoint s3://bucket/crowded"
+        )
+        assert status == 0, errors
+    assert_same_model(sw.load_model("s3://bucket/model[r2]"), sw.cp(X, 2, **SWEEPS))
+
+
+def test_no_key_travels_with_a_foreign_array(s3, monkeypatch):
+    url, keys = "s3://bucket/foreign", {"key": "name", "secret": "sesame"}
+    zarr.create_array(url, data=X)
+    given = ZarrSource(zarr.open_array(url, mode="r", storage_options=keys))
+    monkeypatch.setitem(fsspec.config.conf, "s3", keys)
+    configured = ZarrSource(zarr.open_array(url, mode="r"))
+    assert (given.private, configured.private) == (True, False)
+    assert b"sesame" not in pickle.dumps([given, configured])
+    sent = pickle.loads(pickle.dumps(configured))
+    (slab,) = sent.read([tuple(slice(0, length) for length in X.shape)])
+    np.testing.assert_array_equal(slab.cells, X)
+    assert sent.unreachable() is None

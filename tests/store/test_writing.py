@@ -1,5 +1,6 @@
 import os
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +49,7 @@ def test_a_store_can_be_rewritten_from_itself(path):
     assert_only(path, 2 * OLD)
 
 
+@pytest.mark.slow
 def test_a_killed_write_leaves_the_old_store_and_a_draft_that_never_opens(path):
     code = (
         "import os, sys, numpy as np, slabwise as sw\n"
@@ -65,6 +67,7 @@ def test_a_killed_write_leaves_the_old_store_and_a_draft_that_never_opens(path):
     assert_only(path, NEW)
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_old_store(path):
     code = (
         "import resource, sys, numpy as np, slabwise as sw\n"
@@ -92,3 +95,35 @@ def test_a_replaced_store_keeps_its_permissions(path):
     path.chmod(0o700)
     sw.save_tensor(NEW, path, overwrite=True)
     assert path.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [(Path("s3://bucket/x"), "is a URL"), ("~no-such-user/x", "no user"), ("a\0b", "as a path")],
+)
+def test_a_path_that_is_not_what_it_seems_is_refused(given, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for call in (sw.open_tensor, sw.norm, lambda path: sw.save_tensor(NEW, path)):
+        with pytest.raises(sw.InputError, match=message):
+            call(given)
+    assert not os.listdir()
+
+
+def test_output_beyond_the_free_space_is_refused_before_it_is_begun(tmp_path):
+    with pytest.raises(sw.InputError, match=r"would take 8PB.*free space"):
+        sw.save_tensor(np.broadcast_to(1.0, (100_000,) * 3), tmp_path / "x")
+    assert not os.listdir(tmp_path)
+
+
+def test_a_model_that_cannot_be_saved_where_it_should_is_saved_elsewhere(command_line, monkeypatch):
+    def fit_while_the_path_is_taken(*arguments, fit=sw.cp, **options):
+        Path("model").write_text("someone else's")
+        return fit(*arguments, **options)
+
+    np.save("x.npy", OLD)
+    monkeypatch.setattr(sw, "cp", fit_while_the_path_is_taken)
+    status, _, errors = command_line("cp x.npy --rank 1 --out model")
+    (rescued,) = Path.cwd().glob("rescued-*")
+    assert (status, Path("model").read_text()) == (1, "someone else's")
+    assert str(rescued) in errors
+    assert sw.load_model(rescued).fit > 0.999

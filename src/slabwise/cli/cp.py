@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import slabwise as sw
+from slabwise.cli.fitting import save_model
 from slabwise.cli.options import (
     Report,
     check_outputs,
@@ -89,8 +90,7 @@ def cp(
 def save_outputs(
     model: Any, out: str | None, draw: Callable[[], Any], plot: str | None, overwrite: bool
 ) -> None:
-    if out is not None:
-        model.save(out, overwrite=overwrite)
+    save_model(model, out, overwrite)
     if plot is not None:
         from slabwise.plots.figures import save_figure
 

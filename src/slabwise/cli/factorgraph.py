@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import slabwise as sw
+from slabwise.cli.fitting import save_model
 from slabwise.cli.options import (
     Report,
     check_outputs,
@@ -68,8 +69,7 @@ def factor_graph(
     settings = {name: options.pop(name) for name in _FITTING if name in options}
     graph = sw.read_graph(file, **options, engine=engine) if options else file
     model = sw.fit_factor_graph(graph, **settings, engine=engine)
-    if out is not None:
-        model.save(out, overwrite=overwrite)
+    save_model(model, out, overwrite)
     if predictions is not None:
         write_csv(model.to_frame(), predictions, _HEADER, overwrite)
     return model_report(model)

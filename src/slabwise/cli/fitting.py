@@ -11,6 +11,12 @@ def fitted(
 ) -> Report:
     check_outputs(data, None, out, None, overwrite)
     model = method(data, **given(options))
-    if out is not None:
-        model.save(out, overwrite=overwrite)
+    save_model(model, out, overwrite)
     return model_report(model)
+
+
+def save_model(model: Any, out: str | None, overwrite: bool) -> None:
+    from slabwise.store.writing import save_or_rescue
+
+    if out is not None:
+        save_or_rescue(model.save, out, overwrite)

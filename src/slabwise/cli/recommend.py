@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import slabwise as sw
+from slabwise.cli.fitting import save_model
 from slabwise.cli.options import (
     Report,
     check_outputs,
@@ -67,8 +68,7 @@ def implicit_als(
         model = sw.implicit_als(ratings, **options)
     else:
         model, measures = fit_and_test(ratings, test, n, **options)
-    if out is not None:
-        model.save(out, overwrite=overwrite)
+    save_model(model, out, overwrite)
     report = model_report(model)
     text = report.text + (_measures_text(measures, n) if measures else "")
     return Report(text, report.fields | measures)

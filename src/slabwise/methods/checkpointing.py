@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from slabwise.errors import InputError
-from slabwise.store.checkpoints import find_checkpoint
+from slabwise.errors import InputError, StoreError, warn
+from slabwise.store.checkpoints import held_checkpoint
+from slabwise.store.claims import Claim
 from slabwise.store.header import Attributes
-from slabwise.store.location import Location, PathLike
+from slabwise.store.location import PathLike
 
 T = TypeVar("T")
 _WORK_PER_WRITE = 30  # so that checkpoints take about 3% of a run
@@ -19,10 +20,25 @@ def checkpointed(write: Callable[[T], None] | None) -> Iterator[Callable[[T], No
     """Yield a function to be offered each new state.
 
     It writes the first, and then as often as is cheap. On leaving, also by Ctrl-C or an error, the
-    last state offered is written.
+    last state offered is written. Only the first write may end the fit by failing: after that,
+    there is work to lose.
     """
     unwritten: list[T] = []
-    due = 0.0
+    due, warned = 0.0, False
+
+    def write_last() -> None:
+        nonlocal warned
+        try:
+            if write is not None and unwritten:
+                write(unwritten[0])
+                unwritten.clear()
+        except StoreError as error:
+            if not due:
+                unwritten.clear()
+                raise
+            if not warned:
+                warn(f"The fit goes on, but its checkpoint is behind. {error}", RuntimeWarning)
+            warned = True
 
     def offer(state: T) -> None:
         nonlocal due
@@ -30,15 +46,13 @@ def checkpointed(write: Callable[[T], None] | None) -> Iterator[Callable[[T], No
             return
         unwritten[:] = [state]
         if (start := time.monotonic()) >= due:
-            write(state)
-            unwritten.clear()
+            write_last()
             due = start + (time.monotonic() - start) * (1 + _WORK_PER_WRITE)
 
     try:
         yield offer
     finally:
-        if write is not None and unwritten:
-            write(unwritten[0])
+        write_last()
 
 
 def foreign_checkpoint(state: Attributes, difference: str) -> InputError:
@@ -55,14 +69,17 @@ def own_checkpoint(
     settings: dict[str, Any],
     n_iter_max: int,
     same_data: dict[str, Any] | None = None,
-) -> tuple[Location, Attributes | None]:
-    """A checkpoint's location and latest state, if any. One from another call is refused.
+    *,
+    workspace: ExitStack,
+) -> tuple[Claim, Attributes | None]:
+    """The claim on a checkpoint, which lasts as long as ``workspace``, and its latest state if any.
 
-    ``same_data`` has the attributes that identify the data, as far as they are known before a read.
+    One from another call is refused, and so is one that another fit is using. ``same_data`` has
+    the attributes that identify the data, as far as they are known before a read.
     """
-    location, saved = find_checkpoint(path)
+    claim, saved = workspace.enter_context(held_checkpoint(path))
     if saved is None:
-        return location, None
+        return claim, None
     if saved["kind"] != kind:
         raise foreign_checkpoint(saved, "by another method")
     if any(saved[name] != value for name, value in (same_data or {}).items()):
@@ -72,4 +89,4 @@ def own_checkpoint(
             raise foreign_checkpoint(saved, f"with {name}={theirs}, not {value}")
     if saved["n_iter"] > n_iter_max:
         raise foreign_checkpoint(saved, f"after {saved['n_iter']} iterations, beyond n_iter_max")
-    return location, saved
+    return claim, saved

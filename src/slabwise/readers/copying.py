@@ -20,6 +20,7 @@ from slabwise.store.location import Location
 from slabwise.store.mapping import copied, shared_map
 from slabwise.store.sources import storage_order
 from slabwise.store.spill import SpillFile
+from slabwise.store.writing import check_space
 
 Pieces = Iterator[tuple[Box, np.ndarray]]
 """The chunks of the new store, each with its box, in storage order and perhaps as views."""
@@ -66,6 +67,7 @@ def copy_array(
     workspace.require(least, "Copying the data", ", or rechunk it" * (least > LEAST_BUDGET))
     modes = storage_order(len(array.shape), slab_mode)
     extents = [int(array.shape[mode]) for mode in modes]
+    check_space(location, math.prod(extents) * dtype.itemsize)
     chunks = store_chunks(extents, dtype, workspace)
     target = ChunkedArray(location, "data", extents, chunks, dtype, modes)
     pieces = _Rechunker(array, target, workspace).pieces()

@@ -1,5 +1,6 @@
 """Sources over data that is used where it lies: arrays, mapped files and others' Zarr arrays."""
 
+import functools
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.errors import StoreError
+from slabwise.errors import StoreError, without_secrets
 from slabwise.kernels.survey import Survey
 from slabwise.store.boxes import Box
 from slabwise.store.mapping import copied, shared_map, transient
@@ -123,20 +124,49 @@ class ZarrSource(DenseSource):
     def __init__(self, array: Any) -> None:
         import zarr
 
-        if isinstance(array.store, zarr.storage.LocalStore):  # workers have folders of their own
-            store = zarr.storage.LocalStore(Path(array.store.root).absolute(), read_only=True)
-            array = zarr.open_array(store, path=array.path, zarr_format=array.metadata.zarr_format)
+        from slabwise.store.retrying import RetryingStore, public_address
+
+        # Workers open folders and URLs. To open a zip file again, say, could empty it.
+        store, self._name = array.store, without_secrets(str(array.store_path))
+        self._address: tuple[str, dict[str, Any]] | None = None
+        if isinstance(store, zarr.storage.LocalStore):
+            self._address = str(Path(store.root).absolute()), {}
+        elif isinstance(store, zarr.storage.FsspecStore):
+            self._address = public_address(store)
+            store = RetryingStore(store.fs, True, store.path, store.allowed_exceptions)
+        self._path, self._metadata, self._config = array.path, array.metadata, array.config
+        self._array = self._array_in(store)
         fortran = array.metadata.zarr_format == 2 and array.order == "F"
         super().__init__(
             array.shape, array.dtype, storage_order(array.ndim, fortran * (array.ndim - 1))
         )
-        # Workers open folders and URLs. To open a zip file again, say, could empty it.
-        shared = isinstance(array.store, zarr.storage.LocalStore | zarr.storage.FsspecStore)
-        self._array, self.private = array, not shared
+        self.private = self._address is None
         self.grain = tuple(min(array.chunks[mode], array.shape[mode]) for mode in self.modes)
         # Zarr decodes several chunks at once, each from a compressed copy into a full one.
         self.read_bytes = 2 * math.prod(array.chunks) * array.dtype.itemsize
         self.read_copies, self.contiguous = 2, not fortran
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the array, whose file system would bring its keys along."""
+        return {name: value for name, value in vars(self).items() if name != "_array"}
+
+    @functools.cached_property
+    def _array(self) -> Any:
+        import zarr
+
+        from slabwise.store.retrying import open_store
+
+        assert self._address is not None
+        store = open_store(*self._address)
+        return self._array_in(
+            zarr.storage.LocalStore(store, read_only=True) if isinstance(store, str) else store
+        )
+
+    def _array_in(self, store: Any) -> Any:
+        import zarr
+
+        place = zarr.storage.StorePath(store, self._path)
+        return zarr.Array(zarr.AsyncArray(self._metadata, place, self._config))
 
     def read(self, spans: Iterable[Box]) -> Iterator[DenseSlab]:
         for box in spans:
@@ -146,21 +176,23 @@ class ZarrSource(DenseSource):
     def _read(self, where: Box) -> np.ndarray:
         try:
             return self._array[where]
-        except (OSError, ValueError, RuntimeError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # each codec and each client has errors of its own
             sides = ", ".join(f"{side.start}:{side.stop}" for side in where)
             raise StoreError(
-                f"Cannot read [{sides}] of the Zarr array {self._array.store_path}: {error}. "
-                "Restore it, or write it again."
-            ) from error
+                f"Cannot read [{sides}] of the Zarr array {self._name}: {error}. "
+                "Check that it can be reached and is whole, or write it again."
+            ) from (None if self.private else error)
 
     def unreachable(self) -> str | None:
         import zarr
 
         try:
             seen = zarr.open_array(self._array.store, path=self._array.path, mode="r").shape
-        except (OSError, ValueError):
+        except Exception:
             seen = None
-        return None if seen == self.shape else str(self._array.store_path)
+        return None if seen == self.shape else self._name
 
 
 class EntriesSource(SparseSource):

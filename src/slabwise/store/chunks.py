@@ -1,7 +1,7 @@
 """Numeric Zarr arrays whose chunks are raw bytes and a CRC32C.
 
-Zarr writes the metadata. The chunks are read and written here, because Zarr reads a missing chunk
-as zeros, copies each chunk several times, and cannot map one.
+They are read and written here, because Zarr reads a missing chunk as zeros, copies each chunk
+several times, and cannot map one.
 """
 
 import functools
@@ -9,7 +9,7 @@ import io
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import google_crc32c
@@ -18,7 +18,14 @@ import numpy as np
 from slabwise.errors import StoreError
 from slabwise.store import boxes
 from slabwise.store.boxes import Box
-from slabwise.store.header import METADATA, damaged, has_id, read_document
+from slabwise.store.header import (
+    METADATA,
+    damaged,
+    encode_document,
+    has_id,
+    read_document,
+    write_header,
+)
 from slabwise.store.location import Folder, Location
 from slabwise.store.mapping import copied, map_range, shared_map
 
@@ -55,7 +62,6 @@ class ChunkedArray:
         # By its name, so that it is marked native where it is: C extensions refuse other buffers.
         self.dtype = np.dtype(np.dtype(dtype).newbyteorder("<").str)
         self.order = tuple(order or range(len(shape)))
-        self.chunk_bytes = math.prod(chunks) * self.dtype.itemsize
         self._checked: dict[str, tuple[int, ...]] = {}
         self.written: dict[tuple[int, ...], int] = {}  # each chunk's checksum, by its index
         self._listed = np.empty(0, np.uint32)  # the same, from the metadata
@@ -86,23 +92,30 @@ class ChunkedArray:
         return array
 
     @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * self.dtype.itemsize
+
+    @property
     def own_shape(self) -> tuple[int, ...]:
         """The shape as Zarr shows it."""
         return tuple(self.shape[axis] for axis in np.argsort(self.order))
 
     def write_metadata(self, dimension_names: Sequence[str] | None = None) -> None:
-        from zarr.codecs import TransposeCodec
-
-        back = np.argsort(self.order)
-        documents = encode_array(
-            shape=self.own_shape,
-            chunks=tuple(self.chunks[axis] for axis in back),
-            dtype=self.dtype,
-            filters=[TransposeCodec(order=self.order)] if any(np.diff(back) < 0) else None,
-            dimension_names=dimension_names,
-            attributes={"crc32c": [crc for _, crc in sorted(self.written.items())]},
-        )
-        self.location.write(f"{self.name}/{METADATA}", documents[METADATA])
+        back, own_name = np.argsort(self.order), self.name.replace("/", "_")
+        codecs = [_named("transpose", order=list(map(int, self.order)))] * any(np.diff(back) < 0)
+        document = {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": list(map(int, self.own_shape)),
+            "data_type": self.dtype.name,
+            "chunk_grid": _named("regular", chunk_shape=[int(self.chunks[n]) for n in back]),
+            "chunk_key_encoding": _named("default", separator="/"),
+            "fill_value": self.dtype.type(0).item(),
+            "codecs": [*codecs, _named("bytes", endian="little"), {"name": "crc32c"}],
+            "dimension_names": dimension_names or [f"{own_name}_{n}" for n in range(len(back))],
+            "attributes": {"crc32c": [crc for _, crc in sorted(self.written.items())]},
+        }
+        self.location.write(f"{self.name}/{METADATA}", encode_document(document))
 
     def write_chunk(self, index: Sequence[int], block: np.ndarray) -> None:
         """Write one chunk. A block at the array's edge is padded, as Zarr asks."""
@@ -225,19 +238,69 @@ def _file_crc(file: io.FileIO, n_bytes: int) -> int:
     return crc
 
 
-def encode_array(**options: Any) -> dict[str, bytes]:
-    """The files of a checksummed Zarr array, by key. ``options`` go to ``zarr.create_array``."""
-    import zarr
+def _named(name: str, **configuration: Any) -> dict[str, Any]:
+    return {"name": name, "configuration": configuration}
 
-    files: dict[str, Any] = {}
-    zarr.create_array(
-        zarr.storage.MemoryStore(files),
-        compressors=zarr.codecs.Crc32cCodec(),
-        zarr_format=3,
-        config={"write_empty_chunks": True},
-        **options,
-    )
-    return {key: content.to_bytes() for key, content in files.items()}
+
+class Chunker:
+    """Takes rows in runs of any length, and hands them to ``take`` in blocks of one ``shape``.
+
+    A block is valid only during that call.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], dtype: Any, take: Callable[[np.ndarray], None]
+    ) -> None:
+        self._block, self._take, self.n_rows = np.empty(shape, dtype), take, 0
+
+    def add(self, *parts: np.ndarray) -> None:
+        """Add rows. Several ``parts`` are matrices, which make the rows when side by side."""
+        step, done = len(self._block), 0
+        while done < len(parts[0]):
+            filled = self.n_rows % step
+            count = min(step - filled, len(parts[0]) - done)
+            pieces = [part[done : done + count] for part in parts]
+            done, self.n_rows = done + count, self.n_rows + count
+            if count == step and len(parts) == 1:
+                self._take(pieces[0])
+                continue
+            np.concatenate(pieces, -1, self._block[filled : filled + count], casting="unsafe")
+            if filled + count == step:
+                self._take(self._block)
+
+    def flush(self) -> None:
+        """Hand on the last rows, as a shorter block."""
+        if rest := self.n_rows % len(self._block):
+            self._take(self._block[:rest])
+
+
+class ChunkWriter(Chunker):
+    """Writes an array whose length is known only at the end, ``chunk_rows`` rows to a chunk."""
+
+    def __init__(
+        self, location: Location, name: str, row_shape: Sequence[int], dtype: Any, chunk_rows: int
+    ) -> None:
+        self._array = array = ChunkedArray(
+            location, name, (0, *row_shape), (chunk_rows, *row_shape), dtype
+        )
+        corner = (0,) * len(row_shape)
+        super().__init__(
+            array.chunks, dtype, lambda rows: array.write_chunk((len(array.written), *corner), rows)
+        )
+
+    def finish(self) -> None:
+        array, row_shape = self._array, self._array.shape[1:]
+        array.shape = (self.n_rows, *row_shape)
+        array.chunks = (max(min(array.chunks[0], self.n_rows), 1), *row_shape)
+        self.flush()
+        array.write_metadata()
+
+    def finish_store(self, kind: str, **attributes: Any) -> ChunkedArray:
+        """Finish a temporary store that has this one array, and open the array."""
+        self.finish()
+        location = self._array.location
+        store_id = write_header(location, kind, attributes)
+        return ChunkedArray.open(location, self._array.name, store_id)
 
 
 def write_array(location: Location, name: str, array: np.ndarray) -> None:

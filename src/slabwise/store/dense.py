@@ -53,6 +53,7 @@ class DenseStore(DenseSource):
         if self.extents != data.shape:
             raise damaged(header.location, "the shape of data is not the tensor's")
         self.survey, self.chunks = stored_survey(header), data.chunks
+        self.private = header.location.private
         self.maps_files = isinstance(header.location, Folder)
         self.read_bytes = 0 if self.maps_files else 3 * data.chunk_bytes
 

@@ -1,24 +1,55 @@
 """A store's ``zarr.json``: what kind it is, in which format version, and that it is whole."""
 
 import json
+import os
+import uuid
 from typing import Any
+
+import google_crc32c
 
 from slabwise.errors import InputError, StoreError
 from slabwise.store.location import Folder, Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
+"""A store is written as version 1 unless its attributes say otherwise."""
 METADATA = "zarr.json"
+SEGMENTS = "segments"
+_CHECKSUMS = "checksums"
 _OUR_MEMBERS = {"data", "offsets", "coords", "values", "factors", "weights"}
 
 
+def _checksums(document: dict[str, Any]) -> dict[str, int]:
+    """One for each field and attribute, so that an attribute which a user adds does no harm."""
+    fields = document | document["attributes"]
+    return {
+        name: google_crc32c.value(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+        for name, value in fields.items()
+        if name not in ("attributes", _CHECKSUMS)
+    }
+
+
+def encode_document(document: dict[str, Any]) -> bytes:
+    """A ``zarr.json`` with checksums of its content."""
+    plain = json.loads(json.dumps(document, allow_nan=False))  # as a reader will find it
+    plain["attributes"][_CHECKSUMS] = _checksums(plain)
+    return json.dumps(plain, indent=2).encode()
+
+
 def group_document(attributes: dict[str, Any]) -> bytes:
-    document = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-    return json.dumps(document, indent=2, allow_nan=False).encode()
+    return encode_document({"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
 
-def header_document(kind: str, store_id: str, attributes: dict[str, Any]) -> bytes:
-    marks = {"creator": "slabwise", "kind": kind, "format_version": FORMAT_VERSION, "id": store_id}
+def header_document(kind: str, attributes: dict[str, Any]) -> bytes:
+    marks = {"creator": "slabwise", "kind": kind, "format_version": 1, "id": uuid.uuid4().hex}
     return group_document(marks | attributes)
+
+
+def write_header(location: Location, kind: str, attributes: dict[str, Any]) -> str:
+    """Finish a store whose arrays are written. Returns its id."""
+    members = [name for name in location.names() or () if name[0] != "."]
+    attributes = attributes | {"id": uuid.uuid4().hex, "members": members}
+    location.write(METADATA, header_document(kind, attributes))
+    return attributes["id"]
 
 
 def damaged(location: Location, fault: str) -> StoreError:
@@ -42,11 +73,21 @@ class Attributes(dict[str, Any]):
 
 
 def read_document(location: Location, key: str) -> dict[str, Any] | None:
-    content = location.read(key)
+    """A ``zarr.json``, checked if it has checksums. Early stores, and others' data, have none."""
+    if (content := location.read(key)) is None:
+        return None
     try:
-        return None if content is None else dict(json.loads(content))
+        document = dict(json.loads(content))
+        attributes = dict(document.get("attributes") or {})
     except (ValueError, TypeError) as error:
         raise damaged(location, f"{key} is not a JSON object ({error})") from error
+    stated = attributes.get(_CHECKSUMS)
+    is_ours = isinstance(stated, dict) and "zarr_format" in stated
+    if is_ours and attributes.get("format_version", 1) in FORMAT_VERSIONS:
+        found = _checksums(document)
+        if wrong := [name for name, crc in dict(stated or {}).items() if found.get(name) != crc]:
+            raise damaged(location, f'its attributes fail their checksum ("{wrong[0]}" in {key})')
+    return document
 
 
 def find_header(location: Location) -> Attributes | None:
@@ -56,8 +97,8 @@ def find_header(location: Location) -> Attributes | None:
 
 
 def has_id(location: Location, store_id: str | None) -> bool:
-    header = find_header(location)
-    return header is not None and header.get("id") == store_id
+    """Whether the store is the one that had this id, or has grown from it."""
+    return f'"{store_id}"'.encode() in (location.read(METADATA) or b"")
 
 
 def is_unfinished(location: Location) -> bool:
@@ -78,7 +119,7 @@ def read_header(location: Location) -> Attributes:
                 f"The store {location} is unfinished: it has no {METADATA}, so its write was "
                 "cut short. Remove it, and write it again."
             )
-        there = location.path.exists() if isinstance(location, Folder) else location.names()
+        there = os.path.exists(location.path) if isinstance(location, Folder) else location.names()
         raise InputError(
             f"{location} is not a Slabwise store. ingest and save_tensor write a tensor's, and a "
             "model's comes from its save method, or from --out."
@@ -86,9 +127,9 @@ def read_header(location: Location) -> Attributes:
             else f"{location} does not exist. Check the path."
         )
     version = header["format_version"]
-    if version != FORMAT_VERSION:
+    if version not in FORMAT_VERSIONS:
         raise StoreError(
             f"The store {location} has format version {version}, and this Slabwise reads "
-            f"version {FORMAT_VERSION}. Upgrade Slabwise."
+            f"versions up to {FORMAT_VERSIONS[-1]}. Upgrade Slabwise."
         )
     return header

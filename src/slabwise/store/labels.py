@@ -1,12 +1,19 @@
 """The names of modes, and the labels along them."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from slabwise.store.chunks import encode_array
-from slabwise.store.header import METADATA, Attributes, damaged, group_document
+from slabwise.store.header import (
+    METADATA,
+    Attributes,
+    damaged,
+    encode_document,
+    group_document,
+    read_document,
+)
 from slabwise.store.location import Location
 
 Labels = tuple[np.ndarray | None, ...]
@@ -23,10 +30,25 @@ def write_labels(location: Location, mode_names: Sequence[str], labels: Labels) 
     if labelled:
         location.write(f"labels/{METADATA}", group_document({}))
     for mode, values in labelled.items():
-        data = values.astype(np.dtypes.StringDType()) if values.dtype == object else values
-        for key, content in encode_array(data=data, chunks=data.shape).items():
-            location.write(f"labels/{mode}/{key}", content)
+        write_mode_labels(location, f"labels/{mode}", mode_names[mode], values)
     return {"mode_names": list(mode_names), "labelled_modes": list(labelled)}
+
+
+def write_mode_labels(location: Location, name: str, mode_name: str, values: np.ndarray) -> None:
+    import zarr
+
+    files: dict[str, Any] = {}
+    zarr.create_array(
+        zarr.storage.MemoryStore(files),
+        data=values.astype(np.dtypes.StringDType()) if values.dtype == object else values,
+        chunks=values.shape,
+        compressors=zarr.codecs.Crc32cCodec(),
+        dimension_names=[mode_name],
+        zarr_format=3,
+        config={"write_empty_chunks": True},
+    )
+    location.write(f"{name}/c/0", files["c/0"].to_bytes())
+    location.write(f"{name}/{METADATA}", encode_document(json.loads(files[METADATA].to_bytes())))
 
 
 def read_labels(header: Attributes) -> Labels:
@@ -40,6 +62,7 @@ def _read(location: Location, name: str) -> np.ndarray:
     import zarr
     from zarr.core.buffer.cpu import Buffer
 
+    read_document(location, f"{name}/{METADATA}")  # which checks it
     files: dict[str, Any] = {}
     for key in (METADATA, "c/0"):
         content = location.read(f"{name}/{key}")
@@ -48,6 +71,6 @@ def _read(location: Location, name: str) -> np.ndarray:
         files[key] = Buffer.from_bytes(content)
     try:
         values = np.asarray(zarr.open_array(zarr.storage.MemoryStore(files), mode="r")[:])
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
         raise damaged(location, f"chunk {name}/c/0 cannot be read ({error})") from error
     return values.astype(object) if values.dtype.kind == "T" else values

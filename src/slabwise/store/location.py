@@ -1,21 +1,30 @@
 """Where a store lies: a local folder or an fsspec URL, seen as named pieces of bytes."""
 
+import errno
 import functools
 import os
+import re
 import shutil
+import threading
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from slabwise.errors import InputError, SlabwiseError, StoreError
+from slabwise.errors import InputError, SlabwiseError, StoreError, without_secrets
 
 PathLike = str | os.PathLike[str]
 
+RETRY_PAUSES = (0.1, 0.5, 2.0, 5.0)
+_FLATTENED_URL = re.compile(r"[a-z][a-z0-9+]+:/")  # what pathlib makes of "s3://bucket"
+
 
 class Folder:
-    """A local folder. Writes are synced to the disk, unless it is not ``durable``."""
+    """A local folder. Writes are synced to the disk, unless it is scratch, so not ``durable``."""
+
+    private = False
 
     def __init__(self, path: Path, *, durable: bool = True) -> None:
         self.path, self.durable = path, durable
@@ -28,17 +37,18 @@ class Folder:
 
     def names(self) -> list[str] | None:
         """What is directly inside, or None if there is no such folder."""
-        with _reporting("read", self):
-            return sorted(os.listdir(self.path)) if self.path.is_dir() else None
+        with self.reporting("read"), suppress(FileNotFoundError, NotADirectoryError):
+            return sorted(os.listdir(self.path))
+        return None
 
     def read(self, key: str) -> bytes | None:
-        with _reporting("read", self), suppress(FileNotFoundError, NotADirectoryError):
+        with self.reporting("read"), suppress(FileNotFoundError, NotADirectoryError):
             return (self.path / key).read_bytes()
         return None
 
     def write(self, key: str, *pieces: Any) -> None:
         target = self.path / key
-        with _reporting("write", self):
+        with self.reporting("write"):
             target.parent.mkdir(parents=True, exist_ok=True)
             with open(target, "wb") as file:
                 file.writelines(pieces)
@@ -50,77 +60,154 @@ class Folder:
         """Write ``key`` so that a reader, or a crash, finds the old content or the new."""
         draft = f".{key}.{uuid.uuid4().hex}"
         self.write(draft, content)
-        with _reporting("write", self):
+        with self.reporting("write"):
             os.replace(self.path / draft, self.path / key)
             sync_folder(self.path)
 
+    def sync(self) -> None:
+        """Make this folder, and every name below it, survive a power cut."""
+        if self.durable:
+            with self.reporting("write"):
+                for folder in (str(self.path.parent), *(found[0] for found in os.walk(self.path))):
+                    sync_folder(folder)
+
     def remove(self) -> None:
-        if self.path.is_dir():
-            shutil.rmtree(self.path, ignore_errors=True)
-        else:
-            self.path.unlink(missing_ok=True)
+        """Remove what can be removed. Tidying up never fails."""
+        with suppress(OSError):
+            self.path.unlink()
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    @contextmanager
+    def reporting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cure = "Check the free space and the permissions"
+            if not self.durable:
+                cure += ", or name another scratch folder with Engine(scratch=...) or --scratch"
+            raise StoreError(f"Cannot {verb} {self}: {error}. {cure}.") from error
 
 
 class Remote:
-    """A prefix on an object store. Credentials come from each process's own environment."""
+    """A prefix on an object store. Credentials come from each process's own environment.
+
+    A URL that holds a password is ``private``: it is neither shown nor sent to another process.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
+        self.private = str(self) != self.url
+        self._written: set[str] = set()
 
     def __str__(self) -> str:
-        return self.url
+        return without_secrets(self.url)
 
     def __reduce__(self) -> tuple:
-        return Remote, (self.url,)
+        return Remote, (str(self),)
+
+    def __deepcopy__(self, _: Any) -> "Remote":
+        return self
 
     @functools.cached_property
-    def _opened(self) -> tuple[Any, str]:
+    def _opened(self) -> tuple[Any, str, Any]:
+        """The file system, the path in it, and a lock if it is one connection, as for FTP."""
         import fsspec
 
-        try:
-            return fsspec.core.url_to_fs(
-                self.url, skip_instance_cache=True, use_listings_cache=False
-            )
-        except (ImportError, ValueError) as error:
-            cure = "Install Slabwise's s3 extra" if self.url.startswith("s3") else "Check the URL"
-            raise InputError(f"Cannot use {self.url}: {error}. {cure}.") from error
+        with self.reporting("reach"):
+            try:
+                filesystem, root = fsspec.core.url_to_fs(
+                    self.url, skip_instance_cache=True, use_listings_cache=False
+                )
+            except (ImportError, ValueError) as error:
+                cure = "Install Slabwise's s3 extra" if self.url[:2] == "s3" else "Check the URL"
+                raise InputError(f"Cannot use {self}: {error}. {cure}.") from None
+        return filesystem, root, nullcontext() if filesystem.async_impl else threading.Lock()
 
     def child(self, name: str) -> "Remote":
-        filesystem, root = self._opened
+        filesystem, root, lock = self._opened
         child = Remote(f"{self.url}/{name}")
-        child._opened = filesystem, f"{root}/{name}"
+        child._opened, child._written = (filesystem, f"{root}/{name}", lock), self._written
         return child
 
     def names(self) -> list[str] | None:
         """What is directly inside, or None if there is no such prefix."""
-        filesystem, root = self._opened
-        with _reporting("read", self), suppress(FileNotFoundError):
-            paths = filesystem.ls(root, detail=False)
-            return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+        filesystem, root, lock = self._opened
+        with self.reporting("read"), lock, suppress(FileNotFoundError):
+            found = (entry["name"] for entry in filesystem.ls(root, detail=True))
+            # S3 lists the marker of an empty folder as that folder's child.
+            paths = (path.rstrip("/") for path in found if path != f"{root}/")
+            return sorted(path.rpartition("/")[2] for path in paths)
         return None
 
     def read(self, key: str) -> bytes | None:
-        filesystem, root = self._opened
-        with _reporting("read", self), suppress(FileNotFoundError):
+        filesystem, root, lock = self._opened
+        with self.reporting("read"), lock, suppress(FileNotFoundError):
+            for pause in RETRY_PAUSES:
+                try:
+                    return filesystem.cat_file(f"{root}/{key}")
+                except Exception as error:
+                    if not is_passing(error):
+                        raise
+                    time.sleep(pause)
             return filesystem.cat_file(f"{root}/{key}")
         return None
 
     def write(self, key: str, *pieces: Any) -> None:
-        filesystem, root = self._opened
-        with _reporting("write", self):
-            filesystem.pipe_file(f"{root}/{key}", b"".join(pieces))
+        filesystem, root, lock = self._opened
+        path = f"{root}/{key}"
+        self._written.add(path)
+        with self.reporting("write"), lock:
+            if not filesystem.async_impl:  # object stores have no folders
+                filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            filesystem.pipe_file(path, b"".join(pieces))
 
     def replace(self, key: str, content: bytes) -> None:
         """One object is put whole or not at all."""
         self.write(key, content)
 
+    def sync(self) -> None:
+        """An object is durable once it is put."""
+
+    def written_names(self) -> set[str]:
+        """The names directly inside under which this object, or a child of it, has written."""
+        start = f"{self._opened[1]}/"
+        inside = (path[len(start) :] for path in list(self._written) if path.startswith(start))
+        return {path.partition("/")[0] for path in inside}
+
     def remove(self) -> None:
-        filesystem, root = self._opened
-        with suppress(Exception):  # this tidies up, and must not hide the error that led here
-            filesystem.rm(root, recursive=True)
+        """Remove what can be removed, key by key: ``rm`` would take the path as a pattern."""
+        filesystem, root, lock = self._opened
+        with suppress(Exception), lock:
+            if filesystem.isfile(root):
+                filesystem.rm_file(root)
+                return
+            found = filesystem.find(root, withdirs=not filesystem.async_impl, detail=True)
+            for path in sorted(found, reverse=True):
+                is_folder = found[path].get("type") == "directory" and not filesystem.async_impl
+                with suppress(FileNotFoundError):
+                    (filesystem.rmdir if is_folder else filesystem.rm_file)(path)
+
+    @contextmanager
+    def reporting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except SlabwiseError:
+            raise
+        except Exception as error:  # object stores' clients raise types of their own
+            raise StoreError(
+                f"Cannot {verb} {self}: {str(error) or type(error).__name__}. "
+                "Check the URL and credentials."
+            ) from (None if self.private else error)
 
 
 Location = Folder | Remote
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether a web server's failure may pass. The clients of object stores retry by themselves."""
+    dropped = ("ServerDisconnectedError", "ClientPayloadError", "ClientOSError")
+    busy = getattr(error, "status", None) in (408, 429, 500, 502, 503, 504)
+    return busy or type(error).__name__ in dropped
 
 
 def locate(path: "PathLike | Location") -> Location:
@@ -129,31 +216,40 @@ def locate(path: "PathLike | Location") -> Location:
         return path
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"Expected a path or a URL, but got {path!r:.60}.")
-    text = os.fspath(path).removeprefix("file://").removeprefix("local://")
-    return Remote(text) if "://" in text else Folder(Path(text).expanduser().resolve())
+    text = os.fsdecode(path).removeprefix("file://").removeprefix("local://")
+    if "://" in text:
+        return Remote(text)
+    text = os.path.expanduser(text)
+    if not os.path.exists(first := text.partition("/")[0]):
+        if _FLATTENED_URL.match(text):
+            raise InputError(
+                f"{text.replace(':/', '://', 1)} is a URL, but it came with a single slash, as "
+                "pathlib writes it. Pass the URL as a string."
+            )
+        if first.startswith("~"):
+            raise InputError(
+                f"{text} starts with ~, but there is no user {first[1:]}. "
+                "Write ~/ for your home folder, or ./ before a name that starts with ~."
+            )
+    try:
+        return Folder(Path(os.path.realpath(text)))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{text!r} cannot be used as a path: {error}. Choose another.") from error
+
+
+def address(location: Location) -> str:
+    """What opens ``location`` again. Unlike ``str``, it keeps a password."""
+    return location.url if isinstance(location, Remote) else str(location)
 
 
 def sync_folder(path: PathLike) -> None:
-    """Make the names in a folder survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
+    """Make the names in a folder survive a power cut, where the file system can."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _reporting(verb: str, location: Location) -> Iterator[None]:
-    # Object stores' clients raise exception types of their own.
-    failures = OSError if isinstance(location, Folder) else Exception
-    try:
-        yield
-    except SlabwiseError:
-        raise
-    except failures as error:
-        cure = (
-            "the free space and the permissions"
-            if failures is OSError
-            else "the URL and credentials"
-        )
-        raise StoreError(f"Cannot {verb} {location}: {error}. Check {cure}.") from error
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
+            raise

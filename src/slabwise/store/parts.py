@@ -1,15 +1,13 @@
 """A temporary store of parts. A part is a few named arrays, which are always read together."""
 
 import math
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from slabwise.store.chunks import ChunkedArray
+from slabwise.store.chunks import ChunkWriter
 from slabwise.store.dense import unreachable_store
-from slabwise.store.header import METADATA, header_document
 from slabwise.store.location import Folder
 from slabwise.store.sources import Source
 
@@ -70,9 +68,10 @@ class PartSource(Source):
 
     def prepared(self) -> "PartSource":
         if not self._places:
-            writer = _Writer(self._folder, min(self.n_cells, _CHUNK_BYTES))
-            self._places = list(map(writer.add, self._make()))
-            self._data = writer.finish(self._places)
+            chunk_bytes = -(-min(self.n_cells, _CHUNK_BYTES) // _ALIGNMENT) * _ALIGNMENT
+            writer = ChunkWriter(self._folder, "data", (), np.uint8, chunk_bytes)
+            self._places = [_add_part(writer, arrays) for arrays in self._make()]
+            self._data = writer.finish_store(KIND, places=self._places)
         return self
 
     def read(self, spans: Iterable[int]) -> Iterator[StoredPart]:
@@ -92,35 +91,10 @@ class PartSource(Source):
         return unreachable_store(self._data)
 
 
-class _Writer:
-    def __init__(self, folder: Folder, chunk_bytes: int) -> None:
-        self._buffer = np.zeros(-(-chunk_bytes // _ALIGNMENT) * _ALIGNMENT, np.uint8)
-        self._array = ChunkedArray(folder, "data", [0], self._buffer.shape, self._buffer.dtype)
-        self._length = 0
-
-    def add(self, arrays: Arrays) -> dict[str, Place]:
-        places = {}
-        for name, array in arrays.items():
-            places[name] = (self._length, array.dtype.str, array.shape)
-            self._append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-            self._append(np.zeros(-self._length % _ALIGNMENT, np.uint8))
-        return places
-
-    def finish(self, places: list[dict[str, Place]]) -> ChunkedArray:
-        array, (n_whole, rest) = self._array, divmod(self._length, len(self._buffer))
-        if rest:
-            array.write_chunk([n_whole], self._buffer[:rest])
-        array.shape = (self._length,)
-        array.write_metadata()
-        store_id, attributes = uuid.uuid4().hex, {"members": ["data"], "places": places}
-        array.location.write(METADATA, header_document(KIND, store_id, attributes))
-        return ChunkedArray.open(array.location, "data", store_id)
-
-    def _append(self, content: np.ndarray) -> None:
-        while len(content):
-            chunk, filled = divmod(self._length, len(self._buffer))
-            taken = min(len(content), len(self._buffer) - filled)
-            self._buffer[filled : filled + taken] = content[:taken]
-            content, self._length = content[taken:], self._length + taken
-            if filled + taken == len(self._buffer):
-                self._array.write_chunk([chunk], self._buffer)
+def _add_part(writer: ChunkWriter, arrays: Arrays) -> dict[str, Place]:
+    places = {}
+    for name, array in arrays.items():
+        places[name] = (writer.n_rows, array.dtype.str, array.shape)
+        writer.add(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        writer.add(np.zeros(-writer.n_rows % _ALIGNMENT, np.uint8))
+    return places

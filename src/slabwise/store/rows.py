@@ -1,6 +1,5 @@
 """Sources of whole rows, each with its target: a matrix where it lies, or a table once parsed."""
 
-import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -8,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from slabwise.store.boxes import Box
-from slabwise.store.chunks import ChunkedArray
+from slabwise.store.chunks import ChunkedArray, Chunker, ChunkWriter
 from slabwise.store.dense import unreachable_store
-from slabwise.store.header import METADATA, header_document
 from slabwise.store.location import Folder
 from slabwise.store.sources import DenseSource
 
@@ -95,41 +93,27 @@ class RowWriter:
         self, width: int, chunk_bytes: int, room: int, folder: Callable[[], Folder]
     ) -> None:
         self._chunks = (max(chunk_bytes // (8 * width), 1), width)
-        self._room, self._folder, self._n_rows = room, folder, 0
+        self._room, self._folder = room, folder
+        self._rows = Chunker(self._chunks, np.float64, self._put_away)
         self._blocks: list[np.ndarray] = []
-        self._block = np.empty(self._chunks)
-        self._array: ChunkedArray | None = None
+        self._writer: ChunkWriter | None = None
 
     def add(self, parts: list[np.ndarray]) -> None:
         """Add the rows that the matrices ``parts`` make when side by side."""
-        step, done = self._chunks[0], 0
-        while done < len(parts[0]):
-            filled = self._n_rows % step
-            count = min(step - filled, len(parts[0]) - done)
-            pieces = [part[done : done + count] for part in parts]
-            np.concatenate(pieces, axis=1, out=self._block[filled : filled + count])
-            done, self._n_rows = done + count, self._n_rows + count
-            if filled + count == step:
-                self._put_away(self._block)
+        self._rows.add(*parts)
 
     def finish(self) -> ParsedRows:
-        if rest := self._n_rows % self._chunks[0]:
-            self._put_away(self._block[:rest])
-        if (array := self._array) is None:
-            return ParsedRows(self._n_rows, self._chunks, self._blocks)
-        array.shape, store_id = (self._n_rows, self._chunks[1]), uuid.uuid4().hex
-        array.write_metadata()
-        array.location.write(METADATA, header_document(KIND, store_id, {"members": ["data"]}))
-        stored = ChunkedArray.open(array.location, "data", store_id)
-        return ParsedRows(self._n_rows, self._chunks, stored)
+        self._rows.flush()
+        cells = self._blocks if self._writer is None else self._writer.finish_store(KIND)
+        return ParsedRows(self._rows.n_rows, self._chunks, cells)
 
     def _put_away(self, block: np.ndarray) -> None:
-        self._blocks.append(block)
-        if 8 * self._n_rows * self._chunks[1] <= self._room:
-            self._block = np.empty(self._chunks)
+        step, width = self._chunks
+        if 8 * self._rows.n_rows * width <= self._room:
+            self._blocks.append(np.array(block, np.float64, order="C"))
             return
-        if self._array is None:
-            chunks = self._chunks
-            self._array = ChunkedArray(self._folder(), "data", chunks, chunks, block.dtype)
+        if self._writer is None:
+            self._writer = ChunkWriter(self._folder(), "data", [width], np.float64, step)
         while self._blocks:
-            self._array.write_chunk((len(self._array.written), 0), self._blocks.pop(0))
+            self._writer.add(self._blocks.pop(0))
+        self._writer.add(block)

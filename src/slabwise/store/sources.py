@@ -136,6 +136,11 @@ class SparseSource(Source):
     def span_cells(self, span: SparseSpan) -> int:
         return span.entries.stop - span.entries.start
 
+    def chunk_end(self, entry: int) -> int:
+        """The first entry of the chunk after the one that holds ``entry``."""
+        step = self.chunk_entries or self.n_cells + 1
+        return (entry // step + 1) * step
+
     def span_of(self, start: int, stop: int) -> SparseSpan:
         """The span of a run of entries, which may begin and end inside slices."""
         first, last = np.searchsorted(self.offsets, [start, stop - 1], side="right") - 1

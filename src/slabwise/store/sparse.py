@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.store.chunks import ChunkedArray, read_array, write_array
+from slabwise.store.chunks import ChunkedArray, ChunkWriter, read_array, write_array
 from slabwise.store.dense import stored_survey, unreachable_store
 from slabwise.store.header import Attributes, damaged
 from slabwise.store.location import Folder, Location
@@ -27,6 +27,7 @@ class SparseStore(SparseSource):
         if (self._coords.shape, self._values.shape, self._coords.dtype) != expected:
             raise damaged(header.location, "coords and values do not match its attributes")
         self.survey, self.chunk_entries = stored_survey(header), self._values.chunks[0]
+        self.private = header.location.private
         self.maps_files = isinstance(header.location, Folder)
         self.read_bytes = 0 if self.maps_files else 3 * self.chunk_entries * self.cell_bytes
         self.held_bytes = 8 * self.extents[0]
@@ -79,43 +80,22 @@ class SparseStore(SparseSource):
 
 
 class SparseWriter:
-    """Takes sorted entries in runs of any length, and writes them in chunks of one length."""
+    """Writes the arrays of a sparse store, from sorted entries in runs of any length."""
 
     def __init__(self, location: Location, ndim: int, dtype: np.dtype, chunk_entries: int) -> None:
         self._location = location
-        self._buffers = {
-            "coords": np.empty((chunk_entries, ndim - 1), np.uint32),
-            "values": np.empty(chunk_entries, dtype),
-        }
-        self._written: dict[str, dict] = {name: {} for name in self._buffers}
-        self._length, self.nnz = chunk_entries, 0
+        self._coords = ChunkWriter(location, "coords", [ndim - 1], np.uint32, chunk_entries)
+        self._values = ChunkWriter(location, "values", [], dtype, chunk_entries)
+
+    @property
+    def nnz(self) -> int:
+        return self._values.n_rows
 
     def add(self, coords: np.ndarray, values: np.ndarray) -> None:
-        while len(values):
-            filled = self.nnz % self._length
-            taken = min(len(values), self._length - filled)
-            self._buffers["coords"][filled : filled + taken] = coords[:taken]
-            self._buffers["values"][filled : filled + taken] = values[:taken]
-            coords, values, self.nnz = coords[taken:], values[taken:], self.nnz + taken
-            if filled + taken == self._length:
-                self._flush(self._length)
+        self._coords.add(coords)
+        self._values.add(values)
 
     def finish(self, offsets: np.ndarray) -> None:
-        if rest := self.nnz % self._length:
-            self._flush(rest)
-        for array in self._arrays():
-            array.write_metadata()
+        self._coords.finish()
+        self._values.finish()
         write_array(self._location, "offsets", offsets)
-
-    def _arrays(self) -> Iterator[ChunkedArray]:
-        length = max(min(self._length, self.nnz), 1)
-        for name, buffer in self._buffers.items():
-            shape, chunks = ((rows, *buffer.shape[1:]) for rows in (self.nnz, length))
-            array = ChunkedArray(self._location, name, shape, chunks, buffer.dtype)
-            array.written = self._written[name]
-            yield array
-
-    def _flush(self, n_entries: int) -> None:
-        for array in self._arrays():
-            index = ((self.nnz - 1) // self._length, 0)[: len(array.shape)]
-            array.write_chunk(index, self._buffers[array.name][:n_entries])

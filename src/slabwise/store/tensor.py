@@ -15,7 +15,7 @@ from slabwise.store import dense, sparse
 from slabwise.store.header import Attributes, damaged, read_header
 from slabwise.store.indexing import parse_key, read_dense_part, read_sparse_part
 from slabwise.store.labels import Labels, read_labels
-from slabwise.store.location import Location, PathLike, locate
+from slabwise.store.location import Location, PathLike, address, locate
 from slabwise.views import html_view, label_text
 
 TENSOR_KINDS: dict[str, Any] = {dense.KIND: dense.DenseStore, sparse.KIND: sparse.SparseStore}
@@ -43,7 +43,7 @@ class Tensor:
     @property
     def path(self) -> str:
         """The store's absolute path or URL."""
-        return str(self._header.location)
+        return address(self._header.location)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -146,11 +146,11 @@ class Tensor:
         return (
             f"{self._title()}\n"
             f"  modes: {', '.join(self.mode_names)}; cut along {self.mode_names[self.slab_mode]}\n"
-            f"  store: {self.path}"
+            f"  store: {self._header.location}"
         )
 
     def _repr_html_(self) -> str:
-        facts = {"store": self.path, "cut along": self.mode_names[self.slab_mode]}
+        facts = {"store": str(self._header.location), "cut along": self.mode_names[self.slab_mode]}
         if n_missing := self._header["n_missing"]:
             facts["missing cells"] = f"{n_missing:,}"
         lengths = (f"{length:,}" for length in self.shape)

@@ -1,50 +1,62 @@
 """Atomic writes: a store appears whole, or not at all."""
 
 import ctypes
-import glob
+import errno
 import os
 import shutil
-import socket
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from slabwise.errors import InputError, StoreError
-from slabwise.store.header import METADATA, find_header, header_document
+from slabwise.errors import InputError, SlabwiseError, StoreError
+from slabwise.sizes import bytes_text
+from slabwise.store.claims import Claim, claimed, contents, has_ended, host_name
+from slabwise.store.dimensions import name_dimensions
+from slabwise.store.header import METADATA, SEGMENTS, find_header, write_header
 from slabwise.store.location import Folder, Location, PathLike, Remote, locate, sync_folder
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def check_destination(path: PathLike | Location, overwrite: bool) -> Location:
-    """Refuse a destination where writing would lose something."""
+    """Refuse a destination where writing would lose something, or cannot succeed."""
     location = locate(path)
-    names = location.names()
+    names = contents(location)
     if isinstance(location, Remote):
         if names:
             raise InputError(
                 f"{location} already exists, and an object store cannot overwrite it safely. "
                 "Choose another URL, or remove the old store first."
             )
-    elif names is None:
-        _check_new_folder(location.path)
-    elif names:
+        return location
+    if names:
         _check_replaceable(location, names, overwrite)
-    elif location.path.samefile("."):
-        raise InputError("A store cannot replace the current folder. Give it a name inside it.")
+    elif names is not None and (location.path.samefile(".") or os.path.ismount(location.path)):
+        raise InputError(
+            f"A store cannot replace {location}, which is the current folder or a mount point. "
+            "Give it a name inside it."
+        )
+    _check_folder(location.path if names is None else location.path.parent)
     return location
 
 
-def _check_new_folder(path: Path) -> None:
-    nearest = next(place for place in (path, *path.parents) if os.path.exists(place))
+def _nearest(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if os.path.lexists(place))
+
+
+def _check_folder(path: Path) -> None:
+    nearest = _nearest(path)
     if not nearest.is_dir():
         raise InputError(f"{nearest} exists and is a file, not a store. Choose another path.")
-    if not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write to the folder {nearest}. Choose another path.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the folder {nearest}: {error.strerror}. Choose another path."
+        ) from error
 
 
 def _check_replaceable(location: Folder, names: list[str], overwrite: bool) -> None:
@@ -59,11 +71,33 @@ def _check_replaceable(location: Folder, names: list[str], overwrite: bool) -> N
             f"{location} already exists. Choose another path, or replace it with "
             "overwrite=True or --overwrite."
         )
-    if strangers := set(names) - {METADATA, ".DS_Store", *header["members"]}:
+    ours = {METADATA, SEGMENTS, ".DS_Store", *header["members"]}
+    if strangers := [n for n in names if n not in ours and not n.startswith(f".{METADATA}.")]:
         raise InputError(
-            f"{location} holds {min(strangers)}, which is no part of the store and would be lost. "
+            f"{location} holds {strangers[0]}, which is no part of the store and would be lost. "
             "Move it out, or choose another path."
         )
+    Claim(location, _busy(location)).await_rivals()
+
+
+def check_writable(path: PathLike | Location, overwrite: bool) -> None:
+    """``check_destination``, before long work. On an object store it tries a small write too."""
+    if isinstance(target := check_destination(path, overwrite), Remote):
+        with claimed(target, _busy(target)):
+            pass
+
+
+def check_space(path: PathLike | Location, n_bytes: int, what: str = "The store") -> None:
+    """Refuse output that the disk has no room for. An object store has no stated limit."""
+    if isinstance(location := locate(path), Folder):
+        with location.reporting("write"):
+            free = shutil.disk_usage(nearest := _nearest(location.path)).free
+        if n_bytes > free:
+            other = "path" if location.durable else "scratch folder, with Engine(scratch=...)"
+            raise InputError(
+                f"{what} would take {bytes_text(n_bytes)}, and the disk of {nearest} has "
+                f"{bytes_text(free)} of free space. Free some, or choose another {other}."
+            )
 
 
 @contextmanager
@@ -72,87 +106,91 @@ def new_store(
 ) -> Iterator[tuple[Location, dict[str, Any]]]:
     """Yield a place for a store's arrays and a dict for its attributes; then publish the store."""
     target = check_destination(path, overwrite)
-    store_id = uuid.uuid4().hex
     attributes: dict[str, Any] = {}
-    drafting = _claimed(target) if isinstance(target, Remote) else _drafted(target, overwrite)
-    with drafting as draft:
+    drafting = _in_place(target) if isinstance(target, Remote) else _drafted(target, overwrite)
+    with drafting as (draft, check):
         yield draft, attributes
-        attributes["members"] = [name for name in draft.names() or () if name[0] != "."]
-        draft.write(METADATA, header_document(kind, store_id, attributes))
+        name_dimensions(draft, kind, attributes)
+        check()
+        write_header(draft, kind, attributes)
 
 
-def check_writable(path: PathLike, overwrite: bool) -> None:
-    """``check_destination``, before long work. On an object store it tries a small write too."""
-    if isinstance(target := check_destination(path, overwrite), Remote):
-        with _claimed(target):
-            pass
+def save_or_rescue(save: Callable[..., None], path: PathLike, overwrite: bool) -> None:
+    """``save(path, overwrite=...)``. If that fails, the work is saved elsewhere, and not lost."""
+    try:
+        save(path, overwrite=overwrite)
+    except SlabwiseError as error:
+        for folder in (os.curdir, tempfile.gettempdir()):
+            rescue = os.path.join(folder, f"rescued-model-{uuid.uuid4().hex[:8]}.zarr")
+            try:
+                save(rescue)
+            except SlabwiseError:
+                continue
+            where = os.path.abspath(rescue)
+            raise StoreError(f"{error} The model is not lost: it is saved at {where}.") from error
+        raise
+
+
+def _busy(location: Location) -> str:
+    return f"Another process is writing {location}. Wait for it, or choose another path."
 
 
 @contextmanager
-def _claimed(target: Remote) -> Iterator[Location]:
-    """An object store has no rename, so a writer takes the prefix itself, by a mark of its own.
-
-    Of two writers at most one finds its mark alone, so all that appears after that is its own.
-    """
-    claim = f".writing-{uuid.uuid4().hex}"
-    target.write(claim, b"")
-    try:
-        if target.names() != [claim]:
-            raise InputError(f"Another process is writing {target}. Choose another URL.")
+def _in_place(target: Remote) -> Iterator[tuple[Location, Callable[[], Any]]]:
+    """An object store has no rename, so the writer claims the prefix, and the header comes last."""
+    with claimed(target, _busy(target)) as claim:
+        check_destination(target, overwrite=False)  # another writer may just have finished
         try:
-            yield target
+            yield target, claim.check
         except BaseException:
             with suppress(StoreError):
-                for name in target.names() or ():
-                    if not name.startswith(".writing-"):
+                if claim.is_held():
+                    # The header first, in case it was put and only the reply was lost.
+                    for name in sorted(target.written_names() - {claim.name}, key=METADATA.__ne__):
                         target.child(name).remove()
             raise
-    finally:
-        target.child(claim).remove()
 
 
 @contextmanager
-def _drafted(target: Folder, overwrite: bool) -> Iterator[Location]:
+def _drafted(target: Folder, overwrite: bool) -> Iterator[tuple[Location, Callable[[], Any]]]:
     draft = _draft_beside(target)
     try:
-        yield draft
-        check_destination(target, overwrite)  # the write may have taken hours
-        _publish(draft, target)
+        yield draft, lambda: check_destination(target, overwrite)  # writing may have taken hours
+        _publish(draft, target, overwrite)
     finally:
         draft.remove()
 
 
 def _draft_beside(target: Folder) -> Folder:
     """A hidden name beside ``target``. Drafts that killed processes left there are removed."""
-    prefix = f".{target.path.name[:100]}.draft.{socket.gethostname()}."
-    for stale in target.path.parent.glob(glob.escape(prefix) + "*"):
-        owner = stale.name.removeprefix(prefix).partition(".")[0]
-        if owner.isdecimal() and not psutil.pid_exists(int(owner)):
-            Folder(stale).remove()
+    prefix = f".{os.fsdecode(os.fsencode(target.path.name)[:100])}.draft.{host_name()}."
+    with suppress(OSError):
+        for name in os.listdir(target.path.parent):
+            owner = name.removeprefix(prefix).partition(".")[0]
+            if name.startswith(prefix) and owner.isdecimal() and has_ended(int(owner)):
+                Folder(target.path.with_name(name)).remove()
     name = f"{prefix}{os.getpid()}.{uuid.uuid4().hex[:8]}"
     return Folder(target.path.with_name(name), durable=target.durable)
 
 
-def _publish(draft: Folder, target: Folder) -> None:
+def _publish(draft: Folder, target: Folder, overwrite: bool) -> None:
     """Give the draft the target's name. A store that had that name gets the draft's."""
-    try:
-        if target.path.exists():
-            shutil.copymode(target.path, draft.path)
-        if draft.durable:
-            for folder, _, _ in os.walk(draft.path):
-                sync_folder(folder)
-        if not target.names():
-            os.rename(draft.path, target.path)
-        elif not _exchange(draft.path, target.path):
-            # Not named as a draft, so that it is never tidied away if the process dies here.
-            aside = target.path.with_name(f"{target.path.name}.replaced-{uuid.uuid4().hex[:8]}")
-            os.rename(target.path, aside)
-            os.rename(draft.path, target.path)
-            os.rename(aside, draft.path)
+    with suppress(OSError):
+        shutil.copymode(target.path, draft.path)
+    draft.sync()
+    with target.reporting("write"):
+        try:
+            os.rename(draft.path, target.path)  # which replaces nothing but an empty folder
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            if not overwrite:
+                check_destination(target, overwrite)
+                raise InputError(_busy(target)) from None
+            if not _exchange(draft.path, target.path):
+                _swap_in_steps(draft.path, target.path)
         if draft.durable:
             sync_folder(target.path.parent)
-    except OSError as error:
-        raise StoreError(f"Cannot write {target}: {error}. Choose another path.") from error
 
 
 def _exchange(first: Path, second: Path) -> bool:
@@ -160,3 +198,16 @@ def _exchange(first: Path, second: Path) -> bool:
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     arguments = (_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
     return rename is not None and rename(*arguments) == 0
+
+
+def _swap_in_steps(draft: Path, target: Path) -> None:
+    # Not named as a draft, so that it is never tidied away if the process dies here.
+    aside = target.with_name(f"{target.name}.replaced-{uuid.uuid4().hex[:8]}")
+    os.rename(target, aside)
+    try:
+        os.rename(draft, target)
+    except OSError:
+        os.rename(aside, target)
+        raise
+    with suppress(OSError):
+        os.rename(aside, draft)

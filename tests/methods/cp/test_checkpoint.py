@@ -89,7 +89,7 @@ def test_a_kill_during_a_write_resumes_from_the_checkpoint_before(tmp_path):
         "sw.cp(sys.argv[1], 3, n_iter_max=9, tol=0, checkpoint=sys.argv[2])"
     )
     assert run_python(code, tensor.path, path).returncode == -signal.SIGKILL
-    assert (len(os.listdir(path)), sw.load_model(path).n_iter) == (3, 3)
+    assert (len(list(path.glob("state-*"))), sw.load_model(path).n_iter) == (2, 3)
     assert_same_model(fit(tensor, 9, checkpoint=path), fit(tensor, 9), 0)
     assert len(os.listdir(path)) == 2
 

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slabwise.engine.session import Session
 from slabwise.kernels.rows import padded, padded_width
 from slabwise.methods.checkpointing import foreign_checkpoint, own_checkpoint
 from slabwise.methods.cp.model import CPModel
@@ -40,13 +41,18 @@ class Checkpoint:
     """One call's checkpoint. Making it refuses at once one whose settings differ."""
 
     def __init__(
-        self, path: PathLike, data: Opened, settings: dict[str, Any], n_iter_max: int
+        self,
+        path: PathLike,
+        data: Opened,
+        settings: dict[str, Any],
+        n_iter_max: int,
+        session: Session,
     ) -> None:
         self._data, self._settings = data, settings | {"modes in storage": list(data.source.modes)}
         self._fingerprint: list[float] = []
         same_data = {"shape": list(data.source.shape), "store_id": data.store_id}
         self._location, self._saved = own_checkpoint(
-            path, STATE_KIND, self._settings, n_iter_max, same_data
+            path, STATE_KIND, self._settings, n_iter_max, same_data, workspace=session
         )
 
     def resume(self, fingerprint: list[float]) -> Reached | None:

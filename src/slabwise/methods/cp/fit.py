@@ -105,7 +105,7 @@ def cp(
             # With accelerate as it was given, a resumed fit may have another tol, even 0.
             given = {"accelerate": None if accelerate is None else options.accelerate}
             settings = {"rank": rank} | start.settings | options.settings | given
-            saved = Checkpoint(checkpoint, data, settings, n_iter_max)
+            saved = Checkpoint(checkpoint, data, settings, n_iter_max, session)
         (model,) = fitter.fit(n_iter_max, tol, saved, callback)
     warn_about(model, n_iter_max, tol)
     return model

@@ -84,7 +84,7 @@ def implicit_als(
     settings = Settings(rank, alpha, l2, n_iter_max, solver, dtype, random_state)
     reading = Reading(user, item, value, encoding, decimal, drop_missing)
     with open_session(engine) as session:
-        saved = None if checkpoint is None else RecommenderCheckpoint(checkpoint, settings)
+        saved = None if checkpoint is None else RecommenderCheckpoint(checkpoint, settings, session)
         training = Training(read_ratings(ratings, reading, session), settings, session)
         return training.run(training.plan(), saved)
 
@@ -112,7 +112,7 @@ def fit_and_test(
     read = {each.name: options.pop(each.name) for each in fields(Reading) if each.name in options}
     settings, reading, n = Settings(**options), Reading(**read), check_count("n", n)
     with open_session(engine) as session:
-        saved = None if checkpoint is None else RecommenderCheckpoint(checkpoint, settings)
+        saved = None if checkpoint is None else RecommenderCheckpoint(checkpoint, settings, session)
         training = Training(read_ratings(ratings, reading, session), settings, session)
         tested = read_ratings(test, reading, session, training.columns)
         held_out = HeldOut(tested, training.ids, session)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from slabwise.engine.session import Session
 from slabwise.kernels.rows import aligned
 from slabwise.methods.checkpointing import foreign_checkpoint, own_checkpoint
 from slabwise.methods.recommend.seen import Seen
@@ -62,9 +63,9 @@ def read_fields(header: Attributes) -> dict[str, Any]:
 class RecommenderCheckpoint:
     """One call's checkpoint. Making it refuses at once one whose settings differ."""
 
-    def __init__(self, path: PathLike, settings: Settings) -> None:
+    def __init__(self, path: PathLike, settings: Settings, session: Session) -> None:
         self._location, self._saved = own_checkpoint(
-            path, KIND, settings.binding, settings.n_iter_max
+            path, KIND, settings.binding, settings.n_iter_max, workspace=session
         )
         self._settings = settings
         self._fingerprint: list[int] = []
