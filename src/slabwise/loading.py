@@ -9,7 +9,7 @@ from slabwise.methods.factorgraph import model as factor_graph
 from slabwise.methods.factorgraph.model import FactorGraphModel
 from slabwise.methods.recommend import storage as recommend
 from slabwise.methods.recommend.model import Recommender
-from slabwise.methods.regress import storage as regress
+from slabwise.methods.regress import model as regress
 from slabwise.methods.regress.model import Regression
 from slabwise.store import checkpoints
 from slabwise.store.header import read_header
@@ -51,7 +51,7 @@ def load_model(
     if header["kind"] == factor_graph.KIND:
         return factor_graph.read_factor_graph(header)
     if header["kind"] == regress.KIND:
-        return Regression(**regress.read_fields(header))
+        return regress.read_regression(header)
     if header["kind"] in TENSOR_KINDS:
         raise InputError(f"{path} holds a tensor, not a model. Open it with open_tensor.")
     raise StoreError(f"{path} is of the unknown kind {header['kind']}. Upgrade Slabwise.")

@@ -82,7 +82,8 @@ def _model_tables(model: Any) -> dict[str, Any]:
         weights = {name: getattr(model, name) for name in ("node_weights", "edge_weights")}
         return {"predictions": model.to_frame()} | weights
     if isinstance(model, sw.Regression):
-        return {"coefficients": model.summary().table.rename_axis("name")}
+        table = model.summary().table
+        return {"coefficients": table.rename_axis([*table.index.names[:-1], "name"])}
     tables = {name: model.to_frame(name).add_prefix("component_") for name in model.mode_names}
     if isinstance(model, sw.Recommender):
         return tables

@@ -16,6 +16,7 @@ from slabwise.cli import (
     files,
     hopm,
     info,
+    predict,
     ranks,
     recommend,
     regress,
@@ -43,7 +44,7 @@ for command in (
     recommend.implicit_als,
     recommend.recommend,
     regress.regress,
-    regress.predict,
+    predict.predict,
 ):
     commands.add_command(command)
 commands.add_command(ranks.ranks)

@@ -1,7 +1,6 @@
 """Tensors and models, as a command reports them."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import slabwise as sw
@@ -54,19 +53,19 @@ def _factor_graph_report(model: Any) -> Report:
 
 def _regression_report(model: Any) -> Report:
     summary = model.summary()
-    names = ("family", "target", "features", "classes", "intercept", "loss", "n_iter", "converged")
+    names = ("family", "target", "weights", "features", "classes", "loss", "n_iter", "converged")
     fields = _fields(model, (*names, "n_rows", "n_dropped", "n_reads", "solver", "l2"))
-    named = {"coef": model.coef, "stderr": model.stderr, "statistics": summary.statistics}
-    for name, numbers in named.items():
-        keys = list(numbers.keys())
-        fields[name] = dict(zip(keys, json_numbers(x for _, x in numbers.items()), strict=True))
-    (fields["intercept_stderr"],) = json_numbers([model.intercept_stderr])
+    for name in ("coef", "stderr", "intercept", "intercept_stderr"):
+        fields[name] = _json_numbers(getattr(model, name))
+    fields["statistics"] = _json_numbers(summary.statistics)
     return Report(repr(summary), {"kind": "regression"} | fields)
 
 
-def json_numbers(numbers: Iterable[float]) -> list[float | None]:
-    """JSON has no NaN or infinity, so they become null."""
-    return [number if math.isfinite(number) else None for number in numbers]
+def _json_numbers(numbers: Any) -> Any:
+    """A number, or numbers by name. JSON has no NaN or infinity, so they become null."""
+    if isinstance(numbers, float):
+        return numbers if math.isfinite(numbers) else None
+    return {str(name): _json_numbers(each) for name, each in numbers.items()}
 
 
 def plan_report(plan: Any) -> Report:

@@ -41,6 +41,7 @@ class Coding(NamedTuple):
 def add_rows(
     x: np.ndarray,
     y: np.ndarray,
+    weights: np.ndarray | None,
     coding: Coding,
     positive: float | None,
     theta: np.ndarray,
@@ -54,17 +55,19 @@ def add_rows(
     ``totals`` is that, and the least and the greatest ``±m``, which is positive on the right side.
     Unless it is empty, ``factor`` (q + 1, q + 1) is the R of the QR of ``[Z, m - y]``, or for the
     logistic loss of ``[√W Z, 0]``. Either way, its leading block's RᵀR is the Hessian.
+    ``weights``, if any, multiply the rows' losses.
     """
     panel = aligned(((len(theta) + 2) * _STRIDE, _LANES))
     loss = (positive is not None, positive or 0.0)
     columns = panel.reshape(-1, _STRIDE * _LANES)
-    _kernel()(x, y, *coding, *loss, theta, panel, columns, totals, gradient, factor)
+    weights = np.empty(0) if weights is None else weights
+    _kernel()(x, y, weights, *coding, *loss, theta, panel, columns, totals, gradient, factor)
 
 
 @functools.cache
 def _kernel() -> Any:
     floats, indices = array(np.float64, 1), array(np.int64, 1)
-    rows = (array(np.float64, 2, "A"), array(np.float64, 1, "A"))
+    rows = (array(np.float64, ndim, "A") for ndim in (2, 1, 1))
     coding = (types.boolean, floats, floats, indices, indices)
     outputs = (array(np.float64, ndim, writable=True) for ndim in (2, 2, 1, 1, 2))
     arguments = (*rows, *coding, types.boolean, types.float64, floats, *outputs)
@@ -74,6 +77,7 @@ def _kernel() -> Any:
 def _add_rows(
     x: np.ndarray,
     y: np.ndarray,
+    weights: np.ndarray,
     intercept: bool,
     shifts: np.ndarray,
     scales: np.ndarray,
@@ -95,20 +99,29 @@ def _add_rows(
         _load(x, first, count, intercept, shifts, scales, starts, dummies, columns)
         _combine(panel, theta)
         if logistic:
-            _log_loss(y, first, count, positive, columns[q], columns[q + 1], totals)
+            _log_loss(y, weights, first, count, positive, columns[q], columns[q + 1], totals)
         else:
             for row in range(count):
                 columns[q, row] -= y[_U(first + row)]
+            if len(weights):
+                for row in range(count):
+                    columns[q + 1, row] = math.sqrt(weights[_U(first + row)])
+                _scale(panel, q + 1, q + 1)
             totals[0] += 0.5 * _dot(panel, q, q)
         for j in range(q):
             gradient[j] += _dot(panel, j, q)
         if len(factor):
-            for j in range(q if logistic else 0):
-                for part in range(_VECTORS):
-                    weights = load_row(panel, (q + 1) * _STRIDE + part, _LANES)
-                    at = j * _STRIDE + part
-                    store_row(panel, at, times(load_row(panel, at, _LANES), weights))
+            _scale(panel, q if logistic else 0, q + 1)
             _reflect(panel, factor, q + 1 - logistic)
+
+
+@register_jitable(_nrt=False)
+def _scale(panel: np.ndarray, count: int, by: int) -> None:
+    """Multiply the first ``count`` columns by the column ``by``."""
+    for j in range(count):
+        for part in range(_VECTORS):
+            at, roots = j * _STRIDE + part, load_row(panel, by * _STRIDE + part, _LANES)
+            store_row(panel, at, times(load_row(panel, at, _LANES), roots))
 
 
 @register_jitable(_nrt=False)
@@ -165,6 +178,7 @@ def _combine(panel: np.ndarray, theta: np.ndarray) -> None:
 @register_jitable(_nrt=False)
 def _log_loss(
     y: np.ndarray,
+    weights: np.ndarray,
     first: int,
     count: int,
     positive: float,
@@ -182,8 +196,14 @@ def _log_loss(
         share = 1.0 / (1.0 + odds)
         margins[row] = -sign * share * max(odds, 1.0 * (margin < 0))
         roots[row] *= share
-        excess = excess * (1.0 + odds) + odds  # Π(1 + odds) - 1, for one logarithm in all
-        wrong += 0.5 * (abs(margin) - margin)
+        if len(weights):
+            weight = weights[_U(first + row)]
+            margins[row] *= weight
+            roots[row] *= math.sqrt(weight)
+            wrong += weight * (0.5 * (abs(margin) - margin) + math.log1p(odds))
+        else:
+            excess = excess * (1.0 + odds) + odds  # Π(1 + odds) - 1, for one logarithm in all
+            wrong += 0.5 * (abs(margin) - margin)
         least, most = min(least, margin), max(most, margin)
     totals[0] += wrong + math.log1p(excess)
     totals[1], totals[2] = least, most

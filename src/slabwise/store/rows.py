@@ -2,24 +2,58 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from slabwise.store.boxes import Box
 from slabwise.store.chunks import ChunkedArray, Chunker, ChunkWriter
 from slabwise.store.dense import unreachable_store
 from slabwise.store.location import Folder
-from slabwise.store.sources import DenseSource
+from slabwise.store.sources import DenseSource, SparseSlab, SparseSource, SparseSpan
 
 KIND = "rows"
 
 
 class RowSlab(NamedTuple):
-    """``x`` (rows, columns) and ``y`` (rows), of any real dtype and with any strides."""
+    """``x`` (rows, columns) and ``y`` (rows), of any real dtype and with any strides.
 
-    x: np.ndarray
+    ``x`` is an array or a ``SparseSlab``. ``weights`` are float64, if the rows have any.
+    """
+
+    x: Any
     y: np.ndarray
+    weights: np.ndarray | None
+
+    def part(self, rows: slice) -> "RowSlab":
+        if isinstance(x := self.x, SparseSlab):
+            offsets, slices = (
+                x.offsets[rows.start : rows.stop + 1],
+                range(x.slices.start, x.slices.stop)[rows],
+            )
+            entries = slice(offsets[0], offsets[-1])
+            x = SparseSlab(
+                slice(slices.start, slices.stop),
+                offsets - offsets[0],
+                x.coords[entries],
+                x.values[entries],
+            )
+        else:
+            x = x[rows]
+        return RowSlab(x, self.y[rows], _some(self.weights, rows))
+
+
+def _some(weights: np.ndarray | None, rows: slice) -> np.ndarray | None:
+    return None if weights is None else weights[rows]
+
+
+def as_csr(slab: SparseSlab, width: int) -> Any:
+    """The slab's own arrays. SciPy's constructor would copy any that is part of a larger one."""
+    matrix = sparse.csr_array((len(slab.offsets) - 1, width))
+    matrix.indptr, matrix.indices = slab.offsets.astype(np.int32), slab.coords[:, 0].view(np.int32)
+    matrix.data = np.require(slab.values, np.float64, ["A", "E"])
+    return matrix
 
 
 class RowSource(DenseSource):
@@ -39,12 +73,12 @@ class RowSource(DenseSource):
 class MatrixRows(RowSource):
     """A dense matrix that is in memory or is cut along its rows, beside a target in memory."""
 
-    def __init__(self, matrix: DenseSource, target: np.ndarray) -> None:
+    def __init__(self, matrix: DenseSource, target: np.ndarray, weights: np.ndarray | None) -> None:
         super().__init__(matrix.shape, matrix.dtype, matrix.grain[0] if matrix.grain else 1)
-        self._matrix, self._target, self.private = matrix, target, True
+        self._matrix, self._target, self._weights, self.private = matrix, target, weights, True
         self.in_memory, self.maps_files = matrix.in_memory, matrix.maps_files
         self.read_bytes, self.read_copies = matrix.read_bytes, matrix.read_copies
-        self.held_bytes = matrix.held_bytes + target.nbytes
+        self.held_bytes = matrix.held_bytes + target.nbytes * (1 if weights is None else 2)
         if matrix.chunks and matrix.chunks[1] == matrix.shape[1]:
             self.chunks = matrix.chunks
         elif matrix.chunks:
@@ -53,19 +87,59 @@ class MatrixRows(RowSource):
     def rows(self, start: int, stop: int) -> RowSlab:
         box, modes = (slice(start, stop), slice(0, self.shape[1])), self._matrix.modes
         (slab,) = self._matrix.read([tuple(box[mode] for mode in modes)])
-        return RowSlab(slab.cells if modes[0] == 0 else slab.cells.T, self._target[start:stop])
+        x = slab.cells if modes[0] == 0 else slab.cells.T
+        return RowSlab(x, self._target[start:stop], _some(self._weights, box[0]))
+
+
+class SparseRows(SparseSource):
+    """A sparse matrix that is cut along its rows, beside a target in memory. Read whole rows."""
+
+    def __init__(
+        self, matrix: SparseSource, target: np.ndarray, weights: np.ndarray | None
+    ) -> None:
+        super().__init__(matrix.shape, matrix.dtype, 0)
+        self._matrix, self._target, self._weights = matrix, target, weights
+        self.in_memory, self.private = matrix.in_memory, matrix.private
+        self.maps_files, self.read_bytes = matrix.maps_files, matrix.read_bytes
+        self.chunk_entries = matrix.chunk_entries
+        self.held_bytes = matrix.held_bytes + 16 * len(target)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self._matrix.offsets
+
+    @property
+    def n_cells(self) -> int:
+        return self._matrix.n_cells
+
+    def read_entries(self, runs: Iterable[slice]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return self._matrix.read_entries(runs)
+
+    def read(self, spans: Iterable[SparseSpan]) -> Iterator[Any]:
+        for x in self._matrix.read(spans):
+            yield RowSlab(x, self._target[x.slices], _some(self._weights, x.slices))
+
+    def unreachable(self) -> str | None:
+        return self._matrix.unreachable()
+
+    def check_identity(self) -> None:
+        self._matrix.check_identity()
 
 
 class ParsedRows(RowSource):
-    """float64 rows that end in their target, as blocks in memory or as an array in scratch."""
+    """float64 rows that end in any weight and the target, as blocks in memory or in scratch."""
 
     chunks: tuple[int, ...]
 
     def __init__(
-        self, n_rows: int, chunks: tuple[int, ...], cells: list[np.ndarray] | ChunkedArray
+        self,
+        n_rows: int,
+        chunks: tuple[int, ...],
+        cells: list[np.ndarray] | ChunkedArray,
+        weighted: bool,
     ) -> None:
         super().__init__((n_rows, chunks[1]), np.dtype(np.float64))
-        self._cells, self.chunks = cells, chunks
+        self._cells, self.chunks, self._weighted = cells, chunks, weighted
         self.in_memory = isinstance(cells, list)
         self.maps_files = not self.in_memory
         self.held_bytes = self.in_memory * 8 * self.n_cells
@@ -80,7 +154,8 @@ class ParsedRows(RowSource):
                 for first in range(start // step * step, stop, step)
             ]
             cells = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return RowSlab(cells[:, :-1], cells[:, -1])
+        weights = cells[:, -2] if self._weighted else None
+        return RowSlab(cells[:, : -1 - self._weighted], cells[:, -1], weights)
 
     def unreachable(self) -> str | None:
         return unreachable_store(self._cells) if isinstance(self._cells, ChunkedArray) else None
@@ -102,10 +177,10 @@ class RowWriter:
         """Add the rows that the matrices ``parts`` make when side by side."""
         self._rows.add(*parts)
 
-    def finish(self) -> ParsedRows:
+    def finish(self, weighted: bool) -> ParsedRows:
         self._rows.flush()
         cells = self._blocks if self._writer is None else self._writer.finish_store(KIND)
-        return ParsedRows(self._rows.n_rows, self._chunks, cells)
+        return ParsedRows(self._rows.n_rows, self._chunks, cells, weighted)
 
     def _put_away(self, block: np.ndarray) -> None:
         step, width = self._chunks

@@ -122,8 +122,6 @@ def test_the_later_of_two_classes_counts_as_one(classes, caplog):
 @pytest.mark.parametrize(
     ("data", "target", "words"),
     [
-        (X, FRAME["ward"], 'has 3: "east", "north", "west"'),
-        (X, np.arange(300) % 3, "has 3"),
         (X, Y, "300 or more"),
         (X, np.ones(300), "has 1"),
         (X, Y[1:], "299 values, but the data has 300 rows"),

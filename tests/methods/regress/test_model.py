@@ -52,7 +52,7 @@ def test_a_model_of_format_1_opens():
 
 def test_an_unseen_category_is_named_and_nothing_is_written(model):
     FRAME.assign(ward=FRAME["ward"].mask(FRAME.index == 9, "south")).to_csv("new.csv", index=False)
-    with pytest.raises(sw.InputError, match=r'line 11: "south" in column "ward".*"east"'):
+    with pytest.raises(sw.InputError, match=r'line 11: .* "south" in column "ward".*"east"'):
         model.predict("new.csv", out="p.csv")
     assert sorted(path.name for path in Path().iterdir()) == ["new.csv", "t.csv"]
 
@@ -108,5 +108,3 @@ def test_the_commands_refuse_bad_input(run):
     status, output, errors = run("regress t.csv --target age --features dose,ward")
     assert (status, output) == (2, "")
     assert "--categorical ward" in errors
-    sw.cp(np.ones((2, 2, 2)), 1).save("cp.zarr")
-    assert "no regression" in run("predict cp.zarr t.csv")[2]

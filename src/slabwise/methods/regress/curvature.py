@@ -5,6 +5,7 @@ from scipy import linalg
 
 # Rounding leaves about 1e-15 of an exact dependence. NIST's Filip, which has full rank, has 6e-10.
 _NEGLIGIBLE = 3e-12
+_NEGLIGIBLE_SQUARE = 1e-13  # what rounding leaves of one in a Gram matrix, with room to spare
 _INVOLVED = 1e-8
 
 
@@ -13,17 +14,33 @@ def triangular(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(matrix, "r"))
 
 
-class Curvature:
+def factor_of_gram(gram: np.ndarray) -> np.ndarray:
+    """The factor that the kernel would give, with exact zeros for what is lost in the rounding."""
+    factor, sizes = np.zeros((len(gram) + 1,) * 2), np.sqrt(gram.diagonal())
+    if not np.isfinite(gram).all():
+        return factor + np.nan
+    sizes[sizes == 0] = 1
+    unit = gram / sizes / sizes[:, None]
+    upper, failed = linalg.lapack.dpotrf(unit)
+    if failed or upper.diagonal().min() < 1e-3:
+        upper, pivots, rank, _ = linalg.lapack.dpstrf(unit, _NEGLIGIBLE_SQUARE)
+        upper = triangular(np.triu(upper)[: max(rank, 1), np.argsort(pivots)])
+    factor[: len(upper), :-1] = upper * sizes
+    return factor
+
+
+class HessianFactor:
     """From the kernel's ``factor``, the roots of the ridge, and the columns' ``offsets``.
 
-    Each column of ``null`` is a change of the coefficients that changes no margin. For each of
-    those, one column is left out of the solves.
+    ``offsets`` has a row for each margin. Each column of ``null`` is a change of the coefficients
+    that changes no margin. For each of those, one column is left out of the solves.
     """
 
     def __init__(self, factor: np.ndarray, roots: np.ndarray, offsets: np.ndarray) -> None:
         self.factor, self._offsets, width = factor, offsets, len(roots)
         # A cell's rounding is relative to its size before the shift.
-        unshifted = factor[:, :width] + np.outer(factor[:, 0], offsets)
+        shifted = factor[:, :width].reshape(-1, *offsets.shape)
+        unshifted = (shifted + shifted[..., :1] * offsets).reshape(-1, width)
         sizes = np.hypot(np.linalg.norm(unshifted, axis=0), roots)
         sizes[sizes == 0] = 1
         if roots.any():
@@ -49,10 +66,11 @@ class Curvature:
         return self._back(self._solve(self.factor[:-1, self._kept].T, "T"))
 
     def involved(self, intercept: bool) -> np.ndarray:
-        """Which of the user's coefficients the data does not determine."""
-        involved = self.null.any(axis=1)
+        """Which of the design's columns have a coefficient that the data does not determine."""
+        null = np.hstack(np.split(self.null, len(self._offsets)))
+        involved = null.any(axis=1)
         if intercept:
-            terms = np.vstack([self.null[:1], -self._offsets[:, None] * self.null])
+            terms = np.vstack([null[:1], -self._offsets[0, :, None] * null])
             involved[0] = (abs(terms.sum(axis=0)) > _INVOLVED * abs(terms).sum(axis=0)).any()
         return involved
 
@@ -62,7 +80,7 @@ class Curvature:
         return linalg.solve_triangular(self._upper, right, trans, check_finite=False)
 
     def _back(self, right: np.ndarray) -> np.ndarray:
-        result = np.zeros((len(self._offsets), *right.shape[1:]))
+        result = np.zeros((self._offsets.size, *right.shape[1:]))
         result[self._kept] = self._solve(right)
         return result
 

@@ -1,94 +1,108 @@
 """From a solver's end to a model in the user's units, with the warnings that it calls for."""
 
 import math
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from slabwise.errors import note, warn
 from slabwise.kernels.regression import Coding
-from slabwise.methods.regress.coding import scales_and_offsets
-from slabwise.methods.regress.design import Design
-from slabwise.methods.regress.losses import Squares
-from slabwise.methods.regress.model import Regression
-from slabwise.methods.regress.objective import Objective, Solution
-from slabwise.methods.regress.options import Solver
-from slabwise.methods.regress.reading import Data
+from slabwise.methods.regress.design import DesignMatrix, scales_and_offsets
+from slabwise.methods.regress.model import Regression, named_estimates
+from slabwise.methods.regress.objective import PenalisedLoss, Solution
+from slabwise.methods.regress.reading import Cases, ColumnChoice
 from slabwise.readers.text import quoted
 
 
 def make_model(
-    data: Data,
+    cases: Cases,
+    choice: ColumnChoice,
     coding: Coding,
-    objective: Objective,
+    objective: PenalisedLoss,
     solution: Solution,
-    solver: Solver,
-    n_reads: int,
+    l2: float,
+    **settings: Any,
 ) -> Regression:
-    design, loss, theta = data.design, data.loss, solution.theta
-    scales, offsets = scales_and_offsets(coding, design.width)
-    curvature = solution.curvature if solution.runaway is None else None
-    data_loss = max(solution.value - objective.penalty.value(theta), 0)
-    errors, rank = np.full(design.width, np.nan), design.width
-    _warn_of_the_end(design, solution, solver)
-    if curvature is not None:
-        rank, root = curvature.rank, curvature.covariance_root(solver.l2 > 0)
-        root[0] -= offsets @ root
-        errors = scales * np.linalg.norm(root, axis=1)
-        if isinstance(loss, Squares):
-            errors *= (
-                math.sqrt(2 * data_loss / (loss.n_rows - rank)) if loss.n_rows > rank else np.nan
-            )
-        if curvature.null.size:
-            involved = curvature.involved(design.intercept)
-            theta, errors[involved] = _least_norm(theta, curvature.null, scales, design), np.nan
-            _warn_of_collinearity(design, involved)
+    design, loss, n_rows = cases.design, cases.loss, cases.source.shape[0]
+    data_loss = max(solution.value - objective.penalty(solution.theta), 0)
+    coef, errors, rank = _estimates(cases, coding, solution, l2 > 0)
+    if loss.classes is None:
+        errors *= math.sqrt(2 * data_loss / (n_rows - rank)) if n_rows > rank else np.nan
     return Regression(
-        family="linear" if isinstance(loss, Squares) else "logistic",
-        target=data.target,
+        family="linear" if loss.classes is None else "logistic",
+        target=cases.target,
+        weights=cases.weights,
         features=design.features,
         categories=design.categories,
         classes=loss.classes,
-        coef=pd.Series((scales * theta)[design.order], design.names, name="coef"),
-        intercept=float(theta[0] - offsets @ theta) if design.intercept else 0.0,
-        stderr=pd.Series(errors[design.order], design.names, name="stderr"),
-        intercept_stderr=float(errors[0]) if design.intercept else math.nan,
+        **named_estimates(
+            _in_order(design, coef, 0), _in_order(design, errors, np.nan), design, loss.classes
+        ),
         loss=loss.reported * solution.value,
         history=[loss.reported * value for value in solution.history],
         converged=solution.converged,
-        n_rows=loss.n_rows,
-        n_dropped=data.n_dropped,
-        n_reads=n_reads,
-        solver=solver.name,
-        l2=solver.l2,
+        n_rows=n_rows,
+        n_dropped=cases.n_dropped,
+        l2=l2,
         fit_intercept=design.intercept,
-        drop_missing=data.drop_missing,
+        drop_missing=choice.drop_missing,
         _rank=rank,
         _data_loss=loss.reported * data_loss,
         _null_loss=loss.reported * loss.null(design.intercept),
-        _matrix_width=data.matrix_width,
+        _matrix_width=cases.matrix_width,
+        **settings,
     )
 
 
+def _estimates(
+    cases: Cases, coding: Coding, solution: Solution, penalised: bool
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The coefficients, their errors for noise of variance 1, and how many are independent."""
+    design, theta, report = cases.design, solution.theta, cases.loss.as_reported(penalised)
+    scales, offsets = scales_and_offsets(coding, design.width)
+
+    def in_user_s_units(vectors: np.ndarray) -> np.ndarray:
+        vectors = vectors.reshape(report.shape[1], design.width, -1).copy()
+        vectors[:, 0] -= offsets @ vectors
+        return np.tensordot(report, vectors, 1)
+
+    errors, rank = np.full((len(report), design.width), np.nan), len(theta)
+    if (curvature := solution.curvature) is not None and solution.runaway is None:
+        rank, root = curvature.rank, curvature.covariance_root(penalised)
+        errors = scales * np.linalg.norm(in_user_s_units(root), axis=2)
+        errors[~report.any(axis=1)] = np.nan
+        if curvature.null.size:
+            involved = curvature.involved(design.intercept)
+            theta, errors[:, involved] = _least_norm(theta, curvature.null, scales, design), np.nan
+            _warn_of_collinearity(design, involved)
+    return scales * in_user_s_units(theta)[..., 0], errors, rank
+
+
+def _in_order(design: DesignMatrix, values: np.ndarray, no_intercept: float) -> np.ndarray:
+    """A row for the intercept and one for each coefficient, in the user's order."""
+    first = values[:, 0] if design.intercept else np.full(len(values), no_intercept)
+    return np.vstack([first, values.T[design.order]])
+
+
 def _least_norm(
-    theta: np.ndarray, null: np.ndarray, scales: np.ndarray, design: Design
+    theta: np.ndarray, null: np.ndarray, scales: np.ndarray, design: DesignMatrix
 ) -> np.ndarray:
     """Of the coefficients that give the same margins, the least in the user's units."""
-    slopes = slice(design.intercept, None)
+    slopes = np.arange(len(theta)) % design.width >= design.intercept
+    scales = np.resize(scales, len(theta))
     directions = (scales[:, None] * null)[slopes]
     sizes = abs(directions).max(axis=0)
     amounts = np.linalg.lstsq(directions / sizes, (scales * theta)[slopes])[0]
     return theta - null @ (amounts / sizes)
 
 
-def _listing(design: Design, chosen: np.ndarray) -> str:
-    names = [
-        quoted(name) for name, at in zip(design.names, design.order, strict=True) if chosen[at]
-    ]
-    return ", ".join(names[:20]) + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
+def _listing(design: DesignMatrix, chosen: np.ndarray) -> str:
+    places = np.flatnonzero(chosen[design.order])
+    names = ", ".join(quoted(design.names[at]) for at in places[:20])
+    return names + (f" and {len(places) - 20:,} more" if len(places) > 20 else "")
 
 
-def _warn_of_collinearity(design: Design, involved: np.ndarray) -> None:
+def _warn_of_collinearity(design: DesignMatrix, involved: np.ndarray) -> None:
     with_intercept = ", with the intercept" if design.intercept and involved[0] else ""
     warn(
         f"These columns are collinear or constant: {_listing(design, involved)}{with_intercept}. "
@@ -98,31 +112,39 @@ def _warn_of_collinearity(design: Design, involved: np.ndarray) -> None:
     )
 
 
-def _warn_of_the_end(design: Design, solution: Solution, solver: Solver) -> None:
-    exact, n_iter = "the default solver", len(solution.history)
+def warn_of_the_end(
+    design: DesignMatrix,
+    objective: PenalisedLoss,
+    solution: Solution,
+    solver: str,
+    n_iter_max: int,
+    tol: float,
+) -> None:
+    n_iter, causes = len(solution.history), "some columns are nearly collinear"
+    cure = "" if solver == "newton" else "take the default solver"
+    if solution.curvature is None:
+        causes += ", or separate the classes" * objective.can_separate
+        cure = "raise l2" if objective.ridge.any() else "set l2"
     if solution.runaway is not None:
-        sizes = abs(solution.runaway)
+        sizes = abs(solution.runaway).reshape(-1, design.width).max(axis=0)
         large = sizes > 0.01 * sizes[design.intercept :].max()
-        message = (
+        warn(
             f"Perfect separation: the classes, or some of their rows, are separated by "
             f"{_listing(design, large)}. The loss falls for ever as the coefficients grow, so "
             "those given are arbitrary and have no standard errors. Set l2, or leave out or merge "
             "the columns or categories that give the class away."
         )
-    elif solution.converged or not solver.tol:
-        message = ""
-    elif n_iter == solver.n_iter_max:
-        cure = "" if solver.is_exact else f", or take {exact}"
-        message = f'"{solver.name}" did not converge in {n_iter:,} steps. Raise n_iter_max{cure}.'
-    else:
-        message = (
-            f'"{solver.name}" stopped short of the best coefficients after {n_iter:,} steps: some '
-            f"columns are nearly collinear, or tol is below what rounding allows. Take {exact}."
+        return
+    if tol and not solution.converged:
+        warn(
+            f'"{solver}" did not converge in {n_iter:,} steps. Raise n_iter_max'
+            f"{cure and f', or {cure}'}."
+            if n_iter == n_iter_max
+            else f'"{solver}" stopped short of the best coefficients after {n_iter:,} steps: '
+            f"{causes}, or tol does not suit the data. To mend that, {cure}."
         )
-    if message:
-        warn(message)
-    if solution.curvature is None and solution.runaway is None:
+    if solution.curvature is None:
         note(
-            f"With {design.width:,} coefficients, standard errors and the check for collinear "
-            f"columns were left out, to save time and memory. For those, take {exact}."
+            f"With {len(solution.theta):,} coefficients, standard errors and the check for "
+            "collinear columns were left out, to save time and memory. The default solver has them."
         )

@@ -5,17 +5,18 @@ from typing import Any
 
 from slabwise.engine.settings import Engine
 from slabwise.methods.regress.model import Regression
-from slabwise.methods.regress.options import check_solver
-from slabwise.methods.regress.reading import Request
-from slabwise.methods.regress.solving import fit
+from slabwise.methods.regress.reading import ColumnChoice
+from slabwise.methods.regress.solving import check_solver, fit
+from slabwise.readers.options import Options
 
 
 def linear_regression(
     data: Any,
-    target: Any,
+    target: Any = None,
     *,
     features: Sequence[Any] | None = None,
     categorical: Sequence[Any] | None = None,
+    weights: Any = None,
     fit_intercept: bool = True,
     l2: float = 0.0,
     solver: str = "qr",
@@ -25,6 +26,8 @@ def linear_regression(
     drop_missing: bool = False,
     encoding: str | None = None,
     decimal: str | None = None,
+    sep: str | None = None,
+    header: bool | None = None,
     engine: Engine | None = None,
 ) -> Regression:
     """Fit a linear model by least squares, to a table of any length.
@@ -32,20 +35,26 @@ def linear_regression(
     Parameters
     ----------
     data : str, path, DataFrame or matrix
-        A CSV or Parquet file, a glob of them, or a pandas or Dask DataFrame. Or a matrix with a
-        row for each case, whose columns are then named x0, x1 and so on.
+        A CSV or Parquet file, a glob of them, or a pandas or Dask DataFrame. Or a dense or
+        sparse matrix with a row for each case, whose columns are then named x0, x1 and so on. Or
+        libsvm text, whose feature 7 is named x7.
     target : str or array_like
-        The column to explain. With a matrix or a pandas DataFrame, it may be a vector.
+        The column to explain. With a matrix or a DataFrame, it may be a vector. libsvm text
+        needs none.
     features : list, optional
         The columns that explain it. By default, all the others.
     categorical : list, optional
         The features that hold categories. Each category but the first gets a coefficient.
         Columns of pandas' ``category`` dtype need not be listed.
+    weights : str or array_like, optional
+        A column or a vector that multiplies each row's loss, as in weighted least squares. Rows
+        of weight 0 are left out.
     fit_intercept : bool
     l2 : float
         Minimises ``RSS + l2 ‖coef‖²``, in the columns' own units. The intercept is left free.
     solver : {"qr", "gd", "lbfgs"}
-        ``"qr"`` is exact, and takes one read. The others take a read for each step.
+        ``"qr"`` is exact, and takes one read. The others take a read for each step, in time
+        linear in the non-zeros, so they are for wide and sparse data.
     n_iter_max : int, optional
         The most steps. By default 10,000 for ``"gd"`` and 1,000 for ``"lbfgs"``.
     tol : float, optional
@@ -55,7 +64,7 @@ def linear_regression(
         A fixed step for ``"gd"``, along that gradient. By default it chooses each step itself.
     drop_missing : bool
         Whether to drop the rows that have a missing cell. Otherwise such a cell is an error.
-    encoding, decimal : str, optional
+    encoding, decimal, sep, header : optional
         Of a text file, as in `ingest`.
     engine : Engine, optional
 
@@ -72,20 +81,19 @@ def linear_regression(
     >>> round(model.intercept, 9), model.coef.round(9).to_dict()
     (1.0, {'dose': 2.0})
     """
-    request = Request(
-        False, features, categorical, bool(fit_intercept), bool(drop_missing), encoding, decimal
-    )
-    return fit(
-        data, target, request, check_solver(False, solver, l2, n_iter_max, tol, step), engine
-    )
+    options = Options(encoding=encoding, decimal=decimal, sep=sep, header=header)
+    flags = bool(fit_intercept), bool(drop_missing)
+    choice = ColumnChoice(False, target, weights, features, categorical, *flags, options)
+    return fit(data, choice, check_solver(False, solver, l2, n_iter_max, tol, step), engine)
 
 
 def logistic_regression(
     data: Any,
-    target: Any,
+    target: Any = None,
     *,
     features: Sequence[Any] | None = None,
     categorical: Sequence[Any] | None = None,
+    weights: Any = None,
     fit_intercept: bool = True,
     l2: float = 0.0,
     solver: str = "newton",
@@ -95,16 +103,23 @@ def logistic_regression(
     drop_missing: bool = False,
     encoding: str | None = None,
     decimal: str | None = None,
+    sep: str | None = None,
+    header: bool | None = None,
     engine: Engine | None = None,
 ) -> Regression:
-    """Fit the log odds of one of two classes, by maximum likelihood, to a table of any length.
+    """Fit the log odds of two or more classes, by maximum likelihood, to a table of any length.
 
     Parameters
     ----------
-    data, features, categorical, fit_intercept, step, drop_missing, encoding, decimal, engine
+    data, features, categorical, fit_intercept, step, drop_missing, engine
         As in `linear_regression`.
+    encoding, decimal, sep, header : optional
+        Of a text file, as in `ingest`.
     target : str or array_like
-        It must hold two classes. The later in order counts as 1: 1, True or "yes".
+        Of two classes, the later in order counts as 1: 1, True or "yes". With more, the model is
+        multinomial, and ``coef`` has a column for each class.
+    weights : str or array_like, optional
+        A column or a vector. A row of weight 3 counts as three rows.
     l2 : float
         Minimises ``summed log loss + l2 ‖coef‖² / 2``, so it is scikit-learn's ``1 / C``.
     solver : {"newton", "gd", "lbfgs"}
@@ -126,7 +141,7 @@ def logistic_regression(
     >>> model.predict([0, 1]).round(6)
     array([0.25, 0.75])
     """
-    request = Request(
-        True, features, categorical, bool(fit_intercept), bool(drop_missing), encoding, decimal
-    )
-    return fit(data, target, request, check_solver(True, solver, l2, n_iter_max, tol, step), engine)
+    options = Options(encoding=encoding, decimal=decimal, sep=sep, header=header)
+    flags = bool(fit_intercept), bool(drop_missing)
+    choice = ColumnChoice(True, target, weights, features, categorical, *flags, options)
+    return fit(data, choice, check_solver(True, solver, l2, n_iter_max, tol, step), engine)

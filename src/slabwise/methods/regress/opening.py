@@ -1,23 +1,29 @@
 """Whatever a user passes as data, as the parts of a table, and the columns chosen from it."""
 
 import numbers
-from collections.abc import Iterable, Sequence
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from slabwise.engine.session import Session
 from slabwise.errors import InputError, note
+from slabwise.kernels.survey import Survey
 from slabwise.readers.files import table_source
-from slabwise.readers.opening import cut_along, open_input
+from slabwise.readers.objects import is_data_frame
+from slabwise.readers.opening import cut_along, open_input, sparse_source
 from slabwise.readers.options import Options
-from slabwise.readers.tables.matrix import Matrix, column_names
+from slabwise.readers.tables.libsvm import is_libsvm, own_indices, read_libsvm
+from slabwise.readers.tables.matrix import Matrix, column_names, free_name
 from slabwise.readers.tables.parts import MISSING_WORDS, Part, find_column
 from slabwise.readers.tables.table import open_table
 from slabwise.readers.text import quoted
-from slabwise.store.borrowed import unmasked
-from slabwise.store.sources import SparseSource
+from slabwise.store.borrowed import EntriesSource, unmasked
+from slabwise.store.sources import Source, SparseSource
 
 MISSING_CATEGORIES = frozenset(MISSING_WORDS) - {"none"}  # "none" is a common answer
 
@@ -36,16 +42,36 @@ def listed(option: str, names: Any) -> list[Any]:
 
 
 def open_parts(
-    data: Any, vector: Any, expected: Sequence[Any], options: Options, session: Session
+    data: Any,
+    target: Any,
+    expected: Sequence[Any],
+    options: Options,
+    session: Session,
+    indices: Callable[[int, int], range] = own_indices,
 ) -> list[Part]:
-    """A ``vector`` that is not None becomes the last column."""
-    data = _tabulated(data)
-    if (table := table_source(data)) is not None:
+    """The parts of ``tabulated`` data. A ``target`` that is a vector becomes the last column.
+
+    So do the labels of libsvm text, whose features are chosen by ``indices``.
+    """
+    vector, table = None if is_name(target) else target, table_source(data)
+    if isinstance(table, list):
         if vector is not None:
-            table = _with_vector(table, vector)
+            raise InputError(
+                f"target must be the name of one of the table's columns, but it is {vector!r:.60}."
+            )
+        if is_libsvm(table[0], options.encoding):
+            options.only(("encoding",), f"the libsvm text {data}")
+            entries, labels, first = read_libsvm(table, options.encoding, session, indices)
+            name = target if isinstance(target, str) else None
+            source: Source = sparse_source(entries, 0, session)
+            return [
+                Matrix(source, pd.Series(labels, name=name, copy=False), session, str(data), first)
+            ]
+    if table is not None:
+        table = table if vector is None else with_vector(table, vector, "target", session)[0]
         return open_table(table, options, session, expected)
     options.only((), "a matrix")
-    source = open_input(data, session, least_order=1).source
+    source = _scipy_rows(data, session) or open_input(data, session, least_order=1).source
     if len(source.shape) != 2:
         raise InputError(
             f"The data has shape {source.shape}. Pass a table, or a matrix with a row for each "
@@ -54,13 +80,34 @@ def open_parts(
     if isinstance(source, SparseSource) and source.slab_mode:
         source = cut_along(source, 0, session)
     if vector is not None:
-        vector = _as_series(vector, source.shape[0], column_names(source.shape[1]))
+        vector = as_series(vector, "target", session)
+        check_length(vector, source.shape[0], "target")
     return [Matrix(source.prepared(), vector, session)]
 
 
-def _tabulated(data: Any) -> Any:
+def _scipy_rows(data: Any, session: Session) -> SparseSource | None:
+    """A sound SciPy matrix by rows, with no sort, and if it is CSR already with no copy."""
+    if not (sparse.issparse(data) and data.ndim == 2 and data.dtype.kind in "biuf"):
+        return None
+    is_ready = data.format == "csr" and data.indices.itemsize == 4 and data.has_canonical_format
+    n_bytes = 0 if is_ready else 16 * data.nnz
+    if not (data.nnz and data.shape[1] < 2**31 and n_bytes < session.memory // 8):
+        return None
+    rows = data if is_ready else data.astype(np.float64).tocsr()  # small integers would wrap
+    rows.sum_duplicates()
+    columns = rows.indices.astype(np.int32, copy=False).view(np.uint32)
+    if columns.max() >= data.shape[1] or not np.isfinite(rows.data.sum()):
+        return None  # the general reader names the fault
+    source = EntriesSource(
+        data.shape, 0, (rows.indptr.astype(np.int64), columns[:, None], rows.data), Survey()
+    )
+    source.held_bytes += n_bytes
+    return source
+
+
+def tabulated(data: Any) -> Any:
     """A vector as one column, and a dict or an array that holds text as a DataFrame."""
-    if isinstance(data, pd.Series):
+    if _is_series(data):
         return data.to_frame("x0" if data.name is None else data.name)
     try:
         if isinstance(data, dict):
@@ -78,69 +125,115 @@ def _tabulated(data: Any) -> Any:
     return array
 
 
-def _with_vector(table: Any, vector: Any) -> pd.DataFrame:
-    if not isinstance(table, pd.DataFrame):
+def _is_series(value: Any) -> bool:
+    lazy = getattr(sys.modules.get("dask.dataframe"), "Series", pd.Series)
+    return isinstance(value, pd.Series | lazy)
+
+
+def is_column_of(table: Any, vector: Any) -> bool:
+    """Whether ``vector`` is ``table[name]``, for a DataFrame of pandas' or of Dask's."""
+    if not (_is_series(vector) and is_data_frame(table) and vector.name in table.columns):
+        return False
+    if isinstance(table, pd.DataFrame):
+        return isinstance(vector, pd.Series) and vector.equals(table[vector.name])
+    return getattr(vector, "_name", None) == table[vector.name]._name
+
+
+def with_vector(table: Any, vector: Any, role: str, session: Session) -> tuple[Any, str]:
+    """A DataFrame with ``vector``, the target or the weights, as a last column, and its name."""
+    if is_data_frame(vector) and len(vector.columns) == 1:
+        vector = vector[vector.columns[0]].rename(None)
+    own = vector.name if _is_series(vector) else None
+    if role == "target" and own is not None and own in table.columns:
         raise InputError(
-            f"target must be the name of one of the table's columns, but it is {vector!r:.60}."
-        )
-    series = _as_series(vector, len(table), list(map(str, table.columns)))
-    if isinstance(vector, pd.Series | pd.DataFrame) and not vector.index.equals(table.index):
-        raise InputError(
-            "The target's index is not the DataFrame's, so their rows may not match. Align them, "
-            "or pass target.to_numpy() to match them by position."
-        )
-    if isinstance(vector, pd.Series) and vector.name is not None and vector.name in table:
-        raise InputError(
-            f"The target {quoted(vector.name)} is a column of the DataFrame too. Pass its name as "
+            f"The target {quoted(own)} is a column of the DataFrame too. Pass its name as "
             "the target, or drop it from the DataFrame."
         )
-    return table.assign(**{series.name: series.array})
+    name = free_name(own, "y" if role == "target" else role, list(map(str, table.columns)))
+    is_lazy, labelled = not isinstance(table, pd.DataFrame), _is_series(vector)
+    if is_lazy and labelled and getattr(vector, "divisions", None) == table.divisions:
+        meta = _beside(table._meta, vector._meta, name, role)
+        return table.map_partitions(
+            _beside, vector, name, role, meta=meta, align_dataframes=False
+        ), name
+    series = as_series(vector, role, session)
+    cells = series if labelled else series.array
+    if not is_lazy:
+        return _beside(table, cells, name, role), name
+    ends = np.cumsum([0, *(len(each) for each in table.partitions)])
+    check_length(series, ends[-1], role)
+
+    def with_its_share(frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
+        rows = slice(*ends[partition_info["number"] :][:2])
+        return _beside(frame, series.iloc[rows] if labelled else cells[rows], name, role)
+
+    return table.map_partitions(
+        with_its_share, meta=table._meta.assign(**{name: series.array[:0]})
+    ), name
 
 
-def _as_series(vector: Any, n_rows: int, taken: list[str]) -> pd.Series:
-    if not isinstance(vector, pd.Series):
-        try:
-            array = unmasked(vector)
-        except ValueError as error:
-            raise InputError(f"The target does not make a vector: {error}") from error
-        if array.shape[1:] not in ((), (1,)) or not array.ndim or array.dtype.kind == "c":
-            raise InputError(
-                "target must be a column's name, or a vector of real numbers or classes, but it "
-                f"has shape {array.shape} and dtype {array.dtype}."
-            )
-        native = array.astype(array.dtype.newbyteorder("=")) if not array.dtype.isnative else array
-        vector = pd.Series(native.reshape(-1), copy=False)
+def _beside(frame: pd.DataFrame, vector: Any, name: str, role: str) -> pd.DataFrame:
+    check_length(vector, len(frame), role)
+    if isinstance(vector, pd.Series) and not vector.index.equals(frame.index):
+        raise InputError(
+            f"The {role} vector's index is not the DataFrame's, so their rows may not match. "
+            "Align them, or pass a NumPy array to match them by position."
+        )
+    return frame.assign(**{name: vector.array if isinstance(vector, pd.Series) else vector})
+
+
+def as_series(vector: Any, role: str, session: Session) -> pd.Series:
+    if isinstance(vector, pd.Series):
+        return vector
+    if _is_series(vector):
+        session.require(64 * len(vector), f"Holding the {role}", ", or make it a column")
+        return pd.concat([each.compute() for each in vector.partitions])
+    try:
+        array = unmasked(vector)
+    except ValueError as error:
+        raise InputError(f"The {role} cannot be made a vector: {error}") from error
+    if array.shape[1:] not in ((), (1,)) or not array.ndim or array.dtype.kind == "c":
+        raise InputError(
+            f"{role} must be a column's name, or a vector with a real number or a class for each "
+            f"row, but it has shape {array.shape} and dtype {array.dtype}."
+        )
+    native = array.astype(array.dtype.newbyteorder("=")) if not array.dtype.isnative else array
+    return pd.Series(native.reshape(-1), copy=False)
+
+
+def check_length(vector: Any, n_rows: int, role: str) -> None:
     if len(vector) != n_rows:
         raise InputError(
-            f"The target has {len(vector):,} values, but the data has {n_rows:,} rows. "
+            f"The {role} vector has {len(vector):,} values, but the data has {n_rows:,} rows. "
             "Give one for each row."
         )
-    name = "y" if vector.name is None else str(vector.name)
-    while name in taken:
-        name += "_"
-    return vector.rename(name)
 
 
 def spelled(part: Part, name: Any) -> str:
     """A column's name as the table spells it. A matrix's columns may go by number."""
     if isinstance(name, numbers.Integral) and str(name) not in part.columns:
-        name = f"x{name}" if part.columns[0] == "x0" else name
+        name = f"x{name}" if part.columns[0] == "x0" or isinstance(part, Matrix) else name
     return part.columns[find_column(part, name)]
 
 
 def choose_features(
-    part: Part, target: str, features: list[Any] | None, categorical: list[str]
+    part: Part, target: str, weights: str | None, features: list[Any] | None, categorical: list[str]
 ) -> tuple[str, ...]:
     if features is None:
         if "" in part.columns:
             note(f"{part.name}: left out {part.columns.count('')} column(s) with no name.")
-        features = [name for name in part.columns if name not in ("", target)]
-    if len(features) > len(known := set(part.columns)) or not known.issuperset(map(str, features)):
-        features = [spelled(part, name) for name in features]
-    chosen = tuple(map(str, features))
+        features = [name for name in part.columns if name not in ("", target, weights)]
+    else:
+        known = set(part.columns)
+        features = [str(name) if str(name) in known else spelled(part, name) for name in features]
+    chosen = tuple(features)
     if target in (*chosen, *categorical):
         option = "features" if target in chosen else "categorical"
         raise InputError(f"{quoted(target)} is the target. Leave it out of {option}.")
+    if len(set(chosen)) < len(chosen):
+        ((name, _),) = Counter(chosen).most_common(1)
+        find_column(part, name)  # the table itself may have two of that name
+        raise InputError(f"Column {quoted(name)} is asked for twice. Name each column once.")
     if not chosen:
         raise InputError(f"{part.name} gives no feature to explain {quoted(target)} by. Add one.")
     for name in categorical:

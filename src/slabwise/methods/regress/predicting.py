@@ -1,93 +1,130 @@
-"""A model's predictions, for a table that is read a run of rows at a time."""
+"""A regression's predictions, for a table that is read a run of rows at a time."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
-from scipy.special import expit
+import pandas as pd
+from scipy.special import expit, softmax
 
+from slabwise.checks import check_choice
 from slabwise.engine.session import Session
-from slabwise.errors import InputError, note
-from slabwise.lookup import LabelFinder
-from slabwise.methods.regress.design import level_text
-from slabwise.methods.regress.opening import MISSING_CATEGORIES, open_parts
+from slabwise.errors import InputError
+from slabwise.methods.predictions import NO_VALUE, KeepingScan, KnownLabels, Predicted
+from slabwise.methods.regress.design import DesignMatrix
+from slabwise.methods.regress.opening import (
+    MISSING_CATEGORIES,
+    listed,
+    open_parts,
+    spelled,
+    tabulated,
+)
 from slabwise.readers.options import Options
-from slabwise.readers.tables.matrix import Matrix
+from slabwise.readers.tables.matrix import Matrix, column_names, free_name
 from slabwise.readers.tables.parts import Part
-from slabwise.readers.tables.scanning import Run, Scan
-from slabwise.readers.text import quoted
+from slabwise.readers.tables.scanning import Run
+from slabwise.store.sources import SparseSource
 
-if TYPE_CHECKING:
-    from slabwise.methods.regress.model import Regression
-
-COLUMN = "prediction"
+_FATES = {"base": "were taken for the first category"} | NO_VALUE
 
 
-def predictions(
-    model: "Regression", data: Any, drop_missing: bool | None, options: Options, session: Session
-) -> Iterator[np.ndarray]:
-    design, coef = model._design, model.coef.to_numpy()
-    parts = open_parts(data, None, model.features, options, session)
-    _name_columns(parts[0], model, isinstance(data, np.ndarray | list | tuple))
-    drop = model.drop_missing if drop_missing is None else drop_missing
-    scan = Scan(parts, list(design.categories), design.numbers, drop, MISSING_CATEGORIES)
-    weights = coef[[design.places[name].start for name in design.numbers]]
-    effects = [
-        _Effects(name, labels, np.append([0] * design.n_base(name), coef[design.places[name]]))
-        for name, labels in design.categories.items()
-    ]
-    for run in scan:
-        margins = np.full(len(run.numbers), np.nan)
-        # Unlike BLAS, einsum starts no threads to spin beside the parser's.
-        margins[run.kept] = np.einsum("ij,j->i", run.numbers[run.kept], weights) + model.intercept
-        for index, each in enumerate(effects):
-            margins[run.kept] += each.of(run, index)
-        yield expit(margins) if model.family == "logistic" else margins
-    if scan.n_dropped:
-        n_read = scan.n_rows + scan.n_dropped
-        note(f"{scan.n_dropped:,} of {n_read:,} rows have a missing cell, and so no prediction.")
+class Predictor:
+    """``coef`` has a row for the intercept and for each coefficient, and a column for a margin."""
 
+    def __init__(
+        self,
+        design: DesignMatrix,
+        coef: np.ndarray,
+        classes: tuple[Any, ...] | None,
+        matrix_width: int | None,
+        unknown: str,
+    ) -> None:
+        check_choice("unknown", unknown, ("error", *_FATES))
+        self._design, self._classes, self._matrix_width = design, classes or (), matrix_width
+        by_kernel = np.zeros((design.width + 1, coef.shape[1]))  # the last row is a base's
+        by_kernel[design.order] = coef[1:]
+        self._intercept = coef[0]
+        self._slopes = by_kernel[design.intercept :][: len(design.numbers)]
+        self._categories = []
+        for name, labels in design.categories.items():
+            effects = by_kernel[design.dummies[name]]  # and last, those of an unknown category
+            effects = np.vstack([effects, effects[0] * (np.nan if unknown == "nan" else 1)])
+            self._categories.append((KnownLabels(name, labels, unknown, _FATES), effects))
 
-def gathered(runs: Iterable[np.ndarray], session: Session) -> np.ndarray:
-    held, n_bytes = [np.zeros(0)], 0
-    for run in runs:
-        held.append(run)
-        n_bytes += run.nbytes
-        session.require(3 * n_bytes, "Holding the predictions so far", ", or write them to out")
-    return np.concatenate(held)
+    def runs(
+        self, data: Any, keep: Any, drop_missing: bool, options: Options, session: Session
+    ) -> Iterator[Predicted]:
+        design, keep = self._design, listed("keep", keep)
+        expected = [*design.features, *keep]
+        parts = open_parts(tabulated(data), None, expected, options, session, self._indices)
+        self._name_columns(parts[0], isinstance(data, np.ndarray | list | tuple))
+        keep = [spelled(parts[0], name) for name in keep]
+        numbers, margins_of = self._linear_part(parts[0])
+        ids = list(design.categories)
+        for run, kept in KeepingScan(parts, keep, ids, numbers, drop_missing, MISSING_CATEGORIES):
+            margins = np.full((len(run.numbers), len(self._intercept)), np.nan)
+            margins[run.kept] = margins_of(run)
+            for index, (known, effects) in enumerate(self._categories):
+                margins[run.kept] += effects[known.positions(run, index)]
+            yield self._predicted(kept, margins)
+        for known, _ in self._categories:
+            known.tell_of_unknown()
 
+    def _linear_part(self, part: Part) -> tuple[list[str], Callable[[Run], np.ndarray]]:
+        """The columns of numbers to read, and what those add to the margins of each next run."""
+        numbers, start = self._design.numbers, 0
+        if not (isinstance(part, Matrix) and isinstance(part.source, SparseSource)):
+            # Unlike BLAS, einsum starts no threads to spin beside the parser's.
+            return numbers, lambda run: np.einsum("ij,jk->ik", run.numbers[run.kept], self._slopes)
+        factor = np.zeros((part.source.shape[1], len(self._intercept)))
+        factor[pd.Index(part.columns).get_indexer(numbers)] = self._slopes
 
-def _name_columns(part: Part, model: "Regression", is_array: bool) -> None:
-    """A matrix has the columns of the matrix that was fitted, or else the features in order."""
-    if not (is_array or isinstance(part, Matrix)):
-        return
-    width = model._matrix_width or len(model.features)
-    if len(part.columns) != width:
-        raise InputError(
-            f"The model takes a matrix of {width:,} column(s), but this one has "
-            f"{len(part.columns):,}. Give each case a row; one case has the shape (1, {width})."
-        )
-    if model._matrix_width is None:
-        part.columns = list(model.features)
+        def product(run: Run) -> np.ndarray:
+            nonlocal start
+            return part.times(slice(start, start := start + len(run.numbers)), factor)[run.kept]
 
+        return numbers[:1], product  # the entries are multiplied as they lie
 
-class _Effects:
-    """What each category of one column adds to the margin."""
+    def _predicted(self, kept: dict[str, Any], margins: np.ndarray) -> Predicted:
+        margins = margins + self._intercept
+        if len(self._classes) > 2:
+            return Predicted(kept, softmax(margins, axis=1), self._classes)
+        return Predicted(kept, expit(margins[:, 0]) if self._classes else margins[:, 0])
 
-    def __init__(self, name: str, labels: np.ndarray, effects: np.ndarray) -> None:
-        self._name, self._labels, self._effects = name, labels, effects
-        self._index = LabelFinder(labels)
+    def _own_indices(self) -> range | None:
+        """The indices that the features' names span, if the model came from libsvm text."""
+        names = self._design.features
+        if self._matrix_width is None and all(re.fullmatch("x(0|[1-9][0-9]*)", n) for n in names):
+            indices = [int(name[1:]) for name in names]
+            return range(min(indices), max(indices) + 1)
+        return None
 
-    def of(self, run: Run, index: int) -> np.ndarray:
-        codes, ids = run.ids[index]
-        found = self._index.find(ids)[codes[run.kept]]
-        if (found < 0).any():
-            row = int(np.arange(len(codes))[run.kept][found.argmin()])
-            known = ", ".join(quoted(level_text(label)) for label in self._labels[:10])
+    def _indices(self, least: int, most: int) -> range:
+        """Which of the features of libsvm text are the model's."""
+        if (own := self._own_indices()) is not None:
+            return own
+        width = self._matrix_width or len(self._design.features)
+        if (least == 0) == (most >= width) or most > width:
             raise InputError(
-                f"{run.place(row)}: {quoted(level_text(ids[codes[row]]))} in column "
-                f"{quoted(self._name)} is a category that the model has not seen. It knows "
-                f"{known}{', ...' * (len(self._labels) > 10)}. Correct the cell, or fit again with "
-                "rows of that category."
+                f"The model has {width:,} columns, and the libsvm text has indices from {least} to "
+                f"{most}, so which is which is in doubt. The file must list index 0 if it counts "
+                f"from there, or else {width}, if only with the value 0, and none beyond."
             )
-        return self._effects[found]
+        return range(least, least + width)
+
+    def _name_columns(self, part: Part, is_array: bool) -> None:
+        """A matrix has the columns of the matrix that was fitted, or else the features in order."""
+        if isinstance(part, Matrix):
+            if part.first is not None and self._own_indices() is not None:
+                return
+        elif not is_array:
+            return
+        found = part.source.shape[1] if isinstance(part, Matrix) else len(part.columns)
+        if found != (width := self._matrix_width or len(self._design.features)):
+            raise InputError(
+                f"The model takes a matrix of {width:,} column(s), but this one has "
+                f"{found:,}. Give each case a row; one case has the shape (1, {width})."
+            )
+        names = self._design.features if self._matrix_width is None else column_names(width)
+        part.columns = [*names, *(free_name(name, "y", names) for name in part.columns[width:])]

@@ -1,0 +1,152 @@
+"""``slabwise predict``, for every kind of model that can."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+import slabwise as sw
+from slabwise.cli.options import (
+    Report,
+    data_command,
+    given,
+    names,
+    overwrite_option,
+    table_options,
+)
+
+_TEXT = ("encoding", "decimal", "sep", "header")
+_ROWS = ("keep", "unknown", "drop_missing")
+_GRAPH = ("edges", "node", "label", "features", "categorical", "source", "target", "edge_type")
+
+
+@click.command()
+@click.argument("path", metavar="MODEL")
+@click.argument("table")
+@click.option("--out", metavar="FILE", help="Write CSV or Parquet here. By default CSV is printed.")
+@click.option(
+    "--keep", metavar="A,B", callback=names, help="Columns, such as an id, to carry through."
+)
+@click.option(
+    "--unknown",
+    metavar="error|nan|base",
+    help="For a label or category that the model has not seen: stop (the default), give no "
+    "prediction, or take a regression's first category.",
+)
+@click.option(
+    "--drop-missing/--no-drop-missing",
+    default=None,
+    help="Give a row with a missing cell no prediction, or stop. By default, as in the fit.",
+)
+@click.option(
+    "--modes", metavar="A,B,C", callback=names, help="Each mode's column, if not named for it."
+)
+@click.option("--edges", metavar="TABLE", help="A graph's edges, if TABLE holds its nodes.")
+@click.option("--node", metavar="COLUMN", help="The nodes' ids. By default id, or the first.")
+@click.option("--label", metavar="COLUMN", help="Their known labels. By default label or class.")
+@click.option("--features", metavar="A,B,C", callback=names, help="By default all other columns.")
+@click.option("--categorical", metavar="A,B", callback=names, help="Features that are categories.")
+@click.option("--source", metavar="COLUMN", help="One end of an edge. By default the first.")
+@click.option("--target", metavar="COLUMN", help="The other end. By default the second.")
+@click.option("--edge-type", metavar="COLUMN", help="By default type, if there is one.")
+@table_options
+@overwrite_option
+@data_command
+def predict(
+    path: str, table: str, out: str | None, overwrite: bool, engine: Any, **options: Any
+) -> Report:
+    """Give what MODEL predicts for each row of TABLE.
+
+    For a regression, TABLE has the features. For CP, Tucker or a tensor train, it has a column
+    for each mode, of labels or else of indices from 0. For a recommender, it has users and items.
+    For a factor graph, it is OpenCRF text or, with --edges, a table of nodes.
+    """
+    from slabwise.engine.settings import open_session
+    from slabwise.methods.predictions import delivered
+
+    model = sw.load_model(path)
+    with open_session(engine) as session:
+        runs = _runs(model, path, table, given(options), engine, session)
+        if out is not None:
+            written = delivered(runs, True, out, overwrite, session)
+            return Report(f"Wrote {written}", {"files": [str(written)]})
+        if click.get_current_context().params["as_json"]:
+            return Report("", _json_fields(delivered(runs, True, None, False, session)))
+        return Report(_print_all_but_the_end(runs), {})
+
+
+def _runs(
+    model: Any, path: str, table: str, options: dict[str, Any], engine: Any, session: Any
+) -> Iterator[Any]:
+    from slabwise.methods.predictions import cell_predictions
+    from slabwise.readers.options import Options
+
+    def take(kind: str, *known: str) -> None:
+        for name in options.keys() - {*known, *_TEXT}:
+            flag = name.replace("_", "-")
+            raise sw.InputError(f"--{flag} does not apply to {kind}. Leave it out.")
+
+    if isinstance(model, sw.FactorGraphModel):
+        take("a factor graph", *_GRAPH)
+        return iter([_labelled_nodes(model, table, options, engine)])
+    text = Options(**{name: options.pop(name) for name in _TEXT if name in options})
+    if isinstance(model, sw.Regression):
+        take("a regression", *_ROWS)
+        return model._predictions(table, text, session, **options)
+    if isinstance(model, sw.Recommender):
+        take("a recommender", "modes", *_ROWS)
+        return cell_predictions(model, _scorer(model), table, text, session, **options)
+    if not hasattr(model, "predict"):
+        raise sw.InputError(f"{path} holds a {type(model).__name__}, which predicts no cells.")
+    take("a model of a tensor", "modes", *_ROWS)
+    return cell_predictions(model, model.predict, table, text, session, **options)
+
+
+def _scorer(model: Any) -> Any:
+    import pandas as pd
+
+    def scores(indices: Any) -> Any:
+        sides = zip(model.mode_names, model.labels, indices.T, strict=True)
+        pairs = {name: rows if labels is None else labels[rows] for name, labels, rows in sides}
+        return model.score(pd.DataFrame(pairs))
+
+    return scores
+
+
+def _labelled_nodes(model: Any, file: str, options: dict[str, Any], engine: Any) -> Any:
+    from slabwise.methods.predictions import Predicted
+
+    graph = sw.read_graph(file, **options, engine=engine)
+    nodes = range(graph.n_nodes) if graph.node_ids is None else graph.node_ids
+    marginals = model.predict_marginals(graph, engine=engine)
+    return Predicted({"node": nodes}, marginals, model.classes.tolist())
+
+
+def _json_fields(frame: Any) -> dict[str, Any]:
+    """A gap is null. The columns beside the predictions go under ``columns``."""
+    import math
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, float):
+            return value if math.isfinite(value) else None
+        return value if isinstance(value, int | None) else str(value)
+
+    columns = {
+        name: list(map(cell, column.astype(object).where(column.notna(), None).tolist()))
+        for name, column in frame.items()
+    }
+    fields = {"n_rows": len(frame), "predictions": columns.pop("prediction")}
+    return fields | ({"columns": columns} if columns else {})
+
+
+def _print_all_but_the_end(runs: Iterator[Any]) -> str:
+    """Print the predictions as they come, but hold some back: a short table's fault prints none."""
+    from slabwise.readers.exporting import csv_text
+
+    held = ""
+    for text in csv_text(run.to_frame() for run in runs):
+        if len(held) > 1 << 16:
+            click.echo(held, nl=False)
+            held = ""
+        held += text
+    return held.removesuffix("\n")
