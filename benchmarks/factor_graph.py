@@ -23,7 +23,7 @@ from slabwise.engine.progress import Progress
 from slabwise.engine.settings import open_session
 from slabwise.methods.factorgraph.fit import problem_of
 from slabwise.methods.factorgraph.learning import Descent, learn
-from slabwise.methods.factorgraph.partition import split_nodes
+from slabwise.methods.factorgraph.partition import default_parts, split_nodes
 from slabwise.methods.factorgraph.rounds import open_rounds
 
 _NODES, _EDGES_A_NODE = 1_000_000, 4
@@ -63,12 +63,13 @@ def _planted(settings, share=1):
 
 
 def _metis_parts(graph):
-    with open_session(None) as session:
-        return split_nodes(graph, None, "metis", np.random.default_rng(0), session)
+    classes, _, network, _ = problem_of(graph)
+    parts = default_parts(network, len(classes))
+    return split_nodes(network, parts, "metis", np.random.default_rng(0))
 
 
 def _stepper(graph, node_parts, threads, stack):
-    """A function that takes steps of learning. Timing whole fits would mostly time METIS."""
+    """A function that takes steps of learning. Timing whole fits would also time the partition."""
     *_, network, shape = problem_of(graph)
     session = stack.enter_context(open_session(sw.Engine(threads=threads, memory="1GB")))
     rounds = stack.enter_context(open_rounds(session, network, node_parts, True, shape))
@@ -110,9 +111,9 @@ def _large_rows(settings):
     engine = sw.Engine(threads=settings.threads, memory="1GB", progress=False)
     brief = {"partition": "random", "n_iter_max": 20, "tol": 0}
     jobs = {
-        "cut": ("METIS alone", None),
+        "cut": ("The partition alone", None),
         "fit": ("The default fit", {"engine": engine}),
-        # With no METIS the peak is learning's own, and a cut edge takes the most memory.
+        # A cut edge takes the most memory, and random parts cut nearly all.
         "random": ("20 steps and the labelling, on random parts", {"engine": engine} | brief),
     }
     for job, options in map(jobs.get, settings.chosen(jobs)):

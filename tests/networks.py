@@ -9,7 +9,7 @@ import slabwise as sw
 
 
 def changed(graph, **arguments):
-    names = ("features", "labels", "edges", "edge_types", "held_back")
+    names = ("features", "labels", "edges", "edge_types", "held_back", "edge_weights")
     return sw.Graph(**{name: getattr(graph, name) for name in names} | arguments)
 
 
@@ -34,11 +34,20 @@ def random_tree(n_nodes, n_classes, seed=0):
     return sw.Graph(features, labels, [*edges, [2, 2]], np.arange(n_nodes) % 2)
 
 
+def _features(graph, nodes):
+    """With a constant, if the weights have a row for an intercept."""
+    return np.column_stack([graph.features, np.ones(graph.n_nodes)])[:, : len(nodes)]
+
+
+def _strengths(graph):
+    return np.ones(graph.n_edges) if graph.edge_weights is None else graph.edge_weights
+
+
 def _states(graph, nodes, edges):
     """Every labelling, its log potential, and whether it agrees with the known labels."""
     states = np.array(list(itertools.product(range(nodes.shape[1]), repeat=graph.n_nodes)))
-    logs = (graph.features @ nodes)[np.arange(graph.n_nodes), states].sum(1)
-    logs += edges[graph.edge_types, *np.moveaxis(states[:, graph.edges], 2, 0)].sum(1)
+    logs = (_features(graph, nodes) @ nodes)[np.arange(graph.n_nodes), states].sum(1)
+    logs += edges[graph.edge_types, *np.moveaxis(states[:, graph.edges], 2, 0)] @ _strengths(graph)
     return states, logs, ((states == graph.labels) | (graph.labels < 0)).all(1)
 
 
@@ -53,12 +62,16 @@ def exact_gradient(graph, nodes, edges, l2):
     change = softmax(logs) - np.exp(np.where(agree, logs - logsumexp(logs[agree]), -np.inf))
     hot = np.eye(nodes.shape[1])[states]
     pairs = np.zeros(edges.shape)
-    for (first, second), kind in zip(graph.edges, graph.edge_types, strict=True):
-        pairs[kind] += (change[:, None] * hot[:, first]).T @ hot[:, second]
+    for (first, second), kind, s in zip(
+        graph.edges, graph.edge_types, _strengths(graph), strict=True
+    ):
+        pairs[kind] += s * (change[:, None] * hot[:, first]).T @ hot[:, second]
     pairs = pairs + pairs.mT - pairs * np.eye(nodes.shape[1])
-    return graph.features.T @ np.tensordot(change, hot, 1) + l2 * nodes, pairs + l2 * edges
+    penalty = l2 * nodes * (np.arange(len(nodes)) < graph.features.shape[1])[:, None]
+    return _features(graph, nodes).T @ np.tensordot(change, hot, 1) + penalty, pairs + l2 * edges
 
 
 def weights_of(model):
     k = len(model.classes)
-    return model.node_weights.to_numpy(), model.edge_weights.to_numpy().reshape(-1, k, k)
+    nodes = np.vstack([model.node_weights, model.intercept])
+    return nodes, model.edge_weights.to_numpy().reshape(-1, k, k)

@@ -52,3 +52,5 @@ def test_an_edge_to_no_node_exits_with_2_and_names_the_line(run):
     status, _, errors = run("factor-graph g.txt")
     assert status == 2
     assert "g.txt, line 8: there is no node 9" in errors
+    assert run("factor-graph g.txt --unknown-nodes drop --no-fit-intercept --out m")[0] == 0
+    assert not sw.load_model("m").intercept.any()

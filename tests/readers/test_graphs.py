@@ -45,6 +45,10 @@ def test_opencrf_text_may_be_compressed(tmp_path):
     [
         ("#edge 1 5 x", "there is no node 5"),
         ("#edge 0 1 x", "there is no node 0"),
+        ("#edge 1 2 x 3", "some edges have a weight"),
+        ("#edge 1 2 x 3 4", "is no edge"),
+        ("#triangle 1 2 3 x", "#triangle joins three nodes"),
+        ("# Triangle 1 2 3", "#triangle joins three nodes"),
         ("#edge 1", "is no edge"),
         ("#edge 1 2", "some have none"),
         ("+no a:one", '"a:one" is no feature'),
@@ -153,3 +157,41 @@ def test_labels_that_look_alike_stay_apart_with_a_note(caplog):
     graph = sw.read_graph(nodes, pd.DataFrame({"source": [1], "target": [2]}))
     assert len(graph.label_names) == 3
     assert '"Theory" and "theory." count as two values of "label"' in caplog.text
+
+
+def test_opencrf_edges_may_count_from_0(read, caplog):
+    from_0 = TEXT.replace("1 2 x", "0 1 x").replace("4 3 y", "3 2 y")
+    assert read(from_0).edges.tolist() == [[0, 1], [3, 2]]
+    assert read(from_0).node_ids.tolist() == [0, 1, 2, 3]
+    assert "counted from 0" in caplog.text
+    assert read(TEXT.replace("4 3 y", "3 2 y"), index_base=0).edges.tolist() == [[1, 2], [3, 2]]
+    with pytest.raises(sw.InputError, match=r"line 5: there is no node 0.*index_base="):
+        read(from_0, index_base=1)
+
+
+def test_comments_that_look_like_factors_are_counted(read, caplog):
+    read("# made in 2013\n" + TEXT)
+    assert not caplog.text
+    assert read(TEXT + "#clique 1 2 3\n#egde 1 2 x\n").n_edges == 2
+    assert "took 2 line(s) of a # word and numbers, such as line 7" in caplog.text
+
+
+def test_edges_have_weights_and_those_to_no_node_may_be_dropped(read, caplog):
+    text = TEXT.replace(" x", " x 0.5\n#edge 9 1 z 7").replace(" y", " y 2")
+    table = "weight,a,b,type\n0.5,007,7,x\n7,8,7,z\n2,NA,7,y\n"
+    arrays = np.eye(3), [0, 1, -1], [[0, 1], [3, 0], [2, 1]], list("xzy")
+    for graph in (
+        read(text, unknown_nodes="drop"),
+        read(NODES, table, edge_weight="weight", unknown_nodes="drop"),
+        sw.Graph(*arrays, edge_weights=[0.5, 7, 2], unknown_nodes="drop"),
+    ):
+        assert (graph.edge_weights.tolist(), graph.n_dropped_edges) == ([0.5, 2], 1)
+        assert graph.type_names[graph.edge_types].tolist() == ["x", "y"]
+        assert graph.edges[0].tolist() == [0, 1]
+    assert caplog.text.count("Dropped 1 of 3 edges") == 3
+    assert read(NODES, table, unknown_nodes="drop").edge_weights is None
+    assert 'such as "weight", name it with edge_weight=' in caplog.text
+    with pytest.raises(sw.InputError, match=r"line 5: the weight is -0\.5"):
+        read(text.replace("0.5", "-0.5"))
+    with pytest.raises(sw.InputError, match=r"line 2: the weight is -0\.5"):
+        read(NODES, table.replace("0.5", "-0.5"), edge_weight="weight", unknown_nodes="drop")

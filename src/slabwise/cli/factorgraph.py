@@ -19,7 +19,16 @@ from slabwise.cli.options import (
 )
 from slabwise.cli.reports import model_report
 
-_FITTING = ("parts", "partition", "cut_edges", "l2", "n_iter_max", "tol", "random_state")
+_FITTING = (
+    "fit_intercept",
+    "parts",
+    "partition",
+    "cut_edges",
+    "l2",
+    "n_iter_max",
+    "tol",
+    "random_state",
+)
 _HEADER = '"node","label","p_'
 
 
@@ -34,9 +43,15 @@ _HEADER = '"node","label","p_'
 @click.option("--source", metavar="COLUMN", help="One end of an edge. By default the first.")
 @click.option("--target", metavar="COLUMN", help="The other end. By default the second.")
 @click.option("--edge-type", metavar="COLUMN", help="By default type, if there is one.")
+@click.option("--edge-weight", metavar="COLUMN", help="By default every edge has the weight 1.")
 @click.option("--unknown", metavar="A,B", callback=names, help="Labels that stand for none.")
+@click.option("--unknown-nodes", metavar="error|drop", help="What to do with an edge to no node.")
+@click.option(
+    "--index-base", type=int, metavar="0|1", help="The first node's number in OpenCRF text."
+)
 @encoding_option
 @decimal_option
+@click.option("--fit-intercept/--no-fit-intercept", default=None, help="By default one is fitted.")
 @click.option("--parts", type=int, help="The parts to cut the graph into. By default, by its size.")
 @click.option("--partition", metavar="metis|random", help="How to cut it. By default METIS.")
 @click.option("--cut-edges", metavar="exchange|drop", help="By default messages cross the cut.")

@@ -80,6 +80,7 @@ def _model_tables(model: Any) -> dict[str, Any]:
 
     if isinstance(model, sw.FactorGraphModel):
         weights = {name: getattr(model, name) for name in ("node_weights", "edge_weights")}
+        weights["intercept"] = model.intercept.to_frame()
         return {"predictions": model.to_frame()} | weights
     if isinstance(model, sw.Regression):
         table = model.summary().table

@@ -1,14 +1,15 @@
 """One round of loopy belief propagation, on lists of edge ends. ``plain_beliefs`` is its twin.
 
 With K classes, each end of an edge holds a *message*: K float32 probabilities, which are its node's
-belief without that edge. With ``T = exp(v[type])``, a round updates all of them at once::
+belief without that edge. An edge's *kind* is its type and its strength. With
+``T = exp(strength * v[type])``, a round updates all messages at once::
 
     belief[i]  ∝ exp(scores[i]) * Π over the ends of i of (T @ received)
     message    ∝ belief[i] / (T @ received)
 
 Messages are read and written in sequence, and no loop's length depends on a node's degree.
 
-``ends`` is (n, 2) uint32: a *cell* and an edge type. A cell gathers the product of at most
+``ends`` is (n, 2) uint32: a *cell* and a kind. A cell gathers the product of at most
 ``CELL_ENDS`` ends, so it cannot underflow. Node i has cell i. A hub has further cells, which a row
 (node, first, stop) of ``hubs`` lists, and they are joined as logarithms.
 """
@@ -35,7 +36,7 @@ from slabwise.kernels.simd import (
 )
 
 WEIGHT_RANGE = 30
-"""An edge weight counts as at most this far under its type's largest."""
+"""An edge weight counts as at most this far under its kind's largest."""
 CELL_ENDS = 20  # exp(-20 * 30) is well inside float64
 _BLOCK = 64  # even, so that an edge's two ends are in one block
 _NEGLIGIBLE = 1e-34  # smaller beliefs become 0, as subnormal numbers are slow
@@ -55,11 +56,12 @@ class Kernels(NamedTuple):
     contrast: Any
 
 
-def edge_tables(weights: np.ndarray) -> np.ndarray:
-    """``T`` as (types * K, K), for ``weights[type, sender's class, receiver's class]``."""
-    shifted = weights - weights.max(axis=(1, 2), keepdims=True)
-    tables = np.exp(shifted.clip(-WEIGHT_RANGE)).astype(np.float32, order="C")
-    return tables.reshape(-1, weights.shape[2])
+def edge_tables(weights: np.ndarray, types: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    """``T`` as (kinds * K, K), for ``weights[type, sender's class, receiver's class]``."""
+    tables = (weights - weights.max(axis=(1, 2), keepdims=True))[types]
+    tables *= strengths[:, None, None]
+    np.exp(tables.clip(-WEIGHT_RANGE, None, tables), tables)
+    return tables.astype(np.float32, order="C").reshape(-1, weights.shape[2])
 
 
 @functools.cache
@@ -153,7 +155,7 @@ def _reply(K: int) -> Any:
 
         The three arrays of messages may be one. The ends from ``counted[0]`` to ``counted[1]``, or
         with ``flip`` every other one, add their edge's joint belief, over ``T``, to ``pairs``.
-        Every new message is added to its type's row of ``totals``.
+        Every new message is added to its kind's row of ``totals``.
         """
         block, largest = np.empty((_BLOCK, K), np.float32), np.float32(0)
         pulls, step = np.empty((_BLOCK, K), np.float32), splat(np.float32(1 - damping), K)

@@ -16,6 +16,8 @@ from scipy.special import log_softmax
 from support import added_memory
 
 import slabwise as sw
+from slabwise.methods.factorgraph import partition
+from slabwise.methods.factorgraph.parts import Network
 
 GRAPH = planted_network()
 
@@ -26,21 +28,24 @@ def whole():
 
 
 def logistic_scores(graph):
-    """Multinomial regression on the known nodes, with l2 = 1."""
+    """Multinomial regression on the known nodes, with l2 = 1 but for the intercept."""
+    x = np.column_stack([np.ones(graph.n_nodes), graph.features])
     known, k = ~graph.held_back, graph.labels.max() + 1
 
     def loss(flat):
-        logs = log_softmax(graph.features[known] @ flat.reshape(-1, k), axis=1)
-        return flat @ flat / 2 - logs[np.arange(len(logs)), graph.labels[known]].sum()
+        logs = log_softmax(x[known] @ flat.reshape(-1, k), axis=1)
+        return flat[k:] @ flat[k:] / 2 - logs[np.arange(len(logs)), graph.labels[known]].sum()
 
-    found = scipy.optimize.minimize(loss, np.zeros(graph.features.shape[1] * k)).x
-    return log_softmax(graph.features @ found.reshape(-1, k), axis=1)
+    found = scipy.optimize.minimize(loss, np.zeros(x.shape[1] * k)).x
+    return log_softmax(x @ found.reshape(-1, k), axis=1)
 
 
 @pytest.mark.parametrize(("n_nodes", "k", "l2"), [(12, 2, 1.0), (11, 2, 0.1), (7, 5, 1.0)])
 def test_on_a_tree_learning_ends_where_the_exact_gradient_is_zero(n_nodes, k, l2):
     graph = random_tree(n_nodes, k)
-    model = sw.fit_factor_graph(graph, l2=l2)
+    if l2 < 1:
+        graph = changed(graph, edge_weights=np.linspace(0, 3, graph.n_edges))
+    model = sw.fit_factor_graph(graph, l2=l2, tol=3e-5)
     assert model.converged
     assert max(abs(each).max() for each in exact_gradient(graph, *weights_of(model), l2)) < 2e-3
     np.testing.assert_allclose(
@@ -106,9 +111,50 @@ def test_thousands_of_features_are_learnt():
     words = scipy.sparse.csr_array(np.random.default_rng(0).random(chances.shape) < chances)
     model = sw.fit_factor_graph(changed(GRAPH, features=words, edges=[], edge_types=None))
     assert model.converged
-    errors = np.exp(log_softmax(words @ weights_of(model)[0], axis=1)) - np.eye(5)[GRAPH.labels]
-    gradient = words.T @ (errors * ~GRAPH.held_back[:, None]) + weights_of(model)[0]
+    w, b = model.node_weights.to_numpy(), model.intercept.to_numpy()
+    errors = np.exp(log_softmax(words @ w + b, axis=1)) - np.eye(5)[GRAPH.labels]
+    gradient = words.T @ (errors * ~GRAPH.held_back[:, None]) + w
     assert abs(gradient).max() < 2e-3
+
+
+def test_the_intercept_copes_with_classes_of_unequal_size():
+    rng = np.random.default_rng(0)
+    labels = rng.random(600) < 0.2
+    features = rng.standard_normal((600, 2)) + labels[:, None] - 0.2
+    graph = sw.Graph(features, labels, [], held_back=rng.random(600) < 0.5)
+    plain, larger = (
+        sw.fit_factor_graph(graph, fit_intercept=False),
+        1 - labels[graph.held_back].mean(),
+    )
+    assert not plain.intercept.any()
+    assert plain.accuracy < larger < sw.fit_factor_graph(graph).accuracy
+
+
+def test_an_edge_s_weight_counts_as_so_many_listings():
+    graph, times = planted_network(150, 300), np.arange(300) % 4
+    weighted = sw.fit_factor_graph(changed(graph, edge_weights=times), parts=2)
+    tree = random_tree(8, 2)
+    listed = changed(tree, edges=[*tree.edges, [2, 2]], edge_types=[*tree.edge_types, 1])
+    doubled = changed(tree, edge_weights=[1] * 7 + [2])
+    marginals = [sw.fit_factor_graph(each).marginals for each in (listed, doubled)]
+    np.testing.assert_allclose(*marginals, atol=1e-3)
+    kept = changed(
+        graph, edges=graph.edges[times > 0], edge_types=None, edge_weights=times[times > 0]
+    )
+    np.testing.assert_allclose(weighted.marginals, sw.fit_factor_graph(kept).marginals, atol=5e-3)
+
+
+def test_a_large_graph_is_cut_evenly_and_about_as_well_as_by_metis_alone(monkeypatch):
+    rng, n = np.random.default_rng(0), 8000
+    first = rng.integers(n, size=4 * n)
+    edges = rng.permutation(n)[np.column_stack([first, (first + rng.geometric(0.05, 4 * n)) % n])]
+    network, cuts = Network(None, np.zeros(n), edges, None), []
+    for small in (5 * n, 2000):
+        monkeypatch.setattr(partition, "_SMALL_GRAPH", small)
+        parts = partition.split_nodes(network, 8, "metis", rng)
+        assert np.bincount(parts).max() < 1.05 * n / 8
+        cuts.append(np.not_equal(*parts[edges].T).mean())
+    assert cuts[1] < 1.5 * cuts[0] < 0.1
 
 
 def test_too_few_steps_are_told():
@@ -178,17 +224,19 @@ rng, n = np.random.default_rng(0), 120_000
 graph = sw.Graph(rng.random((n, 8)), rng.integers(-1, 5, n), rng.integers(n, size=(3 * n, 2)))
 
 def fit(graph, memory):
-    options = dict(parts=8, partition="random", n_iter_max=2, tol=0)
+    options = dict(parts=8, n_iter_max=2, tol=0)
     sw.fit_factor_graph(graph, **options, engine=sw.Engine(threads=2, memory=memory))
 """
 
 
+@pytest.mark.slow
 def test_the_least_budget_holds():
     names = {"np": np, "sw": sw}
     with pytest.raises(sw.InputError) as refusal:
         exec(LARGE + "fit(graph, 1)", names)
     budget = sw.Engine(memory=str(refusal.value).split('"')[1]).memory
-    warm_up = LARGE + "fit(sw.Graph(np.ones((5, 1)), range(5), []), '1GB')"
+    small = "sw.Graph(np.ones((999, 1)), np.arange(999) % 5, graph.edges[:50_000] % 999)"
+    warm_up = LARGE + f"fit({small}, '1GB')"
     assert 0.4 * budget < added_memory(warm_up, f"fit(graph, {budget})") < budget
 
 

@@ -90,9 +90,12 @@ def test_a_saved_model_is_the_same(graph, tmp_path):
     np.testing.assert_array_equal(loaded.predict_marginals(graph), model.predict_marginals(graph))
 
 
-def test_a_model_of_format_1_opens(named):
-    """The fixture is the model of ``NAMED``."""
-    loaded = sw.load_model(Path(__file__).parents[2] / "store/fixtures/v1/factor-graph")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_model_predicts_as_it_did(version):
+    """The fixtures are models of ``NAMED``. That of format 1 has no intercept."""
+    loaded = sw.load_model(Path(__file__).parents[2] / f"store/fixtures/v{version}/factor-graph")
     assert loaded.node_ids.tolist() == list("abcdefg")
-    assert loaded.accuracy == 0.75
-    np.testing.assert_allclose(loaded.predict_marginals(NAMED), named.marginals, atol=1e-3)
+    assert (loaded.accuracy, loaded.intercept.any()) == (0.75, version == 2)
+    np.testing.assert_allclose(loaded.predict_marginals(NAMED), loaded.marginals, atol=1e-5)
+    fitted = sw.fit_factor_graph(NAMED, fit_intercept=version == 2)
+    np.testing.assert_allclose(fitted.marginals, loaded.marginals, atol=1e-3)

@@ -23,7 +23,7 @@ def random_weights(graph, k, scale=1.0):
 def run(graph, weights, n_rounds, n_parts=1, keep_cut=True):
     """The sums of round ``n_rounds``, and the clamped beliefs of the round after it."""
     known = np.where(graph.held_back, -1, graph.labels).astype(np.int32)
-    network = Network(graph.features, known, graph.edges, graph.edge_types)
+    network = Network(graph.features, known, graph.edges, graph.edge_types, graph.edge_weights)
     shape = GraphSizes(graph.n_nodes, len(weights.nodes), *weights.edges.shape[:2], 2)
     node_parts, fields = np.arange(graph.n_nodes) % n_parts, np.zeros((2, *weights.edges.shape[:2]))
     with (
@@ -39,11 +39,13 @@ def run(graph, weights, n_rounds, n_parts=1, keep_cut=True):
 @pytest.mark.parametrize(("n_nodes", "k", "seed"), [(12, 2, 0), (9, 2, 1), (7, 5, 2)])
 def test_a_tree_s_marginals_and_gradient_are_those_of_enumeration(n_nodes, k, seed, n_parts):
     graph = random_tree(n_nodes, k, seed)
+    if seed:
+        graph = changed(graph, edge_weights=np.linspace(2, 0, graph.n_edges))
     weights = random_weights(graph, k)
     sums, marginals = run(graph, weights, 50, n_parts)
     np.testing.assert_allclose(marginals, exact_marginals(graph, *weights), atol=2e-6)
     expected = exact_gradient(graph, *weights, 0.5)
-    for ours, theirs in zip(gradient_of(sums, weights, 0.5), expected, strict=True):
+    for ours, theirs in zip(gradient_of(sums, weights, 0.5, 0.5), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=5e-6)
 
 

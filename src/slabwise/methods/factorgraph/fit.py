@@ -13,7 +13,7 @@ from slabwise.methods.factorgraph.model import FactorGraphModel, weight_frames
 from slabwise.methods.factorgraph.numbering import known_labels, names_in_use, network_of, score
 from slabwise.methods.factorgraph.partition import PARTITIONS, split_nodes
 from slabwise.methods.factorgraph.parts import Network
-from slabwise.methods.factorgraph.rounds import GraphSizes, open_rounds
+from slabwise.methods.factorgraph.rounds import GraphSizes, cut_within_budget, open_rounds
 from slabwise.methods.plan import Plan
 from slabwise.readers.graphs.graph import Graph
 from slabwise.readers.graphs.reading import open_graph
@@ -23,6 +23,7 @@ from slabwise.readers.text import quoted
 def fit_factor_graph(
     graph: Any,
     *,
+    fit_intercept: bool = True,
     parts: int | None = None,
     partition: str = "metis",
     cut_edges: str = "exchange",
@@ -34,12 +35,15 @@ def fit_factor_graph(
 ) -> FactorGraphModel:
     """Learn a pairwise factor graph from a network's known labels, and label the other nodes.
 
-    The model is ``p(y) ∝ exp(Σ_nodes w[y_i]·x_i + Σ_edges v[type, y_i, y_j])``.
+    The model is ``p(y) ∝ exp(Σ_nodes (b[y_i] + w[y_i]·x_i) + Σ_edges s v[type, y_i, y_j])``,
+    where s is the edge's weight in the graph, or 1.
 
     Parameters
     ----------
     graph : Graph or path
         A path names an OpenCRF text file.
+    fit_intercept : bool
+        Whether to learn b, which has no penalty, and lets the classes differ in size.
     parts : int, optional
         The parts to cut the graph into, which run in parallel. By default a power of two, such
         that a part has at most 400,000 nodes and edges.
@@ -69,6 +73,8 @@ def fit_factor_graph(
     >>> sw.fit_factor_graph(sw.Graph(np.ones((8, 1)), labels, edges)).predictions
     array([0, 0, 0, 0, 1, 1, 1, 1])
     """
+    if not isinstance(fit_intercept, bool | np.bool_):
+        raise InputError(f"fit_intercept must be True or False, but it is {fit_intercept!r:.60}.")
     parts = None if parts is None else check_count("parts", parts)
     check_choice("partition", partition, PARTITIONS)
     keep_cut = check_choice("cut_edges", cut_edges, ("exchange", "drop")) == "exchange"
@@ -76,8 +82,8 @@ def fit_factor_graph(
     n_iter_max, rng = check_count("n_iter_max", n_iter_max), check_random_state(random_state)
     with open_session(engine) as session:
         graph = open_graph(graph, session)
-        classes, types, network, shape = problem_of(graph)
-        node_parts = split_nodes(graph, parts, partition, rng, session)
+        classes, types, network, shape = problem_of(graph, bool(fit_intercept))
+        node_parts = cut_within_budget(session, network, shape, parts, partition, rng)
         with (
             open_rounds(session, network, node_parts, keep_cut, shape) as rounds,
             session.progress("Factor graph", None) as progress,
@@ -86,8 +92,11 @@ def fit_factor_graph(
             beliefs, settled = settle(rounds, learnt.weights, learnt.shares, 0, progress)
     marginals = in_node_order(beliefs, node_parts)
     accuracy, f1 = score(graph, classes, marginals.argmax(axis=1))
+    nodes, intercept = np.split(learnt.weights.nodes, [graph.features.shape[1]])
     return FactorGraphModel(
-        **weight_frames(learnt.weights, graph.feature_names, types, classes),
+        **weight_frames(
+            nodes, intercept.sum(axis=0), learnt.weights.edges, graph.feature_names, types, classes
+        ),
         marginals=marginals,
         node_ids=graph.node_ids,
         accuracy=accuracy,
@@ -98,6 +107,7 @@ def fit_factor_graph(
         history=learnt.history,
         converged=_check_convergence(learnt.history, tol, settled),
         _shares=learnt.shares,
+        _weighted=graph.edge_weights is not None,
     )
 
 
@@ -105,16 +115,18 @@ def plan_step(graph: Graph, parts: int, engine: Engine | None = None) -> Plan:
     """The task graph of one step on METIS's parts, to look at. This cuts the network."""
     *_, network, shape = problem_of(graph)
     with open_session(engine) as session:
-        node_parts = split_nodes(graph, parts, "metis", np.random.default_rng(0), session)
+        node_parts = split_nodes(network, parts, "metis", np.random.default_rng(0))
         with open_rounds(session, network, node_parts, True, shape) as rounds:
             return rounds.plan()
 
 
-def problem_of(graph: Graph) -> tuple[np.ndarray, np.ndarray, Network, GraphSizes]:
+def problem_of(
+    graph: Graph, intercept: bool = True
+) -> tuple[np.ndarray, np.ndarray, Network, GraphSizes]:
     """The classes and edge types to learn, the graph in their numbering, and the model's sizes."""
     classes, types = _classes(graph), names_in_use(graph.edge_types, graph.type_names)
-    network = network_of(graph, classes, types)
-    return classes, types, network, _shape(graph, len(types), len(classes))
+    network = network_of(graph, classes, types, intercept)
+    return classes, types, network, _shape(network, len(types), len(classes))
 
 
 def _classes(graph: Graph) -> np.ndarray:
@@ -128,8 +140,8 @@ def _classes(graph: Graph) -> np.ndarray:
     return classes
 
 
-def _shape(graph: Graph, n_types: int, n_classes: int) -> GraphSizes:
-    n_nodes, n_features = graph.features.shape
+def _shape(network: Network, n_types: int, n_classes: int) -> GraphSizes:
+    n_nodes, n_features = len(network.known), network.n_features
     descent = 12 * 8 * n_classes * (n_features + n_types * n_classes) + curvature_bytes(n_features)
     return GraphSizes(n_nodes, n_features, n_types, n_classes, 2, descent)
 

@@ -6,6 +6,7 @@ cancels the pull of any change in the mean message from a target. The target fol
 slowly. Once the messages have settled the field is zero, and the answer is the plain model's.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,16 @@ from scipy.special import softmax
 from slabwise.checks import check_choice, check_count
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
-from slabwise.errors import warn
+from slabwise.errors import note, warn
 from slabwise.methods.factorgraph.numbering import network_of, weights_for
-from slabwise.methods.factorgraph.partition import PARTITIONS, split_nodes
-from slabwise.methods.factorgraph.rounds import GraphSizes, Rounds, Weights, open_rounds
+from slabwise.methods.factorgraph.partition import PARTITIONS
+from slabwise.methods.factorgraph.rounds import (
+    GraphSizes,
+    Rounds,
+    Weights,
+    cut_within_budget,
+    open_rounds,
+)
 from slabwise.readers.graphs.reading import open_graph
 
 _MOST_ROUNDS = 1000
@@ -30,7 +37,8 @@ _HELD_ROUNDS = 30  # from a cold start, time for the known labels and the featur
 class Steering:
     """``target`` and ``shares`` are mean messages, (phases, types, classes)."""
 
-    def __init__(self, target: np.ndarray) -> None:
+    def __init__(self, target: np.ndarray, typical_strengths: np.ndarray) -> None:
+        self._strengths = typical_strengths[..., None]
         self.target = self.shares = target
 
     def follow(self, totals: np.ndarray, pace: float) -> None:
@@ -39,7 +47,7 @@ class Steering:
         self.target = self.target + pace * (self.shares - self.target)
 
     def fields(self, weights: Weights) -> np.ndarray:
-        tables = softmax(weights.edges, axis=2)
+        tables = softmax(weights.edges * self._strengths, axis=2)
         wanted, found = (tables @ mean[..., None] + 1e-300 for mean in (self.target, self.shares))
         return np.log(wanted / found)[..., 0]
 
@@ -52,7 +60,7 @@ def settle(
     For the first ``n_held`` rounds the mean messages are held at ``shares``, and the edges' weights
     grow from zero, so that the features decide which group of nodes takes which class.
     """
-    steering, settled = Steering(shares[None]), False
+    steering, settled = Steering(shares[None], rounds.typical), False
     for count in range(_MOST_ROUNDS):
         now = weights._replace(edges=weights.edges * min((count + 1) / (n_held + 1), 1))
         fields = steering.fields(now)
@@ -66,30 +74,36 @@ def settle(
 
 
 def label_graph(
-    graph: Any,
-    weights: tuple[pd.DataFrame, pd.DataFrame],
-    shares: np.ndarray,
-    parts: int | None,
-    partition: str,
-    session: Session,
+    model: Any, graph: Any, parts: int | None, partition: str, session: Session
 ) -> np.ndarray:
-    """The marginals. ``weights`` are a model's tables for nodes and for edges."""
+    """The marginals of ``graph`` under a `FactorGraphModel`."""
     parts = None if parts is None else check_count("parts", parts)
     check_choice("partition", partition, PARTITIONS)
-    graph, (nodes, edges) = open_graph(graph, session), weights
-    k = len(nodes.columns)
-    network = network_of(graph, nodes.columns, edges.index.get_level_values(0)[::k])
-    arrays = Weights(weights_for(graph, nodes), edges.to_numpy().reshape(-1, k, k))
-    node_parts = split_nodes(graph, parts, partition, np.random.default_rng(0), session)
-    shape = GraphSizes(graph.n_nodes, len(arrays.nodes), len(arrays.edges), k, 1)
+    graph, edges, k = open_graph(graph, session), model.edge_weights, len(model.classes)
+    if graph.n_edges and model._weighted != (graph.edge_weights is not None):
+        has, lacks = ("training", "new")[:: 1 if model._weighted else -1]
+        note(f"The edges of the {has} graph have weights. Those of the {lacks} graph count as 1.")
+    types, intercept = edges.index.get_level_values(0)[::k], bool(model.intercept.any())
+    network = network_of(graph, model.node_weights.columns, types, intercept)
+    nodes = np.vstack([weights_for(graph, model.node_weights), *[model.intercept] * intercept])
+    arrays, rng = Weights(nodes, edges.to_numpy().reshape(-1, k, k)), np.random.default_rng(0)
+    shape = GraphSizes(graph.n_nodes, len(nodes), len(types), k, 1)
+    node_parts = cut_within_budget(session, network, shape, parts, partition, rng)
     with (
         open_rounds(session, network, node_parts, True, shape) as rounds,
         session.progress("Factor graph", None) as progress,
     ):
-        beliefs, settled = settle(rounds, arrays, shares, _HELD_ROUNDS, progress)
+        beliefs, settled = settle(rounds, arrays, model._shares, _HELD_ROUNDS, progress)
     if not settled:
         warn_unsettled()
     return in_node_order(beliefs, node_parts)
+
+
+def labelled_frame(model: Any, graph: Any, session: Session) -> pd.DataFrame:
+    """As `FactorGraphModel.to_frame`, for the nodes of another graph."""
+    graph = open_graph(graph, session)
+    marginals = label_graph(model, graph, None, "metis", session)
+    return replace(model, marginals=marginals, node_ids=graph.node_ids).to_frame()
 
 
 def in_node_order(beliefs: np.ndarray, node_parts: np.ndarray) -> np.ndarray:

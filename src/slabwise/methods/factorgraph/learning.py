@@ -1,8 +1,9 @@
 """Learning: one round of propagation in each phase, then one step of the weights, and again.
 
-The loss is ``log Z(free) - log Z(clamped) + l2 ‖θ‖² / 2``, where θ is the node weights and the
-upper triangle of each type's edge weights. Messages lag behind the weights, so there is no loss to
-search a line on. Steps are scaled by the curvature instead, and judged by the gradient alone.
+The loss is ``log Z(free) - log Z(clamped) + l2 ‖θ‖² / 2``, where θ is the node weights but for the
+intercept, and the upper triangle of each type's edge weights. Messages lag behind the weights, so
+there is no loss to search a line on. Steps are scaled by the curvature instead, and judged by the
+gradient alone.
 """
 
 import math
@@ -31,7 +32,6 @@ _LEAD = 0.7  # the next round runs this far ahead of the weights, which damps th
 _MEMORY = 0.9  # how slowly an estimate of curvature falls
 _PACE = 0.05  # of the steering's target
 _MOST_GAIN = 8
-_RUN = 1 << 16
 _MOST_EXACT = 1024
 _N_DIRECTIONS = 16
 _RUN_CELLS = 1 << 19
@@ -49,7 +49,8 @@ def learn(
     rounds: Rounds, descent: "Descent", n_iter_max: int, tol: float, progress: Progress
 ) -> Learnt:
     weights, history = descent.weights(), []
-    steering = Steering(np.full((2, *weights.edges.shape[:2]), 1 / weights.edges.shape[2]))
+    uniform = np.full((2, *weights.edges.shape[:2]), 1 / weights.edges.shape[2])
+    steering = Steering(uniform, rounds.typical)
     for count in range(1, n_iter_max + 1):
         weights = descent.weights()
         sums, _ = rounds.run(weights, steering.fields(weights), descent.bounds)
@@ -67,10 +68,10 @@ def has_converged(history: list[float], tol: float) -> bool:
     return len(history) >= 3 and max(history[-3:]) < tol
 
 
-def gradient_of(sums: RoundSums, weights: Weights, l2: float) -> Weights:
+def gradient_of(sums: RoundSums, weights: Weights, node_l2: Any, l2: float) -> Weights:
     """Both entries of a pair of classes hold the derivative by their one weight."""
     edges = _unordered(sums.pairs[FREE] - sums.pairs[CLAMPED])
-    return Weights(sums.features + l2 * weights.nodes, edges + l2 * weights.edges)
+    return Weights(sums.features + node_l2 * weights.nodes, edges + l2 * weights.edges)
 
 
 def _unordered(pairs: np.ndarray) -> np.ndarray:
@@ -82,13 +83,14 @@ class Descent:
 
     def __init__(self, network: Network, shape: GraphSizes, l2: float) -> None:
         self._shape, self._l2 = shape, l2
+        self._node_l2 = l2 * (np.arange(shape.n_features) < network.features.shape[1])[:, None]
         with np.errstate(over="ignore", invalid="ignore"):
-            self._curvature = FeatureGram(network.features, l2)
+            self._curvature = FeatureGram(network, self._node_l2)
         if not np.isfinite(self._curvature.squares).all():
             raise InputError("The features are so large that their squares overflow. Rescale them.")
         self.bounds = np.sqrt(len(network.known) * self._curvature.squares)[:, None]
         self._n_known = np.count_nonzero(network.known >= 0)
-        self._n_edges, self._crowding = _edge_counts(network, shape.n_types)
+        self._typical, self._n_edges, self._crowding = _edge_counts(network, shape.n_types)
         size = (shape.n_features + shape.n_types * shape.n_classes, shape.n_classes)
         self._base, self._velocity, self._direction, self._gradient = np.zeros((4, *size))
         self._variance, self._pairs, self._caution = 0.0, np.zeros(1), 1.0
@@ -103,7 +105,7 @@ class Descent:
 
     def step(self, sums: RoundSums) -> float:
         """Move on from a round at ``weights()``, and return the size of its gradient."""
-        parts = gradient_of(sums, self.weights(), self._l2)
+        parts = gradient_of(sums, self.weights(), self._node_l2, self._l2)
         self._adapt_gain(parts.edges)
         gradient, direction = self._join(parts), self._join(self._scaled(parts, sums))
         if np.vdot(self._velocity, gradient) < 0:  # uphill
@@ -131,7 +133,8 @@ class Descent:
         self._pairs = _falling(self._pairs, _unordered(sums.pairs.mean(axis=0)))
         rounded = 1.1 ** math.ceil(math.log(self._variance, 1.1))
         nodes = self._curvature.solve(rounded, gradient.nodes)
-        stiffness = self._pairs * (1 + self._crowding * self._variance) + max(self._l2, 0.1)
+        stiffness = self._pairs * self._typical * (1 + self._crowding * self._variance)
+        stiffness += max(self._l2, 0.1)
         edges = self._gain * gradient.edges / stiffness
         return Weights(nodes - nodes.mean(axis=1, keepdims=True), edges)
 
@@ -153,16 +156,20 @@ def _falling(old: Any, new: Any) -> Any:
     return np.maximum(new, _MEMORY * old + (1 - _MEMORY) * new)
 
 
-def _edge_counts(network: Network, n_types: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each type, its edges, and the mean degree of the nodes at their ends."""
-    degrees = np.zeros(len(network.known), np.int64)
-    np.add.at(degrees, network.edges, 1)
+def _edge_counts(network: Network, n_types: int) -> np.ndarray:
+    """For each type: its typical strength, its squared strengths' sum, and its ends' mean degree.
+
+    In a degree, and in the mean, an edge of its type's typical strength counts as one.
+    """
+    typical, degrees = network.typical_strengths(n_types), np.zeros(len(network.known))
+    for edges, types, strengths in network.edge_runs():
+        np.add.at(degrees, edges.ravel(), np.repeat(strengths / typical[types], 2))
     counts, sums = np.zeros((2, n_types))
-    for start in range(0, len(network.edges), _RUN):
-        edges, types = network.edges[start : start + _RUN], network.edge_types[start : start + _RUN]
-        counts += np.bincount(types, minlength=n_types)
-        sums += np.bincount(types, degrees[edges].mean(axis=1), n_types)
-    return counts[:, None, None], (sums / counts.clip(1))[:, None, None]
+    for edges, types, strengths in network.edge_runs():
+        shares = strengths / typical[types]
+        counts += np.bincount(types, shares, n_types)
+        sums += np.bincount(types, shares * degrees[edges].mean(axis=1), n_types)
+    return np.array([typical, counts * typical**2, sums / counts.clip(1)])[:, :, None, None]
 
 
 def curvature_bytes(n_features: int) -> int:
@@ -171,24 +178,24 @@ def curvature_bytes(n_features: int) -> int:
 
 
 class FeatureGram:
-    """Solves with ``scale * X'X + l2 I``, which puts features of any size on one footing.
+    """Solves with ``scale * X'X + diag(l2)``, which puts features of any size on one footing.
 
     With many features, X'X is its strongest few directions and a diagonal above the rest.
     """
 
-    def __init__(self, features: Any, l2: float) -> None:
-        self._l2, self._exact = l2, features.shape[1] <= _MOST_EXACT
+    def __init__(self, network: Network, l2: np.ndarray) -> None:
+        self._l2, self._exact = l2, network.n_features <= _MOST_EXACT
         self._factors: dict[float, Any] = {}
-        self.squares = sum(np.asarray((run * run).sum(axis=0)) for run in _runs(features))
+        self.squares = sum(np.asarray((run * run).sum(axis=0)) for run in _runs(network))
         self._norms = np.sqrt(np.where(self.squares > 0, self.squares, 1))[:, None]
         if self._exact:
-            grams = (run.T @ run for run in _runs(features))
+            grams = (run.T @ run for run in _runs(network))
             self._gram = sum(
                 each if isinstance(each, np.ndarray) else each.toarray() for each in grams
             )
             self._gram /= self._norms * self._norms.T
         else:
-            self._rest, self._directions = _strongest(features, self._norms)
+            self._rest, self._directions = _strongest(network, self._norms)
 
     def solve(self, scale: float, right: np.ndarray) -> np.ndarray:
         """``scale`` should take few values, as each is factorised."""
@@ -213,20 +220,22 @@ class FeatureGram:
         return diagonal, scipy.linalg.cho_factor(inner)
 
 
-def _runs(features: Any) -> Iterator[Any]:
-    """The rows in float64, a few at a time."""
-    step = max(_RUN_CELLS * features.shape[0] // max(features.size, 1), 1)
-    for start in range(0, features.shape[0], step):
-        yield features[start : start + step].astype(np.float64, copy=False)
+def _runs(network: Network) -> Iterator[Any]:
+    """The features' rows, a few at a time."""
+    n_nodes = len(network.known)
+    step = max(
+        _RUN_CELLS * n_nodes // max(network.features.size + network.intercept * n_nodes, 1), 1
+    )
+    return (network.feature_rows(slice(at, at + step)) for at in range(0, n_nodes, step))
 
 
-def _strongest(features: Any, norms: np.ndarray) -> tuple[float, np.ndarray]:
+def _strongest(network: Network, norms: np.ndarray) -> tuple[float, np.ndarray]:
     """For columns of norm 1, a number r and a matrix W such that X'X is about ``r I + W W'``."""
     basis = np.random.default_rng(0).standard_normal((len(norms), _N_DIRECTIONS))
     for _ in range(6):
         basis = np.linalg.qr(basis)[0]
         scaled, before = basis / norms, basis
-        basis = sum(run.T @ (run @ scaled) for run in _runs(features)) / norms
+        basis = sum(run.T @ (run @ scaled) for run in _runs(network)) / norms
     values, rotation = np.linalg.eigh(before.T @ basis)
     rest = max(values[0], 1)
     return rest, before @ rotation * np.sqrt((values - rest).clip(0))

@@ -44,6 +44,8 @@ class FactorGraphModel(Summarised):
         else of the second. With more, it is the mean over the classes.
     node_weights : pandas.DataFrame
         A row for each feature, and a column for each class.
+    intercept : pandas.Series
+        For each class, what is added to every node's score. Zeros if none was fitted.
     edge_weights : pandas.DataFrame
         For each edge type, a symmetric table of classes: ``edge_weights.loc[type]``.
     parts, node_parts : int, numpy.ndarray
@@ -68,6 +70,7 @@ class FactorGraphModel(Summarised):
     """
 
     node_weights: pd.DataFrame
+    intercept: pd.Series
     edge_weights: pd.DataFrame
     marginals: np.ndarray
     node_ids: np.ndarray | None
@@ -79,6 +82,7 @@ class FactorGraphModel(Summarised):
     history: list[float]
     converged: bool
     _shares: np.ndarray
+    _weighted: bool
 
     @property
     def classes(self) -> np.ndarray:
@@ -115,8 +119,7 @@ class FactorGraphModel(Summarised):
         from slabwise.methods.factorgraph.labelling import label_graph
 
         with open_session(engine) as session:
-            weights = self.node_weights, self.edge_weights
-            return label_graph(graph, weights, self._shares, parts, partition, session)
+            return label_graph(self, graph, parts, partition, session)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each node: its predicted ``label``, and ``p_<class>`` for each class."""
@@ -141,11 +144,15 @@ class FactorGraphModel(Summarised):
         }
         with new_store(path, KIND, overwrite=overwrite) as (location, attributes):
             write_members(location, **arrays)
+            if self.intercept.any():  # a reader of version 1 would predict without it
+                write_members(location, intercept=self.intercept.to_numpy())
+                attributes |= {"format_version": 2, "has_intercept": True}
             write_history(location, self.history)
             labels = (self.node_ids, names, types if len(types) else None, self.classes)
             attributes |= write_labels(location, _MODES, labels)
             attributes["shape"] = [len(self.marginals), len(features), len(types), k]
             attributes |= {name: getattr(self, name) for name in _SMALL_FIELDS}
+            attributes["weighted"] = self._weighted
 
     def _summary(self) -> tuple[str, dict[str, str]]:
         shown = ", ".join(map(label_text, self.classes[:10])) + ", ..." * (len(self.classes) > 10)
@@ -163,12 +170,18 @@ class FactorGraphModel(Summarised):
 
 
 def weight_frames(
-    weights: tuple[np.ndarray, np.ndarray], features: np.ndarray | None, types: Any, classes: Any
+    nodes: np.ndarray,
+    intercept: np.ndarray,
+    edges: np.ndarray,
+    features: np.ndarray | None,
+    types: Any,
+    classes: Any,
 ) -> dict[str, Any]:
-    (nodes, edges), columns = weights, pd.Index(classes, name="label")
+    columns = pd.Index(classes, name="label")
     pairs = pd.MultiIndex.from_product([types, classes], names=["edge_type", "neighbour"])
     return {
         "node_weights": pd.DataFrame(nodes, label_index(features, len(nodes), "feature"), columns),
+        "intercept": pd.Series(intercept, columns, name="intercept"),
         "edge_weights": pd.DataFrame(edges.reshape(-1, len(classes)), pairs, columns),
     }
 
@@ -177,13 +190,15 @@ def read_factor_graph(header: Attributes) -> FactorGraphModel:
     read = functools.partial(read_member, header)
     n_nodes, n_features, n_types, k = header["shape"]
     node_ids, features, types, classes = read_labels(header)
-    weights = read("node_weights", n_features, k), read("edge_weights", n_types, k, k)
+    intercept = read("intercept", k) if header.get("has_intercept") else np.zeros(k)
+    weights = read("node_weights", n_features, k), intercept, read("edge_weights", n_types, k, k)
     return FactorGraphModel(
-        **weight_frames(weights, features, () if types is None else types, classes),
+        **weight_frames(*weights, features, () if types is None else types, classes),
         marginals=read("marginals", n_nodes, k),
         node_ids=node_ids,
         node_parts=read("node_parts", n_nodes),
         history=read_history(header),
         _shares=read("shares", n_types, k),
+        _weighted=bool(header.get("weighted")),
         **{name: header[name] for name in _SMALL_FIELDS},
     )

@@ -36,7 +36,7 @@ def positions(
     return result, own[found < 0].tolist()
 
 
-def network_of(graph: Graph, classes: Any, edge_types: Any) -> Network:
+def network_of(graph: Graph, classes: Any, edge_types: Any, intercept: bool) -> Network:
     known, new_classes = positions(known_labels(graph), graph.label_names, classes)
     types, new_types = positions(graph.edge_types, graph.type_names, edge_types)
     for what, new, ours in (("label", new_classes, classes), ("edge type", new_types, edge_types)):
@@ -45,7 +45,7 @@ def network_of(graph: Graph, classes: Any, edge_types: Any) -> Network:
                 f"The graph has the {what} {quoted(new[0])}, which the model has not learnt. It "
                 f"knows {', '.join(map(quoted, ours[:20])) or 'none'}. Rename it, or fit again."
             )
-    return Network(graph.features, known, graph.edges, types)
+    return Network(graph.features, known, graph.edges, types, graph.edge_weights, intercept)
 
 
 def weights_for(graph: Graph, weights: pd.DataFrame) -> np.ndarray:

@@ -15,12 +15,14 @@ import numpy as np
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.flow import Flow, Handle
 from slabwise.engine.passes import Memory, Pass
+from slabwise.engine.planner import Layout
 from slabwise.engine.runs import Run
 from slabwise.engine.session import Session
 from slabwise.engine.sharded import LocalRows, OutBlock, ShardedRows
 from slabwise.engine.state import PerTask
 from slabwise.kernels.beliefs import edge_tables, kernels
 from slabwise.kernels.rows import aligned
+from slabwise.methods.factorgraph.partition import default_parts, partition_bytes, split_nodes
 from slabwise.methods.factorgraph.parts import (
     ROW_MESSAGES,
     Census,
@@ -49,7 +51,10 @@ class Weights(NamedTuple):
 
 
 class RoundSums(NamedTuple):
-    """What a round adds up over nodes and edges. Prediction fills in only ``totals``."""
+    """What a round adds up over nodes and edges. Edges count by their strengths.
+
+    Prediction fills in only ``totals``.
+    """
 
     totals: np.ndarray
     """(phases, types, classes): the new messages."""
@@ -104,7 +109,8 @@ class GraphSizes:
 class Round:
     """Updates every message of ``part`` once. ``messages`` go by the part that they lead to.
 
-    Each end adds its type's row of ``fields``, (phases, types, classes), to its node's scores.
+    Each end adds its type's row of ``fields``, (phases, types, classes), times its strength, to its
+    node's scores.
     """
 
     def __init__(
@@ -116,20 +122,24 @@ class Round:
     ) -> None:
         n_phases, n_types, n_classes = fields.shape
         self._part, self._messages, self._kernels = part, messages, kernels(n_classes)
-        self._tables = [edge_tables(weights.edges + field[:, None]) for field in fields]
         self._scores = np.ascontiguousarray(part.features @ weights.nodes)
         if len(loops := part["loops"]):
-            np.add.at(self._scores, loops[:, 0], weights.edges.diagonal(0, 1, 2)[loops[:, 1]])
+            alike = weights.edges.diagonal(0, 1, 2)[part["types"][loops[:, 1]]]
+            np.add.at(self._scores, loops[:, 0], alike * part["strengths"][loops[:, 1], None])
         self._kernels.centre(self._scores)
         self._potentials = np.exp(self._scores)
         self._totals = np.zeros(fields.shape)
         self._pairs = np.zeros((n_phases, n_types if n_phases > 1 else 0, n_classes, n_classes))
         self.change = 0.0
-        self.beliefs = [self._run(phase) for phase in range(n_phases)]
+        self.beliefs = [
+            self._run(phase, weights.edges + field[:, None]) for phase, field in enumerate(fields)
+        ]
 
-    def _run(self, phase: int) -> np.ndarray:
+    def _run(self, phase: int, edge_weights: np.ndarray) -> np.ndarray:
         part, steps, (n_nodes, n_classes) = self._part, self._kernels, self._scores.shape
-        tables, pairs = self._tables[phase], self._pairs[phase]
+        tables = edge_tables(edge_weights, part["types"], part["strengths"])
+        totals = np.zeros((len(part["types"]), n_classes))
+        pairs = np.zeros((len(totals) if self._pairs.size else 0, n_classes, n_classes))
         products = np.ones((part.n_cells, n_classes))
         beliefs = np.empty(products.shape, np.float32)
         incoming = {
@@ -140,7 +150,7 @@ class Round:
             steps.receive(*run, products)
         labels = part["known"] if phase == CLAMPED else _NO_LABELS
         steps.believe(self._scores, self._potentials, products, part["hubs"], labels, beliefs)
-        sums = pairs.reshape(-1, n_classes), self._totals[phase]
+        sums = pairs.reshape(-1, n_classes), totals
         for other, run in incoming.items():
             old, new = self._messages[other].old[phase], self._messages[other].new[phase]
             counted = part.first_ends[other] if len(pairs) else (0, 0)
@@ -150,6 +160,8 @@ class Round:
             pairs *= tables.reshape(pairs.shape).mT
             if len(loops := part["loops"]):
                 np.add.at(np.einsum("taa->ta", pairs), loops[:, 1], beliefs[loops[:, 0]])
+        part.sum_by_type(totals, self._totals[phase])
+        part.sum_by_type(pairs, self._pairs[phase])
         return beliefs[:n_nodes]
 
     def sums(self) -> RoundSums:
@@ -161,15 +173,47 @@ class Round:
         return RoundSums(self._totals, self._pairs, self._part.transposed @ contrast, variances)
 
 
+def cut_within_budget(
+    session: Session,
+    network: Network,
+    shape: GraphSizes,
+    parts: int | None,
+    partition: str,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Each node's part. A budget that cannot hold the cutting is refused before it begins."""
+    parts = parts or default_parts(network, shape.n_classes)
+    if (needed := partition_bytes(network, parts, partition)) > session.memory:
+        # Random parts cut the most edges, so a budget that does for them does for any.
+        _plan_rounds(
+            session, network, split_nodes(network, parts, "random", rng), True, shape, needed
+        )
+        session.require(needed, "Cutting the graph")
+    return split_nodes(network, parts, partition, rng)
+
+
 @contextmanager
 def open_rounds(
     session: Session, network: Network, node_parts: np.ndarray, keep_cut: bool, shape: GraphSizes
 ) -> Iterator["Rounds"]:
     """Plan the run, write the parts to a temporary store, and start with uniform messages."""
+    layout, census = _plan_rounds(session, network, node_parts, keep_cut, shape)
+    with session.open(layout) as run:
+        yield Rounds(session, run, network, census, shape)
+
+
+def _plan_rounds(
+    session: Session,
+    network: Network,
+    node_parts: np.ndarray,
+    keep_cut: bool,
+    shape: GraphSizes,
+    least_budget: int = 0,
+) -> tuple[Layout, Census]:
     n_parts = int(node_parts.max()) + 1
     census = take_census(network, node_parts, n_parts, keep_cut)
     sizes = census.feature_bytes + 4 * census.nodes + 9 * (census.inner + census.cut) + 256
-    sizes += 64 * np.bincount(census.links[:, 0], minlength=n_parts)
+    sizes += 12 * census.kinds + 64 * np.bincount(census.links[:, 0], minlength=n_parts)
     source = PartSource(
         sizes,
         lambda: cut_into_parts(network, node_parts, census, shape.n_phases, keep_cut),
@@ -177,11 +221,9 @@ def open_rounds(
         Folder(session.folder() / "parts.zarr", durable=False),
     )
     sorting = 20 * (network.edges.size + len(node_parts))
-    source.least_budget = sorting + 6 * int(sizes.max()) + _SPARE_BYTES
+    source.least_budget = max(sorting + 6 * int(sizes.max()) + _SPARE_BYTES, least_budget)
     what = f"A factor graph in {n_parts:,} part{'s' * (n_parts > 1)}"
-    layout = session.plan(source, [_round_pass(census, shape, session.on_cluster)], what)
-    with session.open(layout) as run:
-        yield Rounds(session, run, census, shape)
+    return session.plan(source, [_round_pass(census, shape, session.on_cluster)], what), census
 
 
 def _round_pass(census: Census, shape: GraphSizes, on_cluster: bool) -> Pass[Outcome]:
@@ -195,7 +237,7 @@ def _round_pass(census: Census, shape: GraphSizes, on_cluster: bool) -> Pass[Out
         return Memory(
             shared=shape.caller_bytes + model + (12 * k + 24) * int(census.nodes.sum()),
             partial=model,
-            scratch=48 * k * cells + 3 * model,
+            scratch=48 * k * cells + 3 * model + (16 * k * k + 8 * k + 8) * int(census.kinds.max()),
             state=inner + (3 if on_cluster else 2) * boundary,
         )
 
@@ -203,11 +245,18 @@ def _round_pass(census: Census, shape: GraphSizes, on_cluster: bool) -> Pass[Out
 
 
 class Rounds:
-    """The messages of a graph, which stay with their tasks, and the rounds that update them."""
+    """The messages of a graph, which stay with their tasks, and the rounds that update them.
 
-    def __init__(self, session: Session, run: Run, census: Census, shape: GraphSizes) -> None:
+    A row of ``fields`` is what an end of its type's ``typical`` strength adds to its node's scores.
+    """
+
+    def __init__(
+        self, session: Session, run: Run, network: Network, census: Census, shape: GraphSizes
+    ) -> None:
         self._run, self.cut_fraction = run, census.cut_fraction
         self._count = int(census.nodes.sum() + census.inner.sum() + census.cut.sum())
+        self._count += 0 if network.strengths is None else 2 * int(network.strengths.sum())
+        self.typical = network.typical_strengths(shape.n_types)[:, None]
         tasks, k = run.layout.tasks, shape.n_classes
         first_links = np.searchsorted(census.links[:, 0], [0, *(parts[-1] + 1 for parts in tasks)])
         bounds = census.link_rows(shape.n_phases)[first_links].tolist()
@@ -221,7 +270,7 @@ class Rounds:
     def run(self, weights: Weights, fields: np.ndarray, bounds: Any = 1.0) -> Outcome:
         """One round. ``bounds`` limits the size of any sum of each feature."""
         unit, feature_unit = (np.ldexp(1.0, np.frexp(n)[1] - 52) for n in (self._count, bounds))
-        given = RoundInput(weights, fields, (unit, unit, feature_unit, unit))
+        given = RoundInput(weights, fields / self.typical, (unit, unit, feature_unit, unit))
         outcome = self._run.compute(self._build, self._run.layout.chosen, given)
         self._boundary, self._spare = self._spare, self._boundary
         return outcome
@@ -234,7 +283,7 @@ class Rounds:
         """The beliefs of a last round, part after part. The messages are given up."""
 
         def build(flow: Flow) -> Handle[list[np.ndarray]]:
-            given = RoundInput(weights, fields, ())
+            given = RoundInput(weights, fields / self.typical, ())
             beliefs = self._build(flow, Pass(_believe, operator.add), given)
             flow.keep(self._inner, flow.map(dict))
             for rows in {self._boundary, self._spare}:
@@ -283,8 +332,8 @@ def _propagate(parts: Iterable[GraphPart], *arguments: Any) -> Outcome:
     outcome, units = None, arguments[-1].units
     for done in _rounds(parts, *arguments):
         sums = (np.rint(each / unit) * unit for each, unit in zip(done.sums(), units, strict=True))
-        own = Outcome(RoundSums(*sums), done.change)
-        outcome = own if outcome is None else _add(outcome, own)
+        added = Outcome(RoundSums(*sums), done.change)
+        outcome = added if outcome is None else _add(outcome, added)
         del done
     assert outcome is not None
     return outcome

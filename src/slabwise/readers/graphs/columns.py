@@ -28,6 +28,7 @@ class Columns(NamedTuple):
     source: Any
     target: Any
     edge_type: Any
+    edge_weight: Any
     unknown: Any
 
     def given(self, *options: str) -> list[Any]:
@@ -66,28 +67,31 @@ def node_columns(part: Part, given: Columns) -> Columns:
     )
 
 
-def edge_columns(part: Part, given: Columns) -> list[str]:
-    """The source, the target and, if there is one, the type."""
+def edge_columns(part: Part, given: Columns) -> tuple[list[str], list[str]]:
+    """The source, the target and, if there is one, the type. Then the weight, if one was named."""
     *ends, kind = (_choose(part, given, each) for each in ("source", "target", "edge_type"))
-    others = [name for name in part.columns if name and name not in (*ends, kind)]
+    weights = [_spelt(part, name) for name in given.given("edge_weight")]
+    others = [name for name in part.columns if name and name not in (*ends, kind, *weights)]
+    others.sort(key=lambda name: "weight" in plain_name(name))  # the last to pass for an end
     if len(others) < ends.count(None):
         raise InputError(
             f"{part.name} needs a column for each end of an edge, and has {list_columns(part)}."
         )
     names = [others.pop(0) if name is None else name for name in ends]
-    if kind is None and others:
+    lacking = {"edge_type": kind is None, "edge_weight": not weights}
+    options = [f"{name}= or --{name.replace('_', '-')}" for name in lacking if lacking[name]]
+    if others and options:
         note(
-            f"{part.name}: edges join {quoted(names[0])} and {quoted(names[1])}, and are all of "
-            f"one type. If a column such as {quoted(others[0])} holds types, name it with "
-            "edge_type= or --edge-type."
+            f"{part.name}: edges join {quoted(names[0])} and {quoted(names[1])}. To use another "
+            f"column, such as {quoted(others[-1])}, name it with {', or '.join(options)}."
         )
-    return names if kind is None else [*names, kind]
+    return names if kind is None else [*names, kind], weights
 
 
 def _choose(part: Part, given: Columns, role: str) -> str | None:
     if (name := getattr(given, role)) is not None:
         return _spelt(part, name)
-    taken = set(map(plain_name, given.given(*_USUAL, "features", "categorical")))
+    taken = set(map(plain_name, given.given(*_USUAL, "edge_weight", "features", "categorical")))
     columns = {
         plain_name(name).replace(" ", "_").replace("-", "_"): name
         for name in part.columns

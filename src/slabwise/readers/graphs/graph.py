@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from slabwise.checks import check_dtype
-from slabwise.errors import InputError
+from slabwise.checks import check_choice, check_dtype
+from slabwise.errors import InputError, note
 from slabwise.readers.labels import plain_labels, sorted_labels
 from slabwise.readers.text import quoted
 from slabwise.views import Summarised
 
+DROP_CURE = 'drop such edges with unknown_nodes="drop" or --unknown-nodes drop'
+WEIGHT_CURE = "Give a weight from 0 to 1e100. Edges that push labels apart need a type of their own"
+MOST_WEIGHT = 1e100  # its square must not overflow
 _MOST_NODES = 2**31 - 1
 
 
@@ -33,6 +36,10 @@ class Graph(Summarised):
         For each edge a whole number, or a name. By default all are of one type.
     held_back : array of bool, optional
         The nodes whose labels are only for scoring.
+    edge_weights : array, optional
+        For each edge a number of 0 or more. An edge of weight 2 counts as two listings of it.
+    unknown_nodes : {"error", "drop"}
+        What to do with an edge to a row that is not there. ``n_dropped_edges`` counts the dropped.
     node_ids, feature_names, label_names, type_names : array, optional
         What results call each row, column, label and edge type. By default, its number.
 
@@ -49,6 +56,8 @@ class Graph(Summarised):
     labels: np.ndarray
     edges: np.ndarray
     edge_types: np.ndarray
+    edge_weights: np.ndarray | None
+    n_dropped_edges: int
     held_back: np.ndarray
     node_ids: np.ndarray | None
     feature_names: np.ndarray | None
@@ -63,6 +72,8 @@ class Graph(Summarised):
         edge_types: Any = None,
         held_back: Any = None,
         *,
+        edge_weights: Any = None,
+        unknown_nodes: str = "error",
         node_ids: Any = None,
         feature_names: Any = None,
         label_names: Any = None,
@@ -72,17 +83,23 @@ class Graph(Summarised):
             feature_names = features.columns
         features = _check_features(features)
         n_nodes, n_features = features.shape
-        edges = _check_edges(edges, n_nodes)
+        edges, kept = _check_edges(edges, n_nodes, drops_edges(unknown_nodes))
         labels, label_names = _numbered("labels", labels, label_names, (n_nodes, "node"), -1)
         edge_types = np.zeros(len(edges), np.uint8) if edge_types is None else edge_types
         edge_types, type_names = _numbered(
             "edge_types", edge_types, type_names, (len(edges), "edge"), 0
         )
+        edge_weights = _check_weights(edge_weights, len(edges))
+        n_listed, edges = len(edges), edges[kept]
+        if n_dropped := n_listed - len(edges):
+            note(f"Dropped {n_dropped:,} of {n_listed:,} edges, which lead to an unknown node.")
         vars(self).update(
             features=features,
             labels=labels,
-            edges=edges,
-            edge_types=edge_types,
+            edges=np.ascontiguousarray(edges, edges.dtype if edges.dtype.kind == "i" else np.int64),
+            edge_types=edge_types[kept],
+            edge_weights=None if edge_weights is None else edge_weights[kept],
+            n_dropped_edges=n_dropped,
             held_back=_check_mask(held_back, n_nodes),
             node_ids=_check_names("node_ids", node_ids, (n_nodes, "node")),
             feature_names=_check_names("feature_names", feature_names, (n_features, "feature")),
@@ -102,12 +119,18 @@ class Graph(Summarised):
         labelled = self.labels >= 0
         n_held, n_labelled = (labelled & self.held_back).sum(), labelled.sum()
         layout = "dense" if isinstance(self.features, np.ndarray) else "sparse"
-        return f"Graph of {self.n_nodes:,} nodes and {self.n_edges:,} edges", {
+        edges = f"{self.n_edges:,}{' weighted' * (self.edge_weights is not None)} edges"
+        dropped = f" ({self.n_dropped_edges:,} more were dropped)" * bool(self.n_dropped_edges)
+        return f"Graph of {self.n_nodes:,} nodes and {edges}{dropped}", {
             "features": f"{self.features.shape[1]:,}, {layout}",
             "labels": f"{n_labelled - n_held:,} known, {n_held:,} held back, "
             f"{self.n_nodes - n_labelled:,} unknown",
             "edge types": f"{len(pd.unique(self.edge_types)):,}",
         }
+
+
+def drops_edges(unknown_nodes: Any) -> bool:
+    return check_choice("unknown_nodes", unknown_nodes, ("error", "drop")) == "drop"
 
 
 def _array(name: str, values: Any) -> np.ndarray:
@@ -147,10 +170,11 @@ def _check_features(given: Any) -> Any:
     return features
 
 
-def _check_edges(given: Any, n_nodes: int) -> np.ndarray:
+def _check_edges(given: Any, n_nodes: int, drop: bool) -> tuple[np.ndarray, slice | np.ndarray]:
+    """The edges, and which of them to keep."""
     edges = _array("edges", given)
     if not edges.size:
-        return np.empty((0, 2), np.int64)
+        return np.empty((0, 2), np.int64), slice(None)
     if edges.ndim != 2 or edges.shape[1] != 2 or edges.dtype.kind not in "iuf":
         raise InputError(
             f"edges has shape {edges.shape} and dtype {edges.dtype}. Give a row of two node "
@@ -158,12 +182,28 @@ def _check_edges(given: Any, n_nodes: int) -> np.ndarray:
         )
     if edges.dtype.kind == "f" or edges.min() < 0 or edges.max() >= n_nodes:
         bad = ~((edges >= 0) & (edges < n_nodes) & (edges == np.floor(edges))).all(axis=1)
+        if drop:
+            return edges, ~bad
         if bad.any():
             raise InputError(
                 f"Row {bad.argmax()} of edges is {edges[bad.argmax()].tolist()}, which names a "
-                f"node that is not there. Number the nodes from 0 to {n_nodes - 1}."
+                f"node that is not there. Number the nodes from 0 to {n_nodes - 1}, or "
+                'drop such edges with unknown_nodes="drop".'
             )
-    return np.ascontiguousarray(edges, edges.dtype if edges.dtype.kind == "i" else np.int64)
+    return edges, slice(None)
+
+
+def _check_weights(given: Any, n_edges: int) -> np.ndarray | None:
+    if given is None:
+        return None
+    weights = _vector("edge_weights", given, (n_edges, "edge"))
+    check_dtype(weights.dtype, "edge_weights")
+    weights = weights.astype(np.float64, copy=False)
+    if not (good := (weights >= 0) & (weights <= MOST_WEIGHT)).all():
+        raise InputError(
+            f"edge_weights[{good.argmin()}] is {weights[good.argmin()]}. {WEIGHT_CURE}."
+        )
+    return weights
 
 
 def _vector(name: str, given: Any, size: tuple[int, str]) -> np.ndarray:

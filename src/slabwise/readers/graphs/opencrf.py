@@ -1,22 +1,26 @@
-"""OpenCRF text: a line for each node, and a line ``#edge i j type`` for each edge."""
+"""OpenCRF text: a line for each node, and a line ``#edge i j type [weight]`` for each edge."""
 
 import math
 import re
 from array import array
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
 from slabwise.engine.workspace import Workspace
-from slabwise.errors import InputError
-from slabwise.readers.graphs.graph import Graph
+from slabwise.errors import InputError, note
+from slabwise.readers.graphs.graph import DROP_CURE, MOST_WEIGHT, WEIGHT_CURE, Graph, drops_edges
 from slabwise.readers.graphs.naming import numbered
 from slabwise.readers.graphs.room import check_room
+from slabwise.readers.options import Options
 from slabwise.readers.text import open_text, quoted, read_lines
 
 _COMMENT = re.compile(r"\s*#(?!\W*edges?\W+\d)", re.IGNORECASE)
+_TRIANGLE = re.compile(r"\s*#(triangles?\s*$|\W*triangles?\W+\d+\W+\d)", re.IGNORECASE)
+_LIKE_A_FACTOR = re.compile(r"\s*#+\s*[^\W\d]\S*(\s+\d+){2}(\s|$)")
 _UNTYPED = "0"
 _LINES_A_CHECK = 1024
 
@@ -33,11 +37,12 @@ class _Parser:
         self.label_names: dict[str, int] = {"": -1}
         self.feature_names: dict[str, int] = {}
         self.type_names: dict[str, int] = {}
-        self.edge_words = 0
+        self.weights, self.edge_words = array("d"), 0
+        self.doubtful_lines = array("q")
 
     @property
     def n_bytes(self) -> int:
-        numbers = 32 * len(self.labels) + 12 * len(self.values) + 32 * len(self.edge_types)
+        numbers = 32 * len(self.labels) + 12 * len(self.values) + 40 * len(self.edge_types)
         return numbers + 200 * len(self.feature_names)
 
     def node(self, words: list[str]) -> None:
@@ -65,23 +70,37 @@ class _Parser:
 
     def edge(self, words: list[str], line: int) -> None:
         try:
-            _, first, second, name = words if len(words) != 3 else [*words, _UNTYPED]
-            self.ends.extend((int(first) - 1, int(second) - 1))
+            _, first, second, name = [*words, _UNTYPED][:4] if len(words) <= 5 else words
+            self.ends.extend((int(first), int(second)))
+            self.weights.extend(map(float, words[4:]))
         except (ValueError, OverflowError):
             raise _LineError(
-                f"{quoted(' '.join(words))} is no edge. Write #edge, two node numbers and a type"
+                f"{quoted(' '.join(words))} is no edge. Write #edge, two node numbers, a type "
+                "and perhaps a weight"
             ) from None
         self.edge_words = self.edge_words or len(words)
         if len(words) != self.edge_words:
-            raise _LineError("some edges have a type and some have none. Give each a type")
+            what = "type" if 3 in (len(words), self.edge_words) else "weight"
+            raise _LineError(f"some edges have a {what} and some have none. Give each a {what}")
+        if self.weights and not 0 <= self.weights[-1] <= MOST_WEIGHT:
+            raise _LineError(f"the weight is {words[4]}. {WEIGHT_CURE}")
         self.edge_types.append(self.type_names.setdefault(name, len(self.type_names)))
         self.edge_lines.append(line)
 
+    def comment(self, text: str, line: int) -> None:
+        if _TRIANGLE.match(text):
+            raise _LineError(
+                "#triangle joins three nodes in one factor, and this model has only pairs. Write "
+                "each triangle as three #edge lines of a type of their own, or delete it"
+            )
+        if _LIKE_A_FACTOR.match(text):
+            self.doubtful_lines.append(line)
 
-def read_opencrf(path: Path, encoding: str | None, workspace: Workspace) -> Graph:
+
+def read_opencrf(path: Path, options: Options, unknown_nodes: str, workspace: Workspace) -> Graph:
     parser = _Parser()
     with (
-        open_text(path, encoding) as file,
+        open_text(path, options.encoding) as file,
         workspace.progress(f"Reading {path.name}", None) as progress,
     ):
         for number, line in enumerate(read_lines(file, path), 1):
@@ -93,23 +112,55 @@ def read_opencrf(path: Path, encoding: str | None, workspace: Workspace) -> Grap
                     continue
                 if words[0].lower() == "#edge":
                     parser.edge(words, number)
-                elif not _COMMENT.match(line):
+                elif _COMMENT.match(line):
+                    parser.comment(line, number)
+                else:
                     parser.node(words)
             except _LineError as error:
                 raise InputError(f"{path}, line {number}: {error}.") from None
-    return _graph(parser, path)
-
-
-def _graph(parser: _Parser, path: Path) -> Graph:
-    if not (n_nodes := len(parser.labels)):
+    if not parser.labels:
         raise InputError(f"{path} has no nodes. Check the step that made it.")
-    edges = np.asarray(parser.ends).reshape(-1, 2)
-    if (absent := (edges < 0) | (edges >= n_nodes)).any():
+    if lines := parser.doubtful_lines:
+        note(
+            f"{path}: took {len(lines):,} line(s) of a # word and numbers, such as line "
+            f"{lines[0]}, as comments. Only #edge joins nodes."
+        )
+    base = _index_base(parser, options.index_base, path)
+    if not drops_edges(unknown_nodes):
+        _check_ends(parser, base, path)
+    return _graph(parser, base, unknown_nodes)
+
+
+def _index_base(parser: _Parser, given: Any, path: Path) -> int:
+    """OpenCRF counts nodes from 1, but one of its versions counts from 0."""
+    if given is not None:
+        if given not in (0, 1):
+            raise InputError(f"index_base must be 0 or 1, but it is {given!r:.60}.")
+        return int(given)
+    ends = np.asarray(parser.ends)
+    if not (ends == 0).any() or (ends == len(parser.labels)).any():
+        return 1
+    note(
+        f"{path}: an edge names node 0, so nodes are counted from 0. If they count from 1, pass "
+        "index_base=1 to read_graph, or --index-base 1."
+    )
+    return 0
+
+
+def _check_ends(parser: _Parser, base: int, path: Path) -> None:
+    ends, last = np.asarray(parser.ends), len(parser.labels) - 1 + base
+    if (absent := (ends < base) | (ends > last)).any():
         at = int(absent.argmax())
         raise InputError(
-            f"{path}, line {parser.edge_lines[at // 2]}: there is no node {parser.ends[at] + 1}. "
-            f"Nodes count from 1 to {n_nodes}, in the order of their lines."
+            f"{path}, line {parser.edge_lines[at // 2]}: there is no node {ends[at]}. Nodes count "
+            f"from {base} to {last}, in the order of their lines. Correct it, name the first "
+            f"node's number with index_base= or --index-base, or {DROP_CURE}."
         )
+
+
+def _graph(parser: _Parser, base: int, unknown_nodes: str) -> Graph:
+    n_nodes, edges = len(parser.labels), np.asarray(parser.ends).reshape(-1, 2)
+    edges -= base
     offsets = np.asarray(parser.offsets, np.int32 if len(parser.values) < 2**31 else np.int64)
     content = (np.asarray(parser.values), np.asarray(parser.columns), offsets)
     features = scipy.sparse.csr_array(content, (n_nodes, len(parser.feature_names)))
@@ -122,7 +173,9 @@ def _graph(parser: _Parser, path: Path) -> Graph:
         edges,
         types,
         np.asarray(parser.held_back, bool),
-        node_ids=np.arange(1, n_nodes + 1),
+        edge_weights=np.asarray(parser.weights) if parser.weights else None,
+        unknown_nodes=unknown_nodes,
+        node_ids=np.arange(base, n_nodes + base),
         feature_names=list(parser.feature_names),
         label_names=label_names,
         type_names=type_names,

@@ -26,7 +26,10 @@ def read_graph(
     source: str | None = None,
     target: str | None = None,
     edge_type: str | None = None,
+    edge_weight: str | None = None,
     unknown: Sequence[Any] | None = None,
+    unknown_nodes: str = "error",
+    index_base: int | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
     engine: Engine | None = None,
@@ -53,9 +56,15 @@ def read_graph(
         The edges' columns of ids. By default those so named, or the first two.
     edge_type : str, optional
         Their column of types. By default one named ``type``, ``edge_type`` or ``relation``.
+    edge_weight : str, optional
+        Their column of weights. By default every edge has the weight 1.
     unknown : list, optional
         The labels that stand for none, as an empty cell does. By default ``?``, ``NA`` and the
         like, and -1 unless the only other label is 1.
+    unknown_nodes : {"error", "drop"}
+        What to do with an edge to a node that is not there. ``n_dropped_edges`` counts the dropped.
+    index_base : {0, 1}, optional
+        The first node's number in OpenCRF text. By default 1, unless the edges show it to be 0.
     encoding, decimal : str, optional
         As in `ingest`.
     engine : Engine, optional
@@ -72,30 +81,39 @@ def read_graph(
     >>> sw.read_graph(papers, pd.DataFrame({"source": ["b"], "target": ["a"]})).edges.tolist()
     [[1, 0]]
     """
-    options = Options(encoding=encoding, decimal=decimal)
+    options = Options(encoding=encoding, decimal=decimal, index_base=index_base)
     columns = Columns(
-        node, label, held_back, features, categorical, source, target, edge_type, unknown
+        node,
+        label,
+        held_back,
+        features,
+        categorical,
+        source,
+        target,
+        edge_type,
+        edge_weight,
+        unknown,
     )
     with open_session(engine) as workspace:
         if edges is not None:
             from slabwise.readers.graphs.tables import read_tables
 
-            return read_tables(nodes, edges, columns, options, workspace)
+            return read_tables(nodes, edges, columns, options, unknown_nodes, workspace)
         for name, value in (columns._asdict() | {"decimal": decimal}).items():
             if value is not None:
                 raise InputError(
                     f"{name} (--{name.replace('_', '-')}) is for tables. Give the table of edges "
                     "too, or leave it out for OpenCRF text."
                 )
-        return _read_text(nodes, encoding, workspace)
+        return _read_text(nodes, options, unknown_nodes, workspace)
 
 
 def open_graph(graph: Any, workspace: Workspace) -> Graph:
     """A ``Graph`` as it is, or that of an OpenCRF file."""
-    return graph if isinstance(graph, Graph) else _read_text(graph, None, workspace)
+    return graph if isinstance(graph, Graph) else _read_text(graph, Options(), "error", workspace)
 
 
-def _read_text(name: Any, encoding: str | None, workspace: Workspace) -> Graph:
+def _read_text(name: Any, options: Options, unknown_nodes: str, workspace: Workspace) -> Graph:
     cure = "Tables need read_graph(nodes, edges), or --edges."
     if not isinstance(name, str | os.PathLike):
         raise InputError(
@@ -105,4 +123,4 @@ def _read_text(name: Any, encoding: str | None, workspace: Workspace) -> Graph:
     path, *others = find_files(name)
     if others or is_parquet(path):
         raise InputError(f"{name} is not one file of OpenCRF text. {cure}")
-    return read_opencrf(path, encoding, workspace)
+    return read_opencrf(path, options, unknown_nodes, workspace)

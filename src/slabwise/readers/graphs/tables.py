@@ -13,7 +13,7 @@ import scipy.sparse
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.readers.graphs.columns import Columns, edge_columns, listed, node_columns
-from slabwise.readers.graphs.graph import Graph
+from slabwise.readers.graphs.graph import DROP_CURE, MOST_WEIGHT, WEIGHT_CURE, Graph, drops_edges
 from slabwise.readers.graphs.naming import numbered
 from slabwise.readers.graphs.room import check_room
 from slabwise.readers.objects import is_data_frame
@@ -32,16 +32,23 @@ _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]0")
 
 
 def read_tables(
-    nodes: Any, edges: Any, given: Columns, options: Options, workspace: Workspace
+    nodes: Any,
+    edges: Any,
+    given: Columns,
+    options: Options,
+    unknown_nodes: str,
+    workspace: Workspace,
 ) -> Graph:
     expected = given.given("node", "label", "held_back", "features", "categorical")
     node_parts = _open("nodes", nodes, options, workspace, expected)
-    expected = given.given("source", "target", "edge_type")
+    expected = given.given("source", "target", "edge_type", "edge_weight")
     edge_parts = _open("edges", edges, options, workspace, expected)
     columns, names = node_columns(node_parts[0], given), edge_columns(edge_parts[0], given)
     found, n_bytes = _read_nodes(node_parts, columns, workspace)
-    finder = _Finder(found["node_ids"], f"column {quoted(columns.node)} of {node_parts[0].name}")
-    return Graph(**found, **_read_edges(edge_parts, names, finder, n_bytes, workspace))
+    where = f"column {quoted(columns.node)} of {node_parts[0].name}"
+    finder = _Finder(found["node_ids"], where, drops_edges(unknown_nodes))
+    found |= _read_edges(edge_parts, *names, finder, n_bytes, workspace)
+    return Graph(**found, unknown_nodes=unknown_nodes)
 
 
 def _open(name: str, table: Any, options: Options, workspace: Workspace, expected: list) -> list:
@@ -156,10 +163,13 @@ def _features(numbers: np.ndarray, categories: list, columns: Columns) -> dict[s
 
 
 class _Finder:
-    """The rows of nodes, by their ids. A number and its text are one id."""
+    """The rows of nodes, by their ids. A number and its text are one id.
 
-    def __init__(self, ids: np.ndarray, where: str) -> None:
-        self._ids, self._where = pd.Index(ids), where
+    An unknown id is an error, or with ``drop`` has the row -1.
+    """
+
+    def __init__(self, ids: np.ndarray, where: str, drop: bool) -> None:
+        self._ids, self._where, self._drop = pd.Index(ids), where, drop
         if self._ids.has_duplicates:
             twice = self._ids[self._ids.duplicated()][0]
             raise InputError(f"The id {quoted(twice)} comes twice in {where}. Give it one row.")
@@ -174,27 +184,41 @@ class _Finder:
         else:
             found = self._ids.get_indexer(cells.ids)
         rows = found.astype(np.int32)[cells.codes]
-        if (rows < 0).any():
+        if not self._drop and (rows < 0).any():
             row = int(rows.argmin())
             raise InputError(
                 f"{place(row)}: there is no node {quoted(cells.ids[cells.codes[row]])} in "
-                f"{self._where}. Add a row for it, or delete the edge."
+                f"{self._where}. Add a row for it, or {DROP_CURE}."
             )
         return rows
 
 
 def _read_edges(
-    parts: list[Part], names: list[str], finder: _Finder, n_bytes: int, workspace: Workspace
+    parts: list[Part],
+    names: list[str],
+    weight: list[str],
+    finder: _Finder,
+    n_bytes: int,
+    workspace: Workspace,
 ) -> dict[str, Any]:
-    scan = Scan(parts, names, [], missing_cure="delete the row")
+    scan = Scan(parts, names, weight, missing_cure="delete the row")
+    weights = [np.empty((0, len(weight)))]
     blocks, types = [np.empty((0, 2), np.int32)], _Column(scan.numberings[-1])
     for run in scan:
         blocks.append(np.column_stack([finder.rows(cells, run.place) for cells in run.ids[:2]]))
         for cells in run.ids[2:]:
             types.add(cells)
-        check_room(n_bytes + 8 * len(names) * scan.n_rows, workspace)
+        if (bad := ((run.numbers < 0) | (run.numbers > MOST_WEIGHT)).any(axis=1)).any():
+            row = int(bad.argmax())
+            raise InputError(
+                f"{run.place(row)}: the weight is {run.numbers[row, 0]:g}. {WEIGHT_CURE}."
+            )
+        weights.append(np.array(run.numbers))
+        check_room(n_bytes + 8 * (len(names) + 2 * len(weight)) * scan.n_rows, workspace)
     values, codes = types.finish()
     found = {"edges": np.concatenate(blocks)}
+    if weight:
+        found["edge_weights"] = np.concatenate(weights)[:, 0]
     if len(values):
         edge_types, type_names = numbered(codes, pd.Index(values), names[2])
         return found | {"edge_types": edge_types, "type_names": type_names}
