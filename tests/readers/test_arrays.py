@@ -1,5 +1,8 @@
+import io
 import pickle
+import struct
 import sys
+import zipfile
 
 import h5py
 import netCDF4
@@ -36,6 +39,15 @@ def save_v73(path, variables):
         if isinstance(value, dict):
             for key, field in value.items():
                 put(group.require_group(name), key, field)
+        elif isinstance(value, np.ndarray) and value.dtype == object:
+            links, refs = np.empty(value.shape, h5py.ref_dtype), group.file.require_group("#refs#")
+            for at, item in np.ndenumerate(value):
+                put(refs, key := f"{name}{at}", item)
+                links[at] = refs[key].ref
+            group.create_dataset(name, data=links.T).attrs["MATLAB_class"] = np.bytes_("cell")
+        elif isinstance(value, np.ndarray) and value.dtype.kind == "U":
+            group[name] = np.array([list(map(ord, line)) for line in value], np.uint16).T
+            group[name].attrs["MATLAB_class"] = np.bytes_("char")
         elif scipy.sparse.issparse(value):
             parts = {"data": value.data, "ir": value.indices, "jc": value.indptr}
             group.create_group(name).attrs["MATLAB_sparse"] = value.shape[0]
@@ -176,6 +188,76 @@ def test_matlab_structs_and_sparse_matrices(tmp_path, name):
         assert '"T" (2 × 3 × 4)' in refusal(path, variable=variable)
 
 
+def cells(*rows):
+    array = np.empty((len(rows), len(rows[0])), object)
+    for at in np.ndindex(array.shape):
+        array[at] = rows[at[0]][at[1]]
+    return array
+
+
+@pytest.mark.parametrize("name", ["v7.mat", "v73.mat"])
+def test_arrays_inside_matlab_structs_and_cells_count(tmp_path, name):
+    path = tmp_path / name
+    runs = cells([MATRIX, {"X": CUBE + 1}], [2 * MATRIX, 3 * MATRIX])
+    WRITERS[name](path, {"eem": {"X": CUBE}, "conc": np.eye(2), "runs": runs})
+    assert all(each in refusal(path) for each in ('"eem.X" (2 × 3 × 4)', '"conc"', '"runs{4}"'))
+    for variable, expected in {"eem.X": CUBE, "runs{2}": 2 * MATRIX, "runs{3}.X": CUBE + 1}.items():
+        assert np.array_equal(read(path, variable=variable).dense, expected)
+    WRITERS[name](path, {"X": {"data": CUBE}, "settings": {"slits": np.eye(2)}})
+    assert np.array_equal(read(path).dense, CUBE)
+    assert np.array_equal(read(path, variable="X.data").dense, CUBE)
+
+
+def test_a_matlab_struct_array_is_indexed_from_1(tmp_path):
+    batch = np.array([(CUBE,), (-CUBE,)], [("X", object)])
+    scipy.io.savemat(tmp_path / "x.mat", {"batch": batch})
+    assert np.array_equal(read(tmp_path / "x.mat", variable="batch(2).X").dense, -CUBE)
+
+
+def test_a_matlab_string_or_table_does_not_hide_the_arrays(tmp_path):
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    def saved(variables):
+        scipy.io.savemat(file := io.BytesIO(), variables)
+        return file.getvalue()
+
+    texts = b"".join(element(1, text) for text in (b"title", b"MCOS", b"string"))
+    handle = saved({"h": np.ones((6, 1), np.uint32)})[128:]
+    opaque = element(14, element(6, struct.pack("<II", 17, 0)) + texts + handle)
+    whole = saved({"X": CUBE})
+    path = write(tmp_path / "x.mat", whole[:128] + opaque + whole[128:])
+    assert np.array_equal(read(path).dense, CUBE)
+
+
+@pytest.mark.parametrize("name", ["v7.mat", "v73.mat"])
+def test_a_dataset_object_brings_its_labels_and_tells_what_it_excludes(tmp_path, name, caplog):
+    one, text = np.ones((1, 1)), np.array
+    dataset = {
+        "data": CUBE,
+        "title": cells([text(["Sample"])], [text(["Emission"])], [one]),
+        "label": cells([text(["b ", "aa"])], [one], [one]),
+        "axisscale": cells([[[1.0, 2]]], [[[250.5, 251, 252]]], [[[7.0, 7, 8, 9]]]),
+        "include": cells([[[1.0, 2]]], [[[1.0, 3]]], [[[1.0, 2, 3, 4]]]),
+    }
+    WRITERS[name](tmp_path / name, {"EEM": dataset})
+    result = read(tmp_path / name)
+    assert np.array_equal(result.dense, CUBE)
+    assert result.names == ("Sample", "Emission", "mode_2")
+    assert result.labels == [["b", "aa"], [250.5, 251, 252], None]
+    assert 'include leaves out 1 of the 3 rows of "Emission".' in caplog.text
+
+
+@pytest.mark.parametrize("members", [["X"], ["data", "shape", "coords"]])
+def test_a_npz_that_declares_more_than_it_holds_is_refused(tmp_path, members):
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**5,) * 3}
+    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive:
+        for name in members:
+            with archive.open(f"{name}.npy", "w") as file:
+                np.lib.format.write_array_header_1_0(file, header)
+    assert "declares the shape 100,000 × " in refusal(tmp_path / "x.npz")
+
+
 def test_parts_of_a_v73_array_are_in_matlab_order(tmp_path):
     save_v73(tmp_path / "x.mat", {"X": CUBE})
     with Workspace(10**8, 1) as workspace:
@@ -218,13 +300,13 @@ def test_netcdf_cells_that_were_never_written_are_missing(tmp_path):
     assert result.labels[0] == [0, 1]
 
 
-def test_packed_plain_arrays_are_decoded_or_refused(tmp_path):
+def test_packed_plain_arrays_are_decoded(tmp_path):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         file["g/X"] = CUBE.astype("i2")
         file["g/X"].attrs["scale_factor"] = 0.5
     assert np.array_equal(read(tmp_path / "x.h5").dense, CUBE / 2)
     zarr.create_array(tmp_path / "x.zarr", data=CUBE, attributes={"scale_factor": 0.5})
-    assert "scale_factor" in refusal(tmp_path / "x.zarr")
+    assert np.array_equal(read(tmp_path / "x.zarr").dense, CUBE / 2)
 
 
 @pytest.mark.parametrize("version", [2, 3])

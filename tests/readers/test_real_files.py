@@ -37,6 +37,13 @@ def test_a_workspace_of_several_arrays_lists_the_tensor_first(real_data):
     assert 'from: "EEM" (27 × 551 × 24)' in refusal(real_data / "tensors" / "dorrit.mat")
 
 
+def test_a_real_dataset_object_has_labels(real_data, caplog):
+    result = read(real_data / "tensors" / "dorrit.mat", variable="EEM")
+    assert result.names == ("Sample", "Emission", "Excitation")
+    assert [own[:2] for own in result.labels] == [["PAM", "QAB"], [200, 201], [200, 205]]
+    assert 'includ leaves out 4 of the 27 rows of "Sample"' in caplog.text
+
+
 def test_movielens_ratings(real_data):
     path = real_data / "ratings" / "ml-latest-small" / "ratings.csv"
     result = read(path, modes=["userid", "movieid"], value="rating")

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from slabwise.engine.windows import SourceArray
 from slabwise.engine.workspace import Workspace, ordered_map
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.readers.describing import cast, refuse_infinite
 from slabwise.store import boxes
-from slabwise.store.borrowed import modes_by_stride, unmasked
+from slabwise.store.borrowed import ZarrSource, is_zarr_array, modes_by_stride, unmasked
 from slabwise.store.boxes import Box
 from slabwise.store.chunks import ChunkedArray
 from slabwise.store.dense import chunk_extents
@@ -63,6 +64,8 @@ def copy_array(
     array: Any, slab_mode: int, dtype: np.dtype, location: Location, workspace: Workspace
 ) -> tuple[ChunkedArray, Survey]:
     """Write the chunks of ``data`` from anything that can be sliced."""
+    if is_zarr_array(array):  # for its retries and its errors
+        array = SourceArray(ZarrSource(array), math.prod(array.shape))
     least = least_copy_budget(array)
     workspace.require(least, "Copying the data", ", or rechunk it" * (least > LEAST_BUDGET))
     modes = storage_order(len(array.shape), slab_mode)

@@ -65,7 +65,7 @@ def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | Spa
         from slabwise.readers.arrays.zarrs import read_zarr
 
         options.only(("variable",), f"the Zarr data {name}")
-        return read_zarr(name, options.variable, workspace)
+        return read_zarr(name, options.variable)
     paths = find_files(name)
     kinds = {_kind(path, options) for path in paths}
     if kinds == {"table"}:

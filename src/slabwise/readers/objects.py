@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from slabwise.engine.workspace import Workspace
-from slabwise.errors import InputError, note
-from slabwise.readers.arrays.labelled import cells_of, only_variable
-from slabwise.readers.arrays.packing import refuse_packed
+from slabwise.errors import InputError
+from slabwise.readers.arrays.hdf5 import read_dataset
+from slabwise.readers.arrays.labelled import cells_of, index_labels, only_variable
+from slabwise.readers.arrays.netcdf import read_variable
 from slabwise.readers.describing import distinct_names
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
-from slabwise.readers.text import quoted
 from slabwise.store.borrowed import unmasked
 from slabwise.store.labels import Labels
 from slabwise.store.tensor import Tensor
@@ -36,10 +36,10 @@ def axes_of(obj: Any) -> tuple[tuple[str, ...], Labels] | None:
             obj[name].to_index() if name in obj.coords and obj[name].ndim == 1 else None
             for name in obj.dims
         ]
-        return _distinct(obj.dims), tuple(map(_labels, indexes))
+        return _distinct(obj.dims), tuple(map(index_labels, indexes))
     if _is(obj, "pandas", "Series") or _is(obj, "pandas", "DataFrame"):
         names = [axis.name for axis in obj.axes]
-        return _distinct(names), tuple(None if _counts(a) else _labels(a) for a in obj.axes)
+        return _distinct(names), tuple(None if _counts(a) else index_labels(a) for a in obj.axes)
     return None
 
 
@@ -51,18 +51,6 @@ def _counts(index: Any) -> bool:
     """Whether pandas made ``index`` up, for want of one."""
     counts = _is(index, "pandas", "RangeIndex") and (index.start, index.step) == (0, 1)
     return counts and index.name is None
-
-
-def _labels(index: Any) -> np.ndarray | None:
-    if index is None:
-        return None
-    from slabwise.readers.labels import plain_labels
-
-    if not index.is_unique or index.to_flat_index().hasnans:
-        of = "" if index.name is None else f" of {quoted(index.name)}"
-        note(f"The coordinates{of} repeat or have gaps, so that mode has no labels.")
-        return None
-    return plain_labels(index.to_flat_index())
 
 
 def read_object(obj: Any, workspace: Workspace) -> DenseInput | SparseInput:
@@ -93,7 +81,18 @@ def read_object(obj: Any, workspace: Workspace) -> DenseInput | SparseInput:
             "A DataFrame is a table, not yet a tensor. Name its columns with "
             "slabwise.ingest(frame, path, modes=[...]), or for a matrix pass frame.to_numpy()."
         )
-    return DenseInput(_array_like(obj))
+    return _read_stored(obj) or DenseInput(_array_like(obj))
+
+
+def _read_stored(obj: Any) -> DenseInput | None:
+    """An array of a file that its own library has opened, read as it would be by its path."""
+    if _is(obj, "zarr", "Array"):
+        from slabwise.readers.arrays.zarrs import read_zarr_array
+
+        return read_zarr_array(obj)
+    if _is(obj, "h5py", "Dataset"):
+        return read_dataset(obj)
+    return read_variable(obj) if _is(obj, "netCDF4", "Variable") else None
 
 
 def pandas_cells(obj: Any) -> np.ndarray:
@@ -109,14 +108,12 @@ def dense_cells(obj: Any) -> np.ndarray:
     if _is(obj, "pandas", "Series") or _is(obj, "pandas", "DataFrame"):
         return pandas_cells(obj)
     if _is(obj, "xarray", "DataArray"):
-        return only_variable(obj).to_numpy()
+        return np.asarray(cells_of(obj)[(slice(None),) * obj.ndim])
     return unmasked(obj)
 
 
 def _array_like(obj: Any) -> Any:
     if isinstance(getattr(obj, "dtype", None), np.dtype) and hasattr(obj, "__getitem__"):
-        if _is(obj, "zarr", "Array") or _is(obj, "h5py", "Dataset"):
-            refuse_packed(obj.attrs, "The array")
         if any(length != length for length in getattr(obj, "shape", ())):
             raise InputError("The Dask array's shape is unknown. Call its compute_chunk_sizes().")
         if hasattr(obj, "shape"):

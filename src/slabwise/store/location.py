@@ -132,7 +132,7 @@ class Remote:
     def names(self) -> list[str] | None:
         """What is directly inside, or None if there is no such prefix."""
         filesystem, root, lock = self._opened
-        with self.reporting("read"), lock, suppress(FileNotFoundError):
+        with self.reporting("read"), lock, unless_unlisted():
             found = (entry["name"] for entry in filesystem.ls(root, detail=True))
             # S3 lists the marker of an empty folder as that folder's child.
             paths = (path.rstrip("/") for path in found if path != f"{root}/")
@@ -201,6 +201,19 @@ class Remote:
 
 
 Location = Folder | Remote
+
+
+@contextmanager
+def unless_unlisted() -> Iterator[None]:
+    """Pass over a folder that is absent, or that a web server declines to list."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, FileNotFoundError) and getattr(error, "status", 0) not in (
+            403,
+            405,
+        ):
+            raise
 
 
 def is_passing(error: BaseException) -> bool:

@@ -1,7 +1,7 @@
 """What the array formats share: choosing one variable, and reporting a library's failure."""
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,14 +10,23 @@ from slabwise.readers.text import quoted
 from slabwise.sizes import shape_text
 
 
-def choose(where: object, shapes: Mapping[str, tuple[int, ...]], variable: str | None) -> str:
-    """The name ``variable``, or else that of the only array that is more than a vector."""
+def choose(
+    where: object,
+    shapes: Mapping[str, tuple[int, ...]],
+    variable: str | None,
+    lesser: Collection[str] = (),
+) -> str:
+    """The name ``variable``, or else that of the only array that is more than a vector.
+
+    The ``lesser`` arrays only describe others, and are taken if they are named or stand alone.
+    """
     if variable is not None and str(variable).strip("/") in shapes:
         return str(variable).strip("/")
     tensors = [name for name, shape in shapes.items() if sum(n > 1 for n in shape) >= 2]
     tensors = tensors or [name for name, shape in shapes.items() if len(shape) >= 2]
-    if variable is None and len(tensors) == 1:
-        return tensors[0]
+    main = [name for name in tensors if name not in lesser] or tensors
+    if variable is None and len(main) == 1:
+        return main[0]
     if not tensors:
         raise InputError(
             f"{where} holds no array of numbers with 2 or more modes. Save the tensor as one."

@@ -1,10 +1,9 @@
-"""MATLAB files: plain and sparse arrays, and Tensor Toolbox's tensor and sptensor.
+"""MATLAB's tensors: arrays at any depth, Tensor Toolbox's tensor and sptensor, and DataSets.
 
 A struct or an object is a tensor if it has the field ``data``, or ``subs``, ``vals`` and ``size``.
 """
 
-import struct
-import zlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,150 +11,151 @@ from typing import Any
 import numpy as np
 
 from slabwise.engine.workspace import Workspace
-from slabwise.errors import InputError
-from slabwise.readers.arrays.choosing import choose, import_extra, reading
+from slabwise.errors import note
+from slabwise.readers.arrays.choosing import choose, reading
 from slabwise.readers.arrays.lazy import LazyArray
+from slabwise.readers.arrays.matlab_files import FORM, Container, variables_in
+from slabwise.readers.describing import distinct_names
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
-from slabwise.readers.objects import entries_per_batch, inside, read_compressed, read_object
-from slabwise.readers.paths import first_bytes
+from slabwise.readers.objects import entries_per_batch, inside
+from slabwise.readers.text import quoted
 
-_NUMERIC = {"double", "single", "logical", "sparse"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
-_HEADER_BYTES = 128
-_COMPRESSED = 15
-_FORM = "a MATLAB file"
+_DENSE = (np.ndarray, LazyArray)
 
 
 def read_matlab(path: Path, variable: str | None, workspace: Workspace) -> DenseInput | SparseInput:
-    head = first_bytes(path, _HEADER_BYTES)
-    if head[-2:] not in (b"IM", b"MI"):
-        raise InputError(
-            f"{path} is not a MATLAB file of version 5 or later. In MATLAB or Octave, "
-            "save it with save(name, '-v7')."
-        )
-    endian = "<" if head[-2:] == b"IM" else ">"
-    with reading(path, _FORM):
-        if struct.unpack(endian + "H", head[-4:-2])[0] == 0x0200:
-            return _read_v73(path, variable, workspace)
-        return _read_v5(path, endian, variable, workspace)
+    """``variable`` is written as in MATLAB: ``X``, ``eem.X``, ``runs{2}`` or ``batch(3).X``."""
+    wanted = None if variable is None else re.sub(r"\s", "", str(variable)).replace("/", ".")
+    wanted = wanted and wanted.strip(".")
+    with reading(path, FORM):
+        variables, shapes = variables_in(path, workspace), {}
+        for name in sorted(variables, key=lambda name: name != _root(wanted or "")):
+            shape, load = variables[name]
+            shapes |= {name: shape} if shape else {n: _shape(v) for n, v in _tensors(name, load())}
+            if wanted and wanted not in shapes and wanted.removesuffix(".data") in shapes:
+                wanted = wanted.removesuffix(".data")
+            if wanted in shapes:  # so that nothing else is loaded
+                break
+        # Beside a tensor, a matrix that lies inside a struct or a cell is only a detail.
+        order = max((_order(s) for name, s in shapes.items() if name == _root(name)), default=0)
+        lesser = [n for n, shape in shapes.items() if n != _root(n) and _order(shape) < order]
+        name = choose(path, shapes, wanted, lesser)
+        value = dict(_tensors(_root(name), variables[_root(name)].load()))[name]
+        return _as_input(value, f"{path}: {quoted(name)}", workspace)
 
 
-def _read_v5(
-    path: Path, endian: str, variable: str | None, workspace: Workspace
-) -> DenseInput | SparseInput:
-    from scipy.io import loadmat, whosmat
-
-    listed = whosmat(path)
-    sizes = dict(zip((name for name, _, _ in listed), _sizes(path, endian), strict=False))
-
-    def load(name: str) -> Any:
-        cure = ", or save it with -v7.3, which is read in parts"
-        workspace.require(3 * sizes[name], f"Loading {name} from {path}", cure)
-        return loadmat(path, variable_names=[name])[name]
-
-    shapes: dict[str, tuple[int, ...]] = {}
-    for name, shape, kind in sorted(listed, key=lambda each: each[0] != variable):
-        if kind in ("struct", "object"):
-            shape = _struct_shape(_fields(load(name)))
-        if shape and kind in (*_NUMERIC, "struct", "object") and not name.startswith("__"):
-            shapes[name] = shape
-        if variable in shapes:  # so that no other struct is loaded
-            break
-    value = load(choose(path, shapes, variable))
-    if not value.dtype.names:
-        return read_object(value, workspace)
-    fields = _fields(value)
-    if "data" in fields:
-        return DenseInput(fields["data"].reshape(_struct_shape(fields), order="F"))
-    return _sptensor(_struct_shape(fields), fields["subs"].T, fields["vals"].T, workspace)
+def _root(name: str) -> str:
+    return re.split(r"[.{(]", name)[0]
 
 
-def _sizes(path: Path, endian: str) -> Iterator[int]:
-    """The bytes of each variable once unpacked, which SciPy tells only by loading it."""
-    with path.open("rb") as file:
-        file.seek(_HEADER_BYTES)
-        while len(tag := file.read(8)) == 8:
-            kind, size = struct.unpack(endian + "II", tag)
-            end = file.tell() + size
-            if kind == _COMPRESSED:
-                tag = zlib.decompressobj().decompress(file.read(min(size, 4096)), 8)
-            yield struct.unpack(endian + "II", tag)[1]
-            file.seek(end)
+def _order(shape: tuple[int, ...]) -> int:
+    return sum(length > 1 for length in shape)
 
 
-def _fields(value: np.ndarray) -> dict[str, Any]:
-    """The dense numeric fields of one struct."""
-    names = (value.dtype.names or ()) if value.size == 1 else ()
-    fields = {name: value.flat[0][name] for name in names}
-    return {
-        name: field
-        for name, field in fields.items()
-        if isinstance(field, np.ndarray) and field.dtype.kind in "biufc"
-    }
+def _tensors(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Whatever in ``value`` can be read as a tensor, by the expression that names it."""
+    if _shape(value):
+        yield name, value
+    if isinstance(value, Container):
+        for number, item in enumerate(value.items.ravel("F"), 1):
+            yield from _tensors(f"{name}{value.brackets[0]}{number}{value.brackets[1]}", item)
+    elif isinstance(value, dict) and not _is_sptensor(value) and not _is_dataset(value):
+        for field, item in value.items():
+            if field != "data" or not _shape(value):
+                yield from _tensors(f"{name}.{field}", item)
 
 
-def _struct_shape(fields: dict[str, Any]) -> tuple[int, ...]:
-    """The tensor's shape, or () for any other struct. Only ``size`` keeps trailing 1s."""
-    if "size" in fields and ("data" in fields or fields.keys() >= {"subs", "vals"}):
-        return tuple(int(length) for length in np.ravel(fields["size"]))
-    return fields["data"].shape if "data" in fields else ()
+def _is_sptensor(fields: dict[str, Any]) -> bool:
+    return fields.keys() >= {"subs", "vals", "size"} and isinstance(fields["size"], _DENSE)
+
+
+def _is_dataset(fields: dict[str, Any]) -> bool:
+    return fields.keys() >= {"data", "axisscale", "label"}
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    """A tensor's shape, or () for any other value. Only ``size`` keeps trailing 1s."""
+    if isinstance(value, (*_DENSE, SparseInput)):
+        return tuple(value.shape)
+    if not isinstance(value, dict):
+        return ()
+    data = value.get("data")
+    if _is_sptensor(value) or (
+        isinstance(data, np.ndarray) and isinstance(value.get("size"), _DENSE)
+    ):
+        return tuple(int(length) for length in _vector(value["size"]))
+    return data.shape if isinstance(data, _DENSE) else ()
+
+
+def _vector(array: Any) -> np.ndarray:
+    return array[(slice(None),)].ravel()
+
+
+def _as_input(value: Any, what: str, workspace: Workspace) -> DenseInput | SparseInput:
+    if not isinstance(value, dict):
+        return value if isinstance(value, SparseInput) else DenseInput(value)
+    if _is_sptensor(value):
+        return _sptensor(_shape(value), value["subs"], value["vals"], workspace)
+    data = value["data"]
+    if _is_dataset(value):
+        return _dataset(data, value, what)
+    return DenseInput(
+        data if data.shape == _shape(value) else data.reshape(_shape(value), order="F")
+    )
 
 
 def _sptensor(shape: tuple[int, ...], subs: Any, vals: Any, workspace: Workspace) -> SparseInput:
-    """``subs`` is ``(order, n)`` and counts from 1, and ``vals`` is ``(1, n)``."""
-    count, step = vals.size, entries_per_batch(len(shape), workspace)
-    if count and (subs.shape, vals.shape) != ((len(shape), count), (1, count)):
+    """``subs`` is ``(n, order)`` and counts from 1, and ``vals`` is ``(n, 1)``."""
+    vals = np.zeros((0, 1)) if vals is None else vals
+    count, step = int(np.prod(vals.shape)), entries_per_batch(len(shape), workspace)
+    if count and (subs.shape, vals.shape) != ((count, len(shape)), (count, 1)):
         raise ValueError("the fields subs, vals and size of the sptensor do not fit together")
 
     def batches() -> Iterator[Batch]:
         for start in range(0, count, step):
-            run = slice(start, start + step)
-            yield inside(subs[:, run].T - 1.0, shape), vals[:, run][0]
+            run = (slice(start, start + step),)
+            yield inside(subs[run] - 1.0, shape), vals[run][:, 0]
 
     # MATLAB saves whole doubles in the smallest type that holds them, where sums might not fit.
     dtype = np.dtype(np.float64) if vals.dtype.kind in "biu" else vals.dtype
     return SparseInput(shape, batches(), dtype)
 
 
-def _read_v73(path: Path, variable: str | None, workspace: Workspace) -> DenseInput | SparseInput:
-    """An HDF5 file whose arrays have their modes in reverse."""
-    h5py = import_extra("h5py", "hdf5", path)
-    file = workspace.enter_context(h5py.File(path, "r"))
-    found = {
-        name: _v73_tensor(path, item, workspace)
-        for name, item in file.items()
-        if not name.startswith("#")
-    }
-    tensors = {name: data for name, data in found.items() if data is not None}
-    shapes = {
-        name: data.shape if isinstance(data, SparseInput) else data.array.shape
-        for name, data in tensors.items()
-    }
-    return tensors[choose(path, shapes, variable)]
+def _dataset(data: Any, fields: dict[str, Any], what: str) -> DenseInput:
+    """Eigenvector's DataSet. Each of its fields has a row of cells for each mode."""
+
+    def first(field: str, mode: int) -> Any:
+        cells = fields.get(field)
+        has_row = isinstance(cells, Container) and cells.items.size and mode < len(cells.items)
+        return cells.items[mode].flat[0] if has_row else None
+
+    modes = range(len(data.shape))
+    titles = [first("title", mode) for mode in modes]
+    names = distinct_names(t[0].strip() if isinstance(t, list) and t else None for t in titles)
+    labels = [_labels(first("label", m), first("axisscale", m), data.shape[m]) for m in modes]
+    field = "include" if "include" in fields else "includ"
+    left_out = [
+        f"{length - len(_vector(kept)):,} of the {length:,} rows of {quoted(name)}"
+        for mode, (name, length) in enumerate(zip(names, data.shape, strict=True))
+        if isinstance(kept := first(field, mode), _DENSE) and 0 < len(_vector(kept)) < length
+    ]
+    if left_out:
+        note(
+            f"{what} is a DataSet whose field {field} leaves out {', and '.join(left_out)}. "
+            "Every row is read all the same. To leave them out, save X.data(X.include{:})."
+        )
+    return DenseInput(data, names, tuple(labels))
 
 
-def _v73_tensor(path: Path, item: Any, workspace: Workspace) -> DenseInput | SparseInput | None:
-    if _is_v73_array(item):
-        return DenseInput(LazyArray(item, item.chunks, path, _FORM, reverse=True))
-    if not hasattr(item, "keys"):
-        return None
-    if "MATLAB_sparse" in item.attrs:
-        starts, empty = item["jc"][:], np.zeros(0)
-        shape = (int(item.attrs["MATLAB_sparse"]), len(starts) - 1)
-        rows, values = item.get("ir", empty), item.get("data", empty)
-        return read_compressed(shape, starts, rows, values, False, workspace)
-    fields = {name: field for name, field in item.items() if _is_v73_array(field)}
-    if "data" in fields:
-        return _v73_tensor(path, fields["data"], workspace)
-    if fields.keys() >= {"subs", "vals", "size"}:
-        return _sptensor(_struct_shape(fields), fields["subs"], fields["vals"], workspace)
+def _labels(texts: Any, scale: Any, length: int) -> np.ndarray | None:
+    """A mode's labels, or else its axis scale if that tells its rows apart."""
+    from slabwise.readers.labels import plain_labels
+
+    if isinstance(texts, Container):
+        texts = ["".join(item or ()) for item in texts.items.flat if not isinstance(item, _DENSE)]
+    if isinstance(texts, list) and len(texts) == length and any(map(str.strip, texts)):
+        return plain_labels([text.strip() for text in texts])
+    if isinstance(scale, _DENSE) and len(numbers := _vector(scale)) == length:
+        is_distinct = len(np.unique(numbers[np.isfinite(numbers)])) == length
+        return plain_labels(numbers) if is_distinct else None
     return None
-
-
-def _is_v73_array(item: Any) -> bool:
-    """Text, objects and empty arrays are stored as numbers too, and attributes tell them apart."""
-    if not hasattr(item, "dtype") or item.attrs.get("MATLAB_empty"):
-        return False
-    kind = item.attrs.get("MATLAB_class", b"double")
-    return (kind.decode() if isinstance(kind, bytes) else kind) in _NUMERIC

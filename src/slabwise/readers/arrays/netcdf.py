@@ -1,41 +1,123 @@
-"""NetCDF files, classic and version 4, decoded by xarray."""
+"""NetCDF files, classic and version 4, and netCDF4's variables."""
 
-import warnings
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from slabwise.engine.workspace import Workspace
+import numpy as np
+
 from slabwise.errors import InputError
-from slabwise.readers.arrays.choosing import import_extra, reading
-from slabwise.readers.arrays.labelled import DECODING, choose_array
-from slabwise.readers.inputs import DenseInput, SparseInput
-from slabwise.readers.objects import read_object
-from slabwise.readers.paths import first_bytes
+from slabwise.readers.arrays.choosing import choose, import_extra, reading
+from slabwise.readers.arrays.classic import is_cut_short
+from slabwise.readers.arrays.labelled import coordinate_labels, describing_variables
+from slabwise.readers.arrays.lazy import LazyArray, unpacked
+from slabwise.readers.arrays.packing import packing_of
+from slabwise.readers.describing import distinct_names
+from slabwise.readers.inputs import DenseInput
 
-_RAW = dict.fromkeys(("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False)
-_UNWRITTEN = 9.969209968386869e36  # what NetCDF puts in a float cell that was never written
-
-
-def read_netcdf(path: Path, variable: str | None, workspace: Workspace) -> DenseInput | SparseInput:
-    xarray = import_extra("xarray", "netcdf", path)
-    import_extra("netCDF4", "netcdf", path)
-    with reading(path, "NetCDF"):
-        groups = xarray.open_groups(path.absolute(), engine="netcdf4", cache=False, **_RAW)
-        for dataset in groups.values():
-            workspace.callback(dataset.close)
-        # The library reads the absent end of a classic file as zeros.
-        if first_bytes(path, 3) == b"CDF" and path.stat().st_size < groups["/"].nbytes:
-            raise InputError(f"{path} is shorter than its header says. Copy or write it again.")
-        decoded = {name: _decoded(xarray, dataset) for name, dataset in groups.items()}
-        return read_object(choose_array(path, decoded, variable), workspace)
+FORM = "NetCDF"
+LIBRARY_LOCK = threading.RLock()
+"""The C library must not be called from two threads at once, even for two files."""
 
 
-def _decoded(xarray: Any, dataset: Any) -> Any:
-    for array in dataset.data_vars.values():
-        if array.dtype.kind == "f" and array.dtype.itemsize >= 4:
-            array.attrs.setdefault("_FillValue", array.dtype.type(_UNWRITTEN))
-    with warnings.catch_warnings(action="ignore", category=xarray.SerializationWarning):
-        try:
-            return xarray.decode_cf(dataset, **DECODING)
-        except ValueError:  # times such as "months since 1960" have no dates, and stay numbers
-            return xarray.decode_cf(dataset, decode_times=False, **DECODING)
+def read_netcdf(path: Path, variable: str | None, files: ExitStack) -> DenseInput:
+    return read_variable(open_variable(path, variable, files))
+
+
+def open_variable(path: Path, variable: str | None, files: ExitStack) -> Any:
+    """The variable of that name, or else the file's one tensor. ``files`` closes the file."""
+    library = import_extra("netCDF4", "netcdf", path)
+    with reading(path, FORM), LIBRARY_LOCK:
+        if is_cut_short(path):
+            raise InputError(
+                f"{path} is cut short: it is shorter than its header says. Copy or write it again."
+            )
+        dataset = library.Dataset(path.absolute())
+        files.callback(_close, dataset)
+        found = dict(_variables(dataset))
+        shapes = {
+            name: each.shape
+            for name, each in found.items()
+            if not isinstance(each.datatype, library.VLType) and each.dtype.kind in "iuf"
+        }
+        lesser = describing_variables((name, attributes_of(each)) for name, each in found.items())
+        return found[choose(path, shapes, variable, lesser)]
+
+
+def read_variable(variable: Any) -> DenseInput:
+    """A ``netCDF4.Variable``, with its dimensions as mode names and its coordinates as labels."""
+    with reading("the NetCDF variable", FORM), LIBRARY_LOCK:
+        where = variable.group().filepath()
+    with reading(where, FORM), LIBRARY_LOCK:
+        labels = tuple(
+            None if each is None else variable_labels(each, length)
+            for each, length in zip(coordinates_of(variable), variable.shape, strict=True)
+        )
+        return DenseInput(variable_cells(variable), distinct_names(variable.dimensions), labels)
+
+
+def variable_cells(variable: Any) -> Any:
+    where, chunks = variable.group().filepath(), variable.chunking()
+    stored = LazyArray(_StoredNumbers(variable), isinstance(chunks, list) and chunks, where, FORM)
+    return unpacked(stored, packing_of(attributes_of(variable), stored.dtype, where, netcdf=True))
+
+
+def variable_labels(coordinate: Any, length: int) -> np.ndarray | None:
+    stored = np.atleast_1d(_StoredNumbers(coordinate)[...])
+    return coordinate_labels(coordinate.name, stored, attributes_of(coordinate), length)
+
+
+def coordinates_of(variable: Any) -> list[Any]:
+    """For each dimension, the variable of its name in this group or one above, or None."""
+    groups = [variable.group()]
+    while groups[-1].parent is not None:
+        groups.append(groups[-1].parent)
+
+    def coordinate(name: str) -> Any:
+        for group in groups:
+            found = group.variables.get(name)
+            if found is not None and found.dimensions[:1] == (name,):
+                return found if found.ndim == 1 or found.dtype == "S1" else None
+            if name in group.dimensions:
+                break
+        return None
+
+    return list(map(coordinate, variable.dimensions))
+
+
+def attributes_of(variable: Any) -> dict[str, Any]:
+    return {name: variable.getncattr(name) for name in variable.ncattrs()}
+
+
+def _variables(group: Any) -> Iterator[tuple[str, Any]]:
+    for name, variable in group.variables.items():
+        yield f"{group.path}/{name}".lstrip("/"), variable
+    for inner in group.groups.values():
+        yield from _variables(inner)
+
+
+def _close(dataset: Any) -> None:
+    with LIBRARY_LOCK:
+        dataset.close()
+
+
+class _StoredNumbers:
+    """A variable as the file has it, whatever decoding its owner has switched on."""
+
+    def __init__(self, variable: Any) -> None:
+        self._variable, self.shape, self.dtype = variable, variable.shape, np.dtype(variable.dtype)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        variable = self._variable
+        with LIBRARY_LOCK:
+            mask, scale, strings = variable.mask, variable.scale, variable.chartostring
+            variable.set_auto_maskandscale(False)
+            variable.set_auto_chartostring(False)
+            try:
+                return variable[key]
+            finally:
+                variable.set_auto_mask(mask)
+                variable.set_auto_scale(scale)
+                variable.set_auto_chartostring(strings)
