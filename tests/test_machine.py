@@ -1,3 +1,6 @@
+import sys
+
+import psutil
 import pytest
 
 from slabwise import machine
@@ -18,14 +21,32 @@ def container(tmp_path, monkeypatch):
 
 def test_a_limit_on_a_parent_group_counts(container):
     container("0::/job/step\n", {"job/step/memory.max": "max\n", "job/memory.max": "1000000000\n"})
-    assert machine.memory_limit.__wrapped__() == 1_000_000_000
+    assert machine._resident_limit.__wrapped__() == 1_000_000_000
 
 
 def test_the_older_control_groups_count(container):
     container("4:memory:/docker/abc\n", {"memory/memory.limit_in_bytes": "700000000\n"})
-    assert machine.memory_limit.__wrapped__() == 700_000_000
+    assert machine._resident_limit.__wrapped__() == 700_000_000
 
 
 def test_a_cpu_quota_limits_the_threads(container):
     container("0::/\n", {"cpu.max": "50000 100000\n"})
+    assert machine.core_count.__wrapped__() == 1
+
+
+def test_the_older_cpu_quota_counts_too(container):
+    files = {"cpu,cpuacct/cpu.cfs_quota_us": "50000\n", "cpu,cpuacct/cpu.cfs_period_us": "100000\n"}
+    container("3:cpu,cpuacct:/docker/abc\n", files)
+    assert machine.core_count.__wrapped__() == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
+def test_a_limit_on_address_space_counts(monkeypatch):
+    used = psutil.Process().memory_info().vms
+    limits = {
+        psutil.RLIMIT_AS: (used + 10**9,) * 2,
+        psutil.RLIMIT_DATA: (psutil.RLIM_INFINITY,) * 2,
+    }
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda _, kind: limits[kind])
+    assert machine.memory_limit.__wrapped__() < 0.6e9
     assert machine.core_count.__wrapped__() == 1

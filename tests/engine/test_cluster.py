@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import sys
 import threading
 import time
 
@@ -83,8 +84,8 @@ def test_tasks_stay_with_their_worker_and_nothing_piles_up(client, tmp_path):
     assert len({worker for _, worker in places}) == 2
     assert len(places) == len({task for task, _ in places}) == 4
     assert max(counts) <= 2 * sw.plan_cp(tensor, 3, engine=sw.Engine(client)).n_tasks
-    sites = client.run(lambda: len(__import__("slabwise.engine.worker").engine.worker._sites))
-    assert set(sites.values()) == {0}
+    left = client.run(lambda: len(sys.modules["slabwise.engine.cluster_run"]._executors))
+    assert set(left.values()) == {0}
 
 
 def test_an_array_is_sent_once_and_a_factor_once_a_sweep(client, monkeypatch):

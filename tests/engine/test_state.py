@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import slabwise as sw
-from slabwise.engine import ledger
+from slabwise.engine import cluster
 from slabwise.engine.passes import Pass
 from slabwise.engine.settings import open_session
 from slabwise.engine.state import PerTask
@@ -65,15 +65,15 @@ def test_state_lasts_from_graph_to_graph(slices_per_task):
 
 
 def test_state_stays_on_the_workers_until_it_is_fetched(client, monkeypatch):
-    gathered, gather = [], ledger.Ledger.gather
-    monkeypatch.setattr(ledger.Ledger, "gather", lambda *args: gathered.append(1) or gather(*args))
+    gathered, gather = [], cluster.RemoteState._gather
+    monkeypatch.setattr(cluster.RemoteState, "_gather", lambda s: gathered.append(1) or gather(s))
     assert_right(*ring(sw.Engine(client, slices_per_task=1)))
     assert len(gathered) == 1
 
 
 @pytest.mark.parametrize(("at", "delay"), [(5, 0.02), (N_STEPS - 1, 0)])
 def test_state_is_rebuilt_after_a_lost_worker(expendable, monkeypatch, at, delay):
-    monkeypatch.setattr(ledger, "_MOST_GRAPHS", 4)
+    monkeypatch.setattr(cluster, "_MOST_GRAPHS", 4)
     expendable.wait_for_workers(2, timeout=60)
     victim = min(expendable.run(os.getpid).values())
 

@@ -1,18 +1,24 @@
-"""A run on a cluster: where its tasks run, and what is sent to them."""
+"""A run on a cluster: where its tasks run, what is sent to them, and what workers hold for it."""
 
+import math
 import pickle
+import threading
 import uuid
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import distributed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-from slabwise.engine import worker
 from slabwise.engine.cluster import LOST, POLL_SECONDS, Cluster
+from slabwise.engine.cutting import Tasks, split_tasks
+from slabwise.engine.executor import Executor
 from slabwise.engine.flow import Step
-from slabwise.engine.graph import GraphFlow
+from slabwise.engine.graph import GraphFlow, Partition, Place
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.runs import Run
@@ -20,14 +26,71 @@ from slabwise.engine.state import State
 from slabwise.errors import InputError
 from slabwise.store.sources import Source
 
+_STALLED_POLLS = 3  # Dask moves no task off a paused worker, but most pauses are short
 
-class _Work(NamedTuple):
+_lock = threading.Lock()
+_executors: dict[tuple[str, str], Executor] = {}  # by run and worker, which may share a process
+_ended: deque[str] = deque(maxlen=100)  # so that a late task does not bring its run back
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """All that a worker needs to take part in a run, even one that joins halfway."""
+
+    name: str
+    source: bytes
+    kept_bytes: int
+    threads: int
+
+    def here(self) -> Executor:
+        key = (self.name, distributed.get_worker().address)
+        with _lock:
+            if self.name in _ended:
+                raise CancelledError
+            if key not in _executors:
+                for (_, address), other in _executors.items():
+                    if address == key[1]:  # its client may be dead, and the budget is ours now
+                        other.release()
+                _executors[key] = Executor(pickle.loads(self.source), self.kept_bytes, self.threads)
+            return _executors[key]
+
+
+def _end_runs(names: list[str]) -> None:
+    with _lock:
+        _ended.extend(names)
+        for key in [key for key in _executors if key[0] in names]:
+            _executors.pop(key).close()
+
+
+def _unreachable(spec: RunSpec) -> str | None:
+    return pickle.loads(spec.source).unreachable()
+
+
+@dataclass(frozen=True)
+class _Pins:
+    """Dask's ``workers`` annotation: where each task that reads would like to run."""
+
+    workers: dict[Any, list[str]]
+
+    def __call__(self, key: Any) -> list[str] | None:
+        return self.workers.get(key)
+
+
+class _SentSlabs(State):
+    """Each task's spans, and the future of its slabs once they have been sent."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        super().__init__(tasks)
+        self.futures: dict[int, Any] = {}
+
+
+class _Submission(NamedTuple):
     """A graph with all that it takes to run it. The fields are those of ``GraphFlow``."""
 
     graph: dict[Any, Any]
     inputs: dict[Any, Any]
     result: Any
-    places: dict[Any, int]
+    places: dict[Any, Place]
     borrowed: dict[Any, tuple[Any, int]]
     kept: dict[Any, list[Any]]
 
@@ -43,21 +106,27 @@ class ClusterRun(Run):
         self, cluster: Cluster, source: Source, layout: Layout, count_read: Callable[[], None]
     ) -> None:
         self._cluster, self._client, self._source = cluster, cluster.client, source
-        self.layout, self._tasks, self._count_read = layout, layout.tasks, count_read
-        self._slabs = State(layout.tasks) if source.in_memory or source.private else None
-        recipe = pickle.dumps(None if self._slabs else source)
-        self._ticket = worker.Ticket(uuid.uuid4().hex, recipe, layout.kept_bytes, layout.threads)
+        self.layout, self._count_read = layout, count_read
+        self._sends_slabs = source.in_memory or source.private
+        recipe = pickle.dumps(None if self._sends_slabs else source)
+        self._spec = RunSpec("", recipe, layout.kept_bytes, layout.threads)
+        self._names: list[str] = []
+        self._planned = self._for_reduce = self._partition(layout.tasks)
+        self._n_pieces, self._may_split = 1, True
         # If the scheduler is in this process, the workers can be reached without a hop through it.
         scheduler = getattr(self._client.cluster, "scheduler", None)
         self._direct = isinstance(scheduler, distributed.Scheduler) or None
         self._workers: list[str] = []
-        self._homes: list[str] = []
-        self._held: list[Any] = [None] * len(self._tasks)
+        self._homes: dict[int, list[str]] = {}  # for a count of tasks, the worker of each
 
     def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
-        flow = GraphFlow(self._ticket, self._tasks, remote=True, held=self._slabs)
+        if self._may_split:
+            self._split_for(len(self._cluster.retrying(self._cluster.workers)))
+        flow = GraphFlow(self._planned, self._for_reduce, remote=True)
         result = flow.key_of(build(flow, *args))
-        work = _Work(flow.graph, flow.inputs, result, flow.places, flow.borrowed, flow.kept)
+        if flow.read_as_planned:  # the method tells tasks apart, and workers keep only one cut
+            self._for_reduce, self._may_split = self._planned, False
+        work = _Submission(flow.graph, flow.inputs, result, flow.places, flow.borrowed, flow.kept)
         progress = progress or Progress()
         value = self._cluster.retrying(lambda: self._attempt(work, progress))
         for _ in range(flow.n_reads):
@@ -68,26 +137,43 @@ class ClusterRun(Run):
         return value
 
     def release(self) -> None:
-        """A worker lets go of kept slabs by itself when another job begins."""
-        self._held = [None] * len(self._tasks)
+        """A worker lets go of the slabs that it read by itself, when another run begins."""
+        for partition in (self._planned, self._for_reduce):
+            if isinstance(partition.sent, _SentSlabs):
+                partition.sent.futures.clear()
 
     def close(self) -> None:
-        self._held.clear()
+        self.release()
         with suppress(*LOST, RuntimeError, distributed.client.ClosedClientError):
-            self._client.run(worker.close_site, self._ticket.job, on_error="ignore")
+            self._client.run(_end_runs, self._names, on_error="ignore")
 
-    def _record(self, work: _Work) -> None:
+    def _partition(self, tasks: Tasks) -> Partition:
+        self._names.append(uuid.uuid4().hex)
+        spec = replace(self._spec, name=self._names[-1])
+        return Partition(spec, tasks, _SentSlabs(tasks) if self._sends_slabs else None)
+
+    def _split_for(self, n_workers: int) -> None:
+        """Split the tasks if workers have joined that would have none."""
+        tasks, n_threads = self.layout.tasks, n_workers * self.layout.threads
+        if n_workers <= self.layout.workers or n_threads <= len(tasks) * self._n_pieces:
+            return
+        evenly = n_threads // math.gcd(n_threads, len(tasks))
+        self._n_pieces = min(evenly, 4 * n_threads // len(tasks))
+        self.release()
+        self._for_reduce = self._partition(split_tasks(self._source, tasks, self._n_pieces))
+
+    def _record(self, work: _Submission) -> None:
         # Pickled, since the method may go on to change the arrays in it.
         frozen = distributed.protocol.pickle.dumps({"graph": work.graph, "inputs": work.inputs})
         rest = work._replace(graph={}, inputs={})
         for state in work.kept:
             state.latest = None
-        self._cluster.ledger.record(
+        self._cluster.lineage.record(
             lambda: self._attempt(rest._replace(**pickle.loads(frozen)), Progress()), len(frozen)
         )
 
-    def _attempt(self, work: _Work, progress: Progress) -> Any:
-        self._place()
+    def _attempt(self, work: _Submission, progress: Progress) -> Any:
+        self._follow_workers()
         token = uuid.uuid4().hex  # a Client gives the old result for a key that it has seen
         own = [*work.graph, *work.inputs]
         keys = {key: (f"{key[0]}-{token}", key[1]) for key in own}
@@ -111,6 +197,7 @@ class ClusterRun(Run):
         return value
 
     def _wait(self, future: Any, progress: Progress) -> None:
+        stalled = 0
         while future.status != "finished":
             with suppress(TimeoutError):
                 future.exception(timeout=POLL_SECONDS)  # distributed.wait needs a default Client
@@ -118,47 +205,64 @@ class ClusterRun(Run):
                 future.result()
             if future.status != "finished":
                 progress.advance(0)
-                if not set(self._workers) & set(self._client.nthreads()):
-                    raise ConnectionError("every worker left")  # pinned tasks would wait for ever
+                stalled = stalled + 1 if self._is_stalled() else 0
+                if stalled == _STALLED_POLLS:
+                    raise ConnectionError("the workers that had the tasks left or paused")
 
-    def _place(self) -> None:
-        """Give each task a live worker. Neighbours share one, so that they merge there."""
+    def _is_stalled(self) -> bool:
+        """Whether tasks wait for a worker that will not run them, while none runs on it."""
+        running = set(self._cluster.running())
+        if running >= set(self._workers):
+            return False
+        known = self._client.scheduler_info(n_workers=-1)["workers"]
+        if not known.keys() & self._workers:
+            return True  # pinned tasks would wait for ever
+        idle = [
+            address
+            for address in known.keys() - running
+            if not known[address]["metrics"].get("task_counts", {}).get("executing")
+        ]
+        assigned = self._client.processing()
+        return bool(running) and any(assigned.get(address) for address in idle)
+
+    def _follow_workers(self) -> None:
         workers = self._cluster.workers()
         if workers != self._workers:
-            joined = sorted(set(workers) - set(self._workers))
-            if self._workers and joined:
-                self._cluster.check_versions(joined)
-            if joined and not self._slabs:
+            if not self._sends_slabs and (joined := sorted(set(workers) - set(self._workers))):
                 self._check_visible(joined)
-            self._homes = _reassigned(self._homes, len(self._tasks), workers)
+            self._homes = {n: _reassigned(homes, n, workers) for n, homes in self._homes.items()}
             self._workers = workers
 
-    def _part(self, state: Any, task: int) -> Any:
-        """The future of a task's slabs or of its part of a state, which is sent if need be."""
-        if state is self._slabs:
-            if self._held[task] is None or self._held[task].status != "finished":
-                slabs = list(self._source.read(self._tasks[task]))
-                self._held[task] = self._send([slabs], [self._homes[task]])[0]
-            return self._held[task]
-        if not state.futures:
-            state.futures = [
-                self._send([value], [self._homes[part * len(self._homes) // len(state.values)]])[0]
-                for part, value in enumerate(state.values)
-            ]
-        return state.futures[task]
+    def _home(self, place: Place) -> str:
+        """A task's worker. Neighbours share one, so that they merge there."""
+        if place.n_tasks not in self._homes:
+            self._homes[place.n_tasks] = _reassigned([], place.n_tasks, self._workers)
+        return self._homes[place.n_tasks][place.task]
 
-    def _pinned(self, work: _Work, keys: dict[Any, Any]) -> HighLevelGraph:
+    def _part(self, state: Any, part: int) -> Any:
+        """The future of a task's slabs or of its part of a state, which is sent if need be."""
+        count = len(state.values)
+        if isinstance(state, _SentSlabs):
+            if part not in state.futures or state.futures[part].status != "finished":
+                slabs = list(self._source.read(state.values[part]))
+                state.futures[part] = self._send([slabs], [self._home(Place(part, count))])[0]
+        elif not state.futures:
+            state.futures = [
+                self._send([value], [self._home(self._planned.place_of(number, count))])[0]
+                for number, value in enumerate(state.values)
+            ]
+        return state.futures[part]
+
+    def _pinned(self, work: _Submission, keys: dict[Any, Any]) -> HighLevelGraph:
         """The graph under new keys, with loose pins: strict ones hang when their worker dies."""
         graph = {keys[key]: task.substitute(keys, keys[key]) for key, task in work.graph.items()}
-        pins = {keys[key]: [self._homes[task]] for key, task in work.places.items()}
-        annotations = {"workers": worker.Pins(pins), "allow_other_workers": True}
+        pins = {keys[key]: [self._home(place)] for key, place in work.places.items()}
+        annotations = {"workers": _Pins(pins), "allow_other_workers": True}
         layer = MaterializedLayer(graph, annotations=annotations)
-        return HighLevelGraph({self._ticket.job: layer}, {self._ticket.job: set()})
+        return HighLevelGraph({self._names[0]: layer}, {self._names[0]: set()})
 
     def _check_visible(self, workers: list[str]) -> None:
-        found = self._client.run(
-            worker.unreachable, self._ticket, workers=workers, on_error="return"
-        )
+        found = self._client.run(_unreachable, self._spec, workers=workers, on_error="return")
         for address, fault in found.items():
             if isinstance(fault, LOST):
                 raise fault
@@ -171,7 +275,12 @@ class ClusterRun(Run):
                 )
 
     def _send(self, values: Any, workers: list[str]) -> Any:
-        return self._client.scatter(values, workers, direct=self._direct, hash=False, timeout=5)
+        try:
+            return self._client.scatter(values, workers, direct=self._direct, hash=False, timeout=5)
+        except (KeyError, ValueError) as error:  # how Dask says that they have left or paused
+            if set(workers) <= set(self._cluster.running()):
+                raise
+            raise ConnectionError("a worker left as it was being sent data") from error
 
 
 def _reassigned(homes: list[str], n_tasks: int, workers: list[str]) -> list[str]:

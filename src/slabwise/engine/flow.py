@@ -12,8 +12,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from slabwise.engine.cutting import Tasks
+from slabwise.engine.executor import Executor
 from slabwise.engine.passes import Pass
-from slabwise.engine.site import Reader
 from slabwise.engine.state import State, count_of, share_of
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Flow(ABC):
     def each(self, function: Callable[..., T], *args: Any) -> list[Handle[T]]:
         """One read: for every task, ``function(slabs, *args)`` on an iterator of its slabs.
 
-        Of an ``PerTask`` among ``args``, a task gets its part.
+        Of a ``PerTask`` among ``args``, a task gets its part.
         """
 
     @abstractmethod
@@ -79,8 +79,8 @@ class Flow(ABC):
 class InlineFlow(Flow):
     """Does each step at once, on the caller's thread."""
 
-    def __init__(self, reader: Reader, tasks: Tasks, count_read: Callable[[], None]) -> None:
-        self._reader, self._tasks, self._count_read = reader, tasks, count_read
+    def __init__(self, executor: Executor, tasks: Tasks, count_read: Callable[[], None]) -> None:
+        self._executor, self._tasks, self._count_read = executor, tasks, count_read
         self.kept: dict[State, list[Any]] = {}
 
     def input(self, value: Any) -> Any:
@@ -89,7 +89,7 @@ class InlineFlow(Flow):
     def each(self, function: Step, *args: Any) -> list[Any]:
         self._count_read()
         return [
-            self.call(function, self._reader.slabs(task, spans), *share_of(args, task))
+            self.call(function, self._executor.slabs(task, spans), *share_of(args, task))
             for task, spans in enumerate(self._tasks)
         ]
 

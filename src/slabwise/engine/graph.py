@@ -3,36 +3,58 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from slabwise.engine.cutting import Tasks
 from slabwise.engine.flow import Flow, Step
+from slabwise.engine.passes import Pass
 from slabwise.engine.state import PerTask, State, changed_places, count_of, share_of, with_copies
 
 _SMALL_BYTES = 16_000  # these ride in the graph
 
 
+class Place(NamedTuple):
+    """Beside the slabs of this task, of so many."""
+
+    task: int
+    n_tasks: int
+
+
+class Partition(NamedTuple):
+    """The tasks of a read. ``spec.here()`` gives one its ``Executor``, wherever it runs.
+
+    If workers cannot read the source, ``sent`` is the state that holds each task's slabs.
+    """
+
+    spec: Any
+    tasks: Tasks
+    sent: State | None = None
+
+    def place_of(self, part: int, n_parts: int) -> Place:
+        return Place(part * len(self.tasks) // n_parts, len(self.tasks))
+
+
 class GraphFlow(Flow):
     """Adds each step to ``graph``.
 
-    ``home.here()`` gives a task its ``Site``. On a cluster (``remote``) data stays out of the
-    graph: ``inputs`` are yet to be sent, and ``borrowed`` keys stand for the parts of states. There
-    ``held`` may be a state that has each task's slabs.
+    A plain reduction cannot tell tasks apart, so it may have other ones, ``for_reduce``. On a
+    cluster (``remote``) data stays out of the graph: ``inputs`` are yet to be sent, and
+    ``borrowed`` keys stand for the parts of states.
     """
 
     def __init__(
-        self, home: Any, tasks: Tasks, *, remote: bool = False, held: State | None = None
+        self, planned: Partition, for_reduce: Partition | None = None, *, remote: bool = False
     ) -> None:
-        self._home, self._tasks, self._remote, self._held = home, tasks, remote, held
+        self._planned, self._for_reduce, self._remote = planned, for_reduce or planned, remote
         self.graph: dict[Any, Any] = {}
         self.inputs: dict[Any, Any] = {}
         self.borrowed: dict[Any, tuple[State, int]] = {}
         self.kept: dict[State, list[Any]] = {}  # the keys of each state's new parts
-        self.places: dict[Any, int] = {}  # for a key, the task beside whose slabs it belongs
-        self.n_reads = 0
+        self.places: dict[Any, Place] = {}
+        self.n_reads, self.read_as_planned = 0, False
         self._users: dict[Any, list[Any]] = defaultdict(list)
 
     def input(self, value: Any) -> Any:
@@ -44,49 +66,36 @@ class GraphFlow(Flow):
         return TaskRef(key)
 
     def each(self, function: Step, *args: Any) -> list[Any]:
-        self.n_reads += 1
-        runner, slabs = (
-            (_read, self._tasks) if self._held is None else (_use, self.parts(self._held))
-        )
-        return [
-            self._add(function, runner, (task, slabs[task]), args, task, task)
-            for task in range(len(self._tasks))
-        ]
+        self.read_as_planned = True
+        return self._fold(self._planned, function, args)
+
+    def reduce(self, a_pass: Pass, *args: Any) -> Any:
+        if any(isinstance(arg, PerTask) for arg in args):
+            return super().reduce(a_pass, *args)
+        return self.tree(a_pass.merge, self._fold(self._for_reduce, a_pass.fold, args))
 
     def tree(self, merge: Step, parts: list[Any]) -> Any:
         if len(parts) == 1:
             return parts[0]
         half = len(parts) // 2
         left, right = self.tree(merge, parts[:half]), self.tree(merge, parts[half:])
-        return self._add(merge, _call, (), (PerTask([left], changed=True), right))
+        return self._add(merge, (PerTask([left], changed=True), right))
 
     def call(self, function: Step, *args: Any) -> Any:
-        return self._add(function, _call, (), args)
+        return self._add(function, args)
 
     def map(self, function: Step, *args: Any) -> list[Any]:
-        count = count_of(args, len(self._tasks))
+        count = count_of(args, len(self._planned.tasks))
         return [
-            self._add(function, _call, (), args, task, self._place(task, count))
+            self._add(function, args, task, self._planned.place_of(task, count))
             for task in range(count)
         ]
 
     def pick(self, parts: list[Any], key: Any) -> list[Any]:
-        return [
-            self._add(_pick, _call, (), (part, key), place=self.places.get(part.key))
-            for part in parts
-        ]
+        return [self._add(_pick, (part, key), place=self.places.get(part.key)) for part in parts]
 
     def parts(self, state: State) -> list[Any]:
-        handles = []
-        for task, value in enumerate(state.values):
-            key = self._key("state")
-            if self._remote:
-                self.borrowed[key] = (state, task)
-            else:
-                self.graph[key] = DataNode(key, value)
-            self.places[key] = self._place(task, len(state.values))
-            handles.append(TaskRef(key))
-        return handles
+        return self._parts(self._planned, state)
 
     def keep(self, state: State, parts: list[Any]) -> None:
         self.kept[state] = [part.key for part in parts]
@@ -95,8 +104,26 @@ class GraphFlow(Flow):
         """The key of what a ``build`` returned: a handle, a list of them, or None."""
         return (result if isinstance(result, TaskRef) else self.call(_result, result)).key
 
-    def _place(self, part: int, count: int) -> int:
-        return part * len(self._tasks) // count
+    def _fold(self, partition: Partition, function: Step, args: Sequence[Any]) -> list[Any]:
+        self.n_reads += 1
+        spec, tasks, sent = partition
+        runner, slabs = (_read, tasks) if sent is None else (_use, self._parts(partition, sent))
+        return [
+            self._add(function, args, task, Place(task, len(tasks)), (runner, spec, task, own))
+            for task, own in enumerate(slabs)
+        ]
+
+    def _parts(self, partition: Partition, state: State) -> list[Any]:
+        handles = []
+        for part, value in enumerate(state.values):
+            key = self._key("state")
+            if self._remote:
+                self.borrowed[key] = (state, part)
+            else:
+                self.graph[key] = DataNode(key, value)
+            self.places[key] = partition.place_of(part, len(state.values))
+            handles.append(TaskRef(key))
+        return handles
 
     def _key(self, name: str) -> tuple[str, int]:
         number = len(self.graph) + len(self.inputs) + len(self.borrowed)
@@ -105,12 +132,12 @@ class GraphFlow(Flow):
     def _add(
         self,
         function: Step,
-        runner: Step,
-        slabs: tuple,
         args: Sequence[Any],
         task: int = 0,
-        place: int | None = None,
+        place: Place | None = None,
+        runner: tuple = (),
     ) -> TaskRef:
+        """``runner`` is what calls ``function``, and its first arguments."""
         key = self._key(getattr(function, "func", function).__name__)
         own = [List(*arg) if isinstance(arg, list) and arg else arg for arg in share_of(args, task)]
         changed = changed_places(args)
@@ -120,7 +147,8 @@ class GraphFlow(Flow):
             parts = [own[n].key for n in changed if isinstance(own[n], TaskRef)]
             users = [TaskRef(user) for part in parts for user in self._users[part]]
             guard = Task(None, _no_copies, *users) if users else ()
-        self.graph[key] = Task(key, runner, self._home, function, guard, *slabs, *own)
+        runner = runner or (_call, self._for_reduce.spec)
+        self.graph[key] = Task(key, *runner, function, guard, *own)
         for needed in self.graph[key].dependencies:
             self._users[needed].append(key)
         if place is not None:
@@ -139,18 +167,18 @@ def step_name(key: tuple[str, int]) -> str:
     return key[0]
 
 
-def _read(home: Any, function: Step, copied: tuple, task: int, spans: list, *args: Any) -> Any:
-    site = home.here()
-    return site.fold(function, site.slabs(task, spans), *with_copies(args, copied))
+def _read(spec: Any, task: int, spans: Any, function: Step, copied: tuple, *args: Any) -> Any:
+    executor = spec.here()
+    return executor.fold(function, executor.slabs(task, spans), *with_copies(args, copied))
 
 
-def _use(home: Any, function: Step, copied: tuple, _task: int, slabs: list, *args: Any) -> Any:
-    site = home.here()
-    return site.fold(function, site.watched(slabs, len(slabs)), *with_copies(args, copied))
+def _use(spec: Any, _task: int, slabs: list, function: Step, copied: tuple, *args: Any) -> Any:
+    executor = spec.here()
+    return executor.fold(function, executor.watched(slabs, len(slabs)), *with_copies(args, copied))
 
 
-def _call(home: Any, function: Step, copied: tuple, *args: Any) -> Any:
-    return home.here().call(function, *with_copies(args, copied))
+def _call(spec: Any, function: Step, copied: tuple, *args: Any) -> Any:
+    return spec.here().call(function, *with_copies(args, copied))
 
 
 def _no_copies(*_finished: Any) -> tuple:

@@ -2,20 +2,23 @@
 
 import itertools
 import math
-import resource
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from slabwise.engine.cutting import SlabSize, Tasks, cutter_for
+from slabwise.engine.cutting import SlabSize, Tasks, cutter_for, shared_out
 from slabwise.engine.passes import Pass
 from slabwise.engine.workspace import over_budget
+from slabwise.machine import open_file_limit
 from slabwise.sizes import bytes_text
+from slabwise.store import boxes
 from slabwise.store.sources import Source
 
 _SLAB_BYTES = [(64 << 20) >> halvings for halvings in range(9)]  # down to 256 kB
+_LEAST_CELLS = 1 << 15  # smaller slabs cost more to hand out than to use
 _INLINE_SECONDS = 0.002  # a graph and its threads cost about this much
 _TASK_BYTES = {False: 128 << 20, True: 1 << 30}  # the least that is worth a further task
+_GRAPH_BYTES = 8000  # of a task and its merge, in the graph and in Dask's scheduler
 _MOST_IMBALANCE = 1.34  # beyond this, cutting slices pays for the read that it adds
 _INTERPRETER_BYTES = 300_000_000
 
@@ -45,6 +48,19 @@ class Layout:
     peak_memory: int
     budget: int
     inline: bool
+    workers: int = 1
+
+    def within(self, box: boxes.Box) -> "Layout":
+        """For a single read of ``box``, which is in storage order. No slab is kept.
+
+        A sparse source gives all of each slice that the box touches.
+        """
+        if box == boxes.whole(self.source.extents):
+            return replace(self, kept_bytes=0)
+        cutter, n_tasks = cutter_for(self.source.prepared()), len(self.tasks)
+        cells = max(cutter.cells_in(box) // (2 * n_tasks), _LEAST_CELLS)
+        spans = cutter.spans_in(box, cutter.size(min(self.size.cells, cells), False))
+        return replace(self, tasks=shared_out(spans, n_tasks), kept_bytes=0)
 
 
 def default_budget(limit: int) -> int:
@@ -58,124 +74,140 @@ def limit_for(budget: int) -> int:
 
 
 def plan_layouts(
-    jobs: Sequence[tuple[str, Source, Sequence[Pass]]],
+    runs: Sequence[tuple[str, Source, Sequence[Pass]]],
     capacity: Capacity,
     slices_per_task: int | None,
 ) -> list[Layout]:
-    """Each job's best layout, or a refusal that names the smallest budget that would do."""
+    """Each run's best layout, or a refusal that names the smallest budget that would do."""
     layouts, shortfalls = [], []
-    for what, source, passes in jobs:
-        planner = _Planner(source, capacity, slices_per_task, passes[0].seconds_per_cell)
-        if (layout := planner.best(passes, capacity.memory)) is not None:
+    for what, source, passes in runs:
+        planner = _Planner(source, passes, capacity, slices_per_task)
+        if (layout := planner.best()) is not None:
             layouts.append(layout)
         else:
-            shortfalls.append((planner.least(passes), what))
+            shortfalls.append((planner.least(), what, planner.sends_slabs))
     if shortfalls:
-        least, what = max(shortfalls)
-        cure = ", or pass the path of a store or a .npy file" if planner.sends_slabs else ""
+        least, what, sends_slabs = max(shortfalls)
+        cure = ", or pass the path of a store or a .npy file" if sends_slabs else ""
         if capacity.workers:
             cure += f". Each worker needs a memory limit of {bytes_text(limit_for(least))} or more"
         raise over_budget(what, least, capacity.memory, cure)
     return layouts
 
 
+class _Candidate(NamedTuple):
+    a_pass: Pass
+    threads: int
+    size: SlabSize
+    keeps_slabs: bool
+
+
 class _Planner:
     def __init__(
-        self, source: Source, capacity: Capacity, slices_per_task: int | None, seconds: float
+        self,
+        source: Source,
+        passes: Sequence[Pass],
+        capacity: Capacity,
+        slices_per_task: int | None,
     ) -> None:
-        self.source, self.cutter = source, cutter_for(source)
+        self.source, self.cutter, self.budget = source, cutter_for(source), capacity.memory
+        self.plain = [a_pass for a_pass in passes if a_pass.min_slices == 1]
+        self.thrifty = [each for each in passes if each.min_slices > 1 and not source.in_memory]
         self.slices_per_task = slices_per_task
         self.remote, self.processes = capacity.workers is not None, capacity.workers or 1
         self.sends_slabs = self.remote and (source.in_memory or source.private)
-        self.small = source.n_cells * seconds < _INLINE_SECONDS
+        self.small = source.n_cells * passes[0].seconds_per_cell < _INLINE_SECONDS
         self.inline = self.small and not self.remote and slices_per_task is None
         self.threads = 1 if self.inline else capacity.threads
         # Where there are several, one process may get a third more than its even share.
         total = source.n_cells * source.cell_bytes
         self.share_bytes = min(int(total / self.processes * _MOST_IMBALANCE), total) + 1
 
-    def best(self, passes: Sequence[Pass], budget: int) -> Layout | None:
-        for a_pass, lanes, size, keep in self.candidates(passes):
-            n_tasks, peak = self.cost(a_pass, lanes, size, keep)
-            if peak > budget:
+    def best(self) -> Layout | None:
+        if self.source.held_bytes > self.budget:
+            return None
+        for candidate in self.candidates():
+            n_tasks, peak = self.cost(candidate)
+            if peak > self.budget:
                 continue
-            tasks = self.tasks(n_tasks, size)
-            if not keep or self.can_keep(tasks):
-                kept = self.share_bytes if keep else 0
-                return Layout(
-                    self.source, a_pass, tasks, size, lanes, kept, peak, budget, self.inline
-                )
+            a_pass, threads, size, keeps_slabs = candidate
+            tasks, kept = self.tasks(n_tasks, size), keeps_slabs * self.share_bytes
+            if not keeps_slabs or self.can_keep(tasks):
+                where = (self.budget, self.inline, self.processes)
+                return Layout(self.source, a_pass, tasks, size, threads, kept, peak, *where)
         return None
 
-    def least(self, passes: Sequence[Pass]) -> int:
+    def least(self) -> int:
         """The smallest budget for which there is a layout."""
-        costs = [(*self.cost(*choice), *choice[2:]) for choice in self.candidates(passes)]
+        cut_anywhere = [(a_pass, 1) for a_pass in self.plain if not a_pass.whole_slices]
+        if self.source.held_bytes > self.budget and cut_anywhere:
+            # The others would read the offsets of a sparse store, which alone are over the budget.
+            return min(self.cost(each)[1] for each in self._sized(cut_anywhere, False))
+        costs = [(*self.cost(candidate), candidate) for candidate in self.candidates()]
         return next(
             peak
-            for n_tasks, peak, size, keep in sorted(costs, key=lambda cost: cost[1])
-            if not keep or self.can_keep(self.tasks(n_tasks, size))
+            for n_tasks, peak, candidate in sorted(costs, key=lambda cost: cost[1])
+            if not candidate.keeps_slabs or self.can_keep(self.tasks(n_tasks, candidate.size))
         )
 
-    def candidates(self, passes: Sequence[Pass]) -> Iterator[tuple[Pass, int, SlabSize, bool]]:
-        """Each (a_pass, lanes, size, whether slabs are kept), the fastest first."""
-        plain = [a_pass for a_pass in passes if a_pass.min_slices == 1]
-        thrifty = [
-            a_pass for a_pass in passes if a_pass.min_slices > 1 and not self.source.in_memory
-        ]
-        lanes = sorted({max(int(self.threads * 0.8**n), 1) for n in range(32)}, reverse=True)
-        balanced = [(a_pass, n) for n in lanes for a_pass in plain if self._balances(a_pass, n)]
+    def candidates(self) -> Iterator[_Candidate]:
+        """The fastest first."""
+        counts = [self.threads]
+        while counts[-1] > 1:
+            counts.append(int(0.8 * counts[-1]))
+        balanced = [(each, n) for n in counts for each in self.plain if self._balances(each, n)]
         if not self.source.in_memory:
-            yield from self._sized(balanced[:1], keep=True)
-        several = [n for n in lanes if n >= min(self.threads, 2)]
-        first = [(a_pass, n) for a_pass in thrifty for n in several if self._balances(a_pass, n)]
-        yield from self._sized(first + balanced, keep=False)
-        yield from self._sized([(a_pass, 1) for a_pass in plain], keep=False)
+            yield from self._sized(balanced[:1], keeps_slabs=True)
+        several = [n for n in counts if n >= min(self.threads, 2)]
+        first = [(each, n) for each in self.thrifty for n in several if self._balances(each, n)]
+        yield from self._sized(first + balanced, keeps_slabs=False)
+        yield from self._sized([(a_pass, 1) for a_pass in self.plain], keeps_slabs=False)
 
-    def _balances(self, a_pass: Pass, lanes: int) -> bool:
+    def _balances(self, a_pass: Pass, threads: int) -> bool:
         if not a_pass.whole_slices or self.small or self.slices_per_task:
             return True
-        return self.cutter.imbalance(lanes * self.processes) <= _MOST_IMBALANCE
+        return self.cutter.imbalance(threads * self.processes) <= _MOST_IMBALANCE
 
-    def _sized(
-        self, pairs: list[tuple[Pass, int]], keep: bool
-    ) -> Iterator[tuple[Pass, int, SlabSize, bool]]:
-        for (a_pass, lanes), n_bytes in itertools.product(pairs, _SLAB_BYTES):
+    def _sized(self, pairs: list[tuple[Pass, int]], keeps_slabs: bool) -> Iterator[_Candidate]:
+        for (a_pass, threads), n_bytes in itertools.product(pairs, _SLAB_BYTES):
             cells = n_bytes // self.source.cell_bytes
             if not a_pass.whole_slices and not self.small:  # enough slabs to share out evenly
-                cells = min(cells, self.source.n_cells // (8 * lanes * self.processes) + 1)
-            yield (
-                a_pass,
-                lanes,
-                self.cutter.size(cells, a_pass.whole_slices, a_pass.min_slices),
-                keep,
-            )
+                cells = min(cells, self.source.n_cells // (8 * threads * self.processes) + 1)
+            size = self.cutter.size(cells, a_pass.whole_slices, a_pass.min_slices)
+            yield _Candidate(a_pass, threads, size, keeps_slabs)
 
-    def cost(self, a_pass: Pass, lanes: int, size: SlabSize, keep: bool) -> tuple[int, int]:
+    def cost(self, candidate: _Candidate) -> tuple[int, int]:
         """The count of tasks, and the peak memory of a process."""
-        source, needs = self.source, a_pass.memory(size)
+        a_pass, threads, size, _ = candidate
+        source, memory = self.source, a_pass.memory(size)
         if self.slices_per_task:
             n_tasks = -(-source.extents[0] // self.slices_per_task)
         else:
-            worth = max(256 * needs.partial, _TASK_BYTES[self.remote])
-            each = 1 if self.inline else min(max(self.share_bytes // lanes // worth, 1), 8)
-            n_tasks = each * lanes * self.processes
-        # A lane holds one partial for each level of the tree above its tasks.
-        partials = lanes * (1 + math.ceil(math.log2(max(n_tasks / lanes / self.processes, 1))))
+            worth = max(256 * memory.partial, _TASK_BYTES[self.remote])
+            each = 1 if self.inline else min(max(self.share_bytes // threads // worth, 1), 8)
+            n_tasks = each * threads * self.processes
+        # A thread holds one partial for each level of the tree above its tasks.
+        levels = 1 + math.ceil(math.log2(max(n_tasks / threads / self.processes, 1)))
+        peak = source.held_bytes + self._slab_bytes(candidate) + memory.shared
+        peak += threads * (levels * memory.partial + memory.scratch)
+        peak += 0 if self.inline else _GRAPH_BYTES * n_tasks
+        share = max(self.share_bytes, size.cells * source.cell_bytes)
+        state = math.ceil(memory.state * min(share / max(source.n_cells * source.cell_bytes, 1), 1))
+        peak += state
+        if self.remote:  # what is on its way in or out, and the copies that steps work on
+            peak += memory.shared + (threads + 2) * memory.partial + state
+        return n_tasks, max(peak, source.least_budget)
+
+    def _slab_bytes(self, candidate: _Candidate) -> int:
+        source, (_, threads, size, keeps_slabs) = self.source, candidate
         slab = size.cells * source.cell_bytes
         if self.sends_slabs:
-            data = self.share_bytes + slab
-        elif source.in_memory:
-            data = lanes * slab * source.read_copies
-        else:
-            # A lane has the slab in use, the one being read, and a piece on its way into that.
-            reading = slab * ((1 if keep else 3) + source.read_copies) + source.read_bytes
-            data = lanes * reading + keep * self.share_bytes
-        peak = source.held_bytes + data + needs.shared + partials * needs.partial
-        share = min(max(self.share_bytes, slab) / max(source.n_cells * source.cell_bytes, 1), 1)
-        peak += math.ceil(share * needs.state) * (2 if self.remote else 1)  # there steps copy it
-        if self.remote:  # what is on its way in or out, and the copy that a merge works on
-            peak += needs.shared + (lanes + 2) * needs.partial
-        return n_tasks, max(peak + lanes * needs.scratch, source.least_budget)
+            return self.share_bytes + slab
+        if source.in_memory:
+            return threads * slab * source.read_copies
+        # A thread has the slab in use, the one being read, and a piece on its way into that.
+        reading = slab * ((1 if keeps_slabs else 3) + source.read_copies) + source.read_bytes
+        return threads * reading + keeps_slabs * self.share_bytes
 
     def tasks(self, n_tasks: int, size: SlabSize) -> Tasks:
         length = self.source.extents[0]
@@ -189,6 +221,6 @@ class _Planner:
 
     def can_keep(self, tasks: Tasks) -> bool:
         """A kept map holds one of the process's file descriptors, and a sparse slab has two."""
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**63
-        n_slabs = sum(map(len, tasks)) / self.processes
-        return not self.source.maps_files or n_slabs <= min(most, 50_000) // 3
+        if not self.source.maps_files:
+            return True
+        return sum(map(len, tasks)) / self.processes <= min(open_file_limit(), 50_000) // 3

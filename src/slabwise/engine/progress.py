@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_DELAY_SECONDS = 1.0  # quick jobs show nothing
+_DELAY_SECONDS = 1.0  # quick work shows nothing
 
 
 class Progress:

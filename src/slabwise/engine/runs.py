@@ -2,15 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from slabwise.engine.executor import Executor
 from slabwise.engine.flow import Flow, Handle, InlineFlow, Step
 from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
-from slabwise.engine.site import Reader, Site
-from slabwise.engine.threads import one_blas_thread
+from slabwise.engine.threads import ThreadGroup, one_blas_thread
 from slabwise.store.sources import Source
 
 T = TypeVar("T")
@@ -23,7 +22,7 @@ class Run(ABC):
 
     def reduce(self, a_pass: Pass[T], *args: Any, progress: Progress | None = None) -> T:
         """One read. ``a_pass`` must take no more memory than the pass that was planned."""
-        return self.compute(_one_pass, a_pass, args, progress=progress)
+        return self.compute(_one_read, a_pass, args, progress=progress)
 
     @abstractmethod
     def compute(
@@ -39,7 +38,7 @@ class Run(ABC):
     def close(self) -> None: ...
 
 
-def _one_pass(flow: Flow, a_pass: Pass[T], args: tuple) -> Handle[T]:
+def _one_read(flow: Flow, a_pass: Pass[T], args: tuple) -> Handle[T]:
     return flow.reduce(a_pass, *map(flow.input, args))
 
 
@@ -48,8 +47,8 @@ class InlineRun(Run):
 
     def __init__(self, source: Source, layout: Layout, count_read: Callable[[], None]) -> None:
         self.layout = layout
-        self._reader = Reader(source, layout.kept_bytes)
-        self._flow = InlineFlow(self._reader, layout.tasks, count_read)
+        self._executor = Executor(source, layout.kept_bytes, 1)
+        self._flow = InlineFlow(self._executor, layout.tasks, count_read)
 
     def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
         result = build(self._flow, *args)
@@ -61,29 +60,35 @@ class InlineRun(Run):
         return result
 
     def release(self) -> None:
-        self._reader.release()
+        self._executor.release()
 
     close = release
 
 
 class ThreadRun(Run):
     def __init__(self, source: Source, layout: Layout, count_read: Callable[[], None]) -> None:
-        self.layout = layout
-        self._site = Site(source, layout.kept_bytes, layout.threads)
-        self._pool = ThreadPoolExecutor(layout.threads, "slabwise")
-        self._tasks, self._count_read = layout.tasks, count_read
+        self.layout, self._source, self._count_read = layout, source, count_read
+        self._executor = Executor(source, layout.kept_bytes, layout.threads)
 
     def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
-        import dask.threaded
+        from dask.local import get_async
 
-        from slabwise.engine.graph import GraphFlow
+        from slabwise.engine.graph import GraphFlow, Partition
 
-        flow = GraphFlow(self._site, self._tasks)
+        executor, layout = self._executor, self.layout
+        flow = GraphFlow(Partition(executor, layout.tasks))
         keys: Any = [flow.key_of(build(flow, *args)), *flow.kept.values()]
-        self._site.progress = progress or Progress()
-        self._site.share = 1 / max(flow.n_reads * len(self._tasks), 1)
-        with one_blas_thread.held(self._site.blas):
-            value, *kept = dask.threaded.get(flow.graph, keys, pool=self._pool, chunksize=1)
+        executor.progress = progress or Progress()
+        executor.share = 1 / max(flow.n_reads * len(layout.tasks), 1)
+        with one_blas_thread(), ThreadGroup() as group:
+            try:
+                value, *kept = get_async(
+                    group.submit, layout.threads, flow.graph, keys, chunksize=1
+                )
+            except BaseException:
+                executor.close()  # the tasks that still run stop at their next slab
+                self._executor = Executor(self._source, layout.kept_bytes, layout.threads)
+                raise
         for state, values in zip(flow.kept, kept, strict=True):
             state.values = list(values)
         for _ in range(flow.n_reads):
@@ -91,10 +96,6 @@ class ThreadRun(Run):
         return value
 
     def release(self) -> None:
-        self._site.release()
+        self._executor.release()
 
-    def close(self) -> None:
-        """After an error or Ctrl-C, the tasks that still run stop at their next slab."""
-        self._site.cancelled = True
-        self._pool.shutdown(cancel_futures=True)
-        self._site.close()
+    close = release

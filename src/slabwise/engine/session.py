@@ -3,8 +3,9 @@
 import functools
 import os
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,7 +14,7 @@ from slabwise.engine.planner import Capacity, Layout, default_budget, plan_layou
 from slabwise.engine.progress import Progress
 from slabwise.engine.runs import InlineRun, Run, ThreadRun
 from slabwise.engine.state import State
-from slabwise.engine.workspace import Workspace
+from slabwise.engine.workspace import Workspace, clear_abandoned
 from slabwise.machine import core_count, memory_limit
 from slabwise.store.sources import Source
 
@@ -36,11 +37,18 @@ class Session(Workspace):
         slices_per_task: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        budget = memory or default_budget(memory_limit())
-        super().__init__(budget, threads or core_count(), scratch, progress)
-        self._client = _active_client() if client is None and threads is None else client
+        worker = _from_distributed("get_worker")
+        budget, cores = _own_share(worker)
+        super().__init__(memory or budget, threads or cores, scratch, progress)
+        if client is None and threads is None and worker is None:
+            client = _from_distributed("default_client")
+        self._client = client
         self.stated_memory, self._slices_per_task = memory, slices_per_task
         self.n_reads = 0
+        if scratch is None:
+            _clear_default_scratch()
+        else:
+            clear_abandoned(scratch)
 
     @property
     def on_cluster(self) -> bool:
@@ -70,17 +78,17 @@ class Session(Workspace):
         """Lay out the first of ``passes`` that fits the budget, or refuse ``what``."""
         return self.plan_all(source, {what: passes})[0]
 
-    def plan_all(self, source: Source, jobs: Mapping[str, Sequence[Pass]]) -> list[Layout]:
-        """``plan`` for jobs that run in turn. A refusal names a budget that does for them all."""
-        return self.plan_each([(what, source, passes) for what, passes in jobs.items()])
+    def plan_all(self, source: Source, runs: Mapping[str, Sequence[Pass]]) -> list[Layout]:
+        """``plan`` for runs that run in turn. A refusal names a budget that does for them all."""
+        return self.plan_each([(what, source, passes) for what, passes in runs.items()])
 
-    def plan_each(self, jobs: Sequence[tuple[str, Source, Sequence[Pass]]]) -> list[Layout]:
-        """``plan_all`` for jobs that each have a source of their own."""
+    def plan_each(self, runs: Sequence[tuple[str, Source, Sequence[Pass]]]) -> list[Layout]:
+        """``plan_all`` for runs that each have a source of their own."""
         if self._client is None:
             capacity = Capacity(self.memory, self.threads)
         else:
             capacity = self._cluster.capacity(self.stated_memory)
-        return plan_layouts(jobs, capacity, self._slices_per_task)
+        return plan_layouts(runs, capacity, self._slices_per_task)
 
     @contextmanager
     def open(self, layout: Layout) -> Iterator[Run]:
@@ -95,22 +103,37 @@ class Session(Workspace):
         try:
             yield run
             if self._client is not None:
-                self._cluster.ledger.snapshot()  # the graphs of an ended run cannot run again
+                self._cluster.lineage.snapshot()  # the graphs of an ended run cannot run again
         finally:
             run.close()
 
     def state(self, values: Sequence[Any]) -> State:
         """A value for each task, which graphs use and replace where it lies."""
-        return State(values) if self._client is None else self._cluster.ledger.state(values)
+        return State(values) if self._client is None else self._cluster.lineage.state(values)
 
     def _count_read(self) -> None:
         self.n_reads += 1
 
 
-def _active_client() -> Any:
-    if "distributed" not in sys.modules:
-        return None
+def _from_distributed(getter: str) -> Any:
+    """The active Client, or the worker whose task this is. Neither is worth an import."""
     try:
-        return sys.modules["distributed"].default_client()
-    except ValueError:
+        return getattr(sys.modules.get("distributed"), getter)()
+    except (AttributeError, ValueError):
         return None
+
+
+def _own_share(worker: Any) -> tuple[int, int]:
+    """The default budget and threads. A call inside a task shares with the worker's other tasks."""
+    if worker is None:
+        return default_budget(memory_limit()), core_count()
+    limit = min(memory_limit(), worker.memory_manager.memory_limit or sys.maxsize)
+    n_tasks = worker.state.nthreads
+    return default_budget(limit) // n_tasks, max(core_count() // n_tasks, 1)
+
+
+@functools.cache
+def _clear_default_scratch() -> None:
+    """Once in a process, as listing a crowded temporary folder takes longer than a small call."""
+    with suppress(OSError):
+        clear_abandoned(tempfile.gettempdir())

@@ -17,9 +17,9 @@ class Engine:
 
     Parameters
     ----------
-    client : distributed.Client or str, optional
+    client : distributed.Client, cluster or str, optional
         A cluster, or its scheduler's address. By default work goes to the active ``Client``,
-        and to local threads if there is none or if ``threads`` is given.
+        and to local threads if there is none, if ``threads`` is given, or inside a Dask task.
     threads : int, optional
         Threads in this process. By default, one for each core that it may use.
     memory : str or int, optional
@@ -56,7 +56,8 @@ class Engine:
         slices_per_task: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        client = getattr(client, "scheduler_address", client)  # a cluster object
+        if str(address := getattr(client, "scheduler_address", "")).startswith("tcp://"):
+            client = address  # a cluster object that needs no certificates
         is_address = isinstance(client, str) and client.strip()
         if not (client is None or is_address or hasattr(client, "scheduler_info")):
             raise InputError(

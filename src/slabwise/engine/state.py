@@ -19,7 +19,7 @@ class PerTask(NamedTuple):
 class State:
     """A value for each task, which stays where the task runs from one graph to the next.
 
-    Get one from ``Session.state``. Any job of that session may use it, through ``Flow.parts`` and
+    Get one from ``Session.state``. Any run of that session may use it, through ``Flow.parts`` and
     ``Flow.keep``. The method counts it in its ``Memory``: twice, unless steps change it in place.
     """
 

@@ -1,35 +1,16 @@
-"""Reading a box of a source: a pass over part of the data, and a second source inside a task."""
+"""Reading boxes of a source without a pass, such as those of a second source inside a task."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from slabwise.engine.cutting import cutter_for, shared_out
-from slabwise.engine.planner import Layout
+from slabwise.engine.cutting import cutter_for
 from slabwise.errors import InputError
 from slabwise.store import boxes
 from slabwise.store.boxes import Box
-from slabwise.store.sources import DenseSource, Source, SparseSource
-
-_LEAST_CELLS = 1 << 15  # smaller slabs cost more to hand out than to use
-
-
-def one_pass(source: Source, layout: Layout, box: Box) -> Layout:
-    """``layout`` for a single read of ``box``, which is in storage order. No slab is kept.
-
-    A sparse source gives all of each slice that the box touches.
-    """
-    if box == boxes.whole(source.extents):
-        return replace(layout, kept_bytes=0)
-    if isinstance(source, SparseSource):
-        cells = int(source.offsets[box[0].stop] - source.offsets[box[0].start])
-    else:
-        cells = source.n_cells // source.extents[0] * boxes.extents(box)[0]
-    cutter, n_tasks = cutter_for(source), len(layout.tasks)
-    size = cutter.size(min(layout.size.cells, max(cells // (2 * n_tasks), _LEAST_CELLS)), False)
-    return replace(layout, tasks=shared_out(cutter.spans_in(box, size), n_tasks), kept_bytes=0)
+from slabwise.store.sources import DenseSource, Source
 
 
 @dataclass(frozen=True)

@@ -1,49 +1,39 @@
 """What one call may use in this process: memory, threads, scratch space and a progress bar."""
 
 import os
+import shutil
+import socket
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
+
+import locket
 
 from slabwise.engine.progress import Progress, progress_bar
-from slabwise.errors import InputError
+from slabwise.engine.threads import ordered_map as ordered_map
+from slabwise.errors import InputError, SlabwiseError
 from slabwise.sizes import bytes_text
 
-T = TypeVar("T")
-U = TypeVar("U")
+_PREFIX = "slabwise-"
 
 
 class OverBudgetError(InputError):
-    """A job cannot fit the budget. A method that has a thriftier plan may catch this."""
+    """Work cannot fit the budget. A method that has a thriftier plan may catch this."""
+
+
+class OutOfMemoryError(SlabwiseError, MemoryError):
+    """The system refused memory, whatever the budget had allowed."""
 
 
 def over_budget(what: str, needed: int, budget: int, cure: str = "") -> InputError:
-    """The refusal of a job that cannot fit, with the smallest budget that would do."""
+    """The refusal of work that cannot fit, with the smallest budget that would do."""
     enough = bytes_text(needed)
     return OverBudgetError(
         f"{what} needs a memory budget of at least {enough}, and the budget is "
         f'{bytes_text(budget)}. Pass Engine(memory="{enough}") or --memory {enough}{cure}.'
     )
-
-
-def ordered_map(function: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
-    """``map`` on threads. At most ``threads + 1`` items or results are alive at a time."""
-    if threads == 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[U]] = deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            del item
-            if len(running) == threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
 
 
 class Workspace(ExitStack):
@@ -61,19 +51,31 @@ class Workspace(ExitStack):
         self.threads = threads
         self._scratch = scratch
         self._progress = progress
+        self._own_scratch: Path | None = None
+
+    def __exit__(self, *details: Any) -> Any:
+        handled, error = super().__exit__(*details), details[1]
+        self._own_scratch = None
+        if isinstance(error, MemoryError) and not isinstance(error, SlabwiseError) and not handled:
+            raise OutOfMemoryError(
+                f"The system gave no more memory, under a budget of {bytes_text(self.memory)}"
+                f"{f' ({error})' if str(error) else ''}. Free some, or state a smaller budget "
+                "with Engine(memory=...) or --memory."
+            ) from error
+        return handled
 
     def folder(self) -> Path:
         """A new empty folder in the scratch space."""
         try:
-            if self._scratch is not None:
-                os.makedirs(self._scratch, exist_ok=True)
-            folder = tempfile.TemporaryDirectory(prefix="slabwise-", dir=self._scratch)
+            if self._own_scratch is None:
+                parent = Path(self._scratch or tempfile.gettempdir()).absolute()
+                self._own_scratch = self.enter_context(_held_folder(parent))
+            return Path(tempfile.mkdtemp(dir=self._own_scratch))
         except OSError as error:
             raise InputError(
                 f"Cannot write to the scratch folder: {error}. "
                 "Name another with Engine(scratch=...) or --scratch."
             ) from error
-        return Path(self.enter_context(folder)).absolute()
 
     def with_memory(self, memory: int) -> "Workspace":
         """A workspace with another budget, which ends when this one does."""
@@ -86,3 +88,44 @@ class Workspace(ExitStack):
 
     def progress(self, title: str, total: float | None) -> AbstractContextManager[Progress]:
         return progress_bar(self._progress, title, total)
+
+
+@contextmanager
+def _held_folder(parent: Path) -> Iterator[Path]:
+    """A new folder, under a lock that the system gives up when this process ends in any way."""
+    parent.mkdir(parents=True, exist_ok=True)
+    clear_abandoned(parent)
+    root = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    try:
+        with ExitStack() as held:
+            with suppress(OSError, locket.LockError):  # with no locks, it is never cleared
+                held.enter_context(locket.lock_file(str(root / "lock"), timeout=0))
+                _host_mark(root).touch()
+            (root / "data").mkdir()
+            yield root / "data"
+    finally:
+        _remove(root)
+
+
+def clear_abandoned(parent: str | os.PathLike[str]) -> None:
+    """Remove the scratch that killed runs of this user, on this machine, left in ``parent``."""
+    with suppress(OSError), os.scandir(parent) as entries:
+        for root in [Path(entry).absolute() for entry in entries if entry.name.startswith(_PREFIX)]:
+            with suppress(OSError, locket.LockError):
+                is_own = not hasattr(os, "getuid") or root.lstat().st_uid == os.getuid()
+                if is_own and not root.is_symlink() and _host_mark(root).exists():
+                    with locket.lock_file(str(root / "lock"), timeout=0):
+                        pass  # so its run has ended
+                    _remove(root)
+
+
+def _host_mark(root: Path) -> Path:
+    """On a shared disk a lock may hold for one machine only. A copy has another name."""
+    return root / f"{root.name}.on.{socket.gethostname()}"
+
+
+def _remove(root: Path) -> None:
+    """What cannot go now keeps its mark, for a later run. That is no reason to lose a result."""
+    shutil.rmtree(root / "data", ignore_errors=True)
+    if not os.path.exists(root / "data"):
+        shutil.rmtree(root, ignore_errors=True)

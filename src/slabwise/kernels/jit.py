@@ -7,6 +7,7 @@ import functools
 import hashlib
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,13 +40,27 @@ def compile_kernel(
     function.__qualname__ = "_".join(map(str, (function.__name__, *variant, _source_digest())))
     options |= {"nogil": True, "error_model": "numpy"}
     with _lock, event.install_listener("numba:compile", _Announcer()):
-        try:
-            kernel = numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # no cache folder is writable
+        if (kernel := _cached(function, arguments, options)) is None:
             kernel = numba.njit(**options)(function)
-        kernel.compile(arguments)
+            kernel.compile(arguments)
     kernel.disable_compile()
     return kernel
+
+
+def _cached(function: Callable[..., Any], arguments: tuple, options: dict[str, Any]) -> Any:
+    """The kernel by way of the cache, or None if that cannot be used.
+
+    A damaged file may raise any error. One in the kernel itself is raised again by the caller.
+    """
+    with suppress(Exception):
+        kernel = numba.njit(cache=True, **options)(function)  # fails if no folder is writable
+        with suppress(Exception):
+            kernel.compile(arguments)
+        if not kernel.signatures:  # it has one if only the saving failed, as on a full disk
+            kernel.recompile()  # which empties its index
+            kernel.compile(arguments)
+        return kernel
+    return None
 
 
 @functools.cache

@@ -59,8 +59,8 @@ class Plan(Summarised):
 
 
 def make_plan(layout: Layout, build: Step, *args: Any) -> Plan:
-    from slabwise.engine.graph import GraphFlow
+    from slabwise.engine.graph import GraphFlow, Partition
 
-    flow = GraphFlow(None, layout.tasks)
+    flow = GraphFlow(Partition(None, layout.tasks))
     build(flow, *args)
     return Plan(len(flow.graph), flow.n_reads, layout.peak_memory, layout.budget, flow.graph)

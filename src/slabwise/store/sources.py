@@ -4,6 +4,7 @@ A *span* names a slab, and a source turns spans into slabs. A source's ``modes``
 modes in storage order: the slab mode first. Spans and slabs have their axes in that order.
 """
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -96,6 +97,8 @@ class DenseSource(Source):
     """The extents of the smallest box that is worth reading, if larger than one cell."""
     chunks: tuple[int, ...] | None = None
     """The grid within which a box needs no copy, if there is one."""
+    grid_starts: Sequence[int] = (0,)
+    """The slices at which that grid starts anew, ascending."""
     contiguous = True
     """Whether slabs come C-contiguous."""
 
@@ -147,8 +150,8 @@ class SparseSource(Source):
         return SparseSpan(slice(int(first), int(last) + 1), slice(start, stop))
 
     def read(self, spans: Iterable[SparseSpan]) -> Iterator[SparseSlab]:
-        spans = list(spans)
-        runs = self.read_entries(span.entries for span in spans)
+        spans, ahead = itertools.tee(spans)
+        runs = self.read_entries(span.entries for span in ahead)
         for slices, entries in spans:
             offsets = self.offsets[slices.start : slices.stop + 1].clip(entries.start, entries.stop)
             offsets -= entries.start

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import slabwise as sw
-from slabwise.engine import planner, windows
+from slabwise.engine import planner
 from slabwise.methods.algebra import panels, results, terms
 
 ENGINES = [None, sw.Engine(threads=2, slices_per_task=2)]
@@ -22,7 +22,7 @@ def _cutting(request, monkeypatch):
         monkeypatch.setattr(planner, "_SLAB_BYTES", [160])
         monkeypatch.setattr(panels, "_PANEL_CELLS", [30])
         monkeypatch.setattr(panels, "_LEAST_PART", 10)
-        monkeypatch.setattr(windows, "_LEAST_CELLS", 7)
+        monkeypatch.setattr(planner, "_LEAST_CELLS", 7)
         monkeypatch.setattr(terms, "CHUNK_BYTES", 40)
         monkeypatch.setattr(results, "_FEW_CELLS", 0)
 

@@ -15,7 +15,7 @@ from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
 from slabwise.engine.threads import threads_for
-from slabwise.engine.windows import BoxReader, one_pass
+from slabwise.engine.windows import BoxReader
 from slabwise.methods.algebra.blocks import SUM_CELLS, IndexedArray, weighted_sum
 from slabwise.methods.algebra.folding import (
     GATHER_CELLS,
@@ -209,7 +209,7 @@ class Panels:
         )
         sides = zip(driver.stored, boxes.whole(source.extents), strict=True)
         feeding = tuple(panel.get(index, side) for index, side in sides)
-        with session.open(one_pass(source, layout, feeding)) as run:
+        with session.open(layout.within(feeding)) as run:
             return list(run.reduce(layout.chosen, recipe, progress=progress))
 
     def _set_to_addend(self, out: np.ndarray, panel: Box) -> None:
