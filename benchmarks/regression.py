@@ -1,13 +1,14 @@
-"""Regression against scikit-learn, its scaling with threads and chunks, and a 5 GB CSV file."""
+"""Regression against scikit-learn, by threads and chunks, on wide data and on 5 GB of CSV."""
 
 import tempfile
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import duckdb
 import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster
+from scipy import sparse
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
@@ -25,6 +26,7 @@ from benchmarks.harness import (
 from slabwise.methods.regress.solving import plan_pass
 
 _ROWS, _COLUMNS, _LARGE_BYTES = 2_000_000, 30, 5e9
+_WIDE = 200_000, 100_000
 _NAMES = [f"x{at}" for at in range(_COLUMNS)]
 _FITS = {"linear": sw.linear_regression, "logistic": sw.logistic_regression}
 _ACCURACY = 1e-6  # a peer's coefficients must come this close, as a share of the largest
@@ -47,9 +49,9 @@ def _workload(n_rows, seed=1):
 
 def _write_csv(path, x, y):
     draft = path.with_suffix(".draft")
-    with duckdb.connect() as database, database.cursor() as cursor:  # a cursor draws no bar
-        frame = pd.DataFrame(x, columns=_NAMES, copy=False).assign(y=y)
-        cursor.from_df(frame).write_csv(str(draft))
+    from pyarrow import csv, table
+
+    csv.write_csv(table([*x.T, y], [*_NAMES, "y"]), draft)
     draft.rename(path)
 
 
@@ -215,7 +217,72 @@ def _run_in_memory(settings):
         print_table("A logistic gradient", ["Chunks", "Seconds", "Over the best"], rows)
 
 
+def _wide_workload(settings):
+    """Like a bag of words: 50 draws a row, from columns whose frequencies follow Zipf's law."""
+    rng, (n_rows, width) = np.random.default_rng(0), map(settings.scaled, _WIDE)
+    shares = 1 / (10 + np.arange(width))
+    columns = rng.choice(width, 50 * n_rows, p=shares / shares.sum()).astype(np.int32)
+    rows = np.arange(n_rows, dtype=np.int32).repeat(50)
+    x = sparse.csr_array((rng.random(len(rows)), (rows, columns)), (n_rows, width))
+    margins = x @ rng.standard_normal(width) / 2
+    noisy = margins - margins.mean() + rng.logistic(size=n_rows)
+    return x, {"linear": noisy, "logistic": 1 * (noisy > 0)}
+
+
+def _wide_rows(settings):
+    """Both run to their default tolerances, and the peer then to one that gives 4 digits."""
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    (x, targets), engine = _wide_workload(settings), sw.Engine(threads=settings.threads)
+    peers = {
+        "linear": lambda **tol: Ridge(1, solver="sparse_cg", **tol),
+        "logistic": lambda **tol: LogisticRegression(C=1, max_iter=10_000, **tol),
+    }
+    for family in settings.chosen(peers) or peers:
+        fit = partial(_FITS[family], x, targets[family], l2=1, solver="lbfgs", engine=engine)
+        seconds, model = timed(fit)
+        for tol in ({}, {"tol": 1e-7}, {"tol": 1e-8}, {"tol": 1e-9}):
+            with threadpool_limits(settings.threads):
+                theirs, peer = timed(peers[family](**tol).fit, x, targets[family])
+            gain, error = f"{theirs / seconds:.1f}×", _error(peer, model)
+            yield family, seconds, model.n_reads, f"{peer.tol:.0e}", theirs, gain, f"{error:.0e}"
+            if error < 1e-4:
+                break
+
+
+def _fuzz_rows(settings):
+    """Lines of libsvm text with bytes changed, added and cut. Any other error ends the run."""
+    rng, path = np.random.default_rng(0), settings.folder / "fuzz.libsvm"
+    words = [*(bytes([byte]) for byte in b"0123456789:.e-+#, \t\r\n\0\xff"), b"qid:", b"nan"]
+    words += [b"9" * 9, b"9" * 400, b"e308", b" " * 5000, "\xa0\u2028".encode()]
+    engine, seconds = sw.Engine(memory="50MB", threads=1), {"fitted": [], "refused": []}
+
+    def end():
+        try:
+            model = sw.linear_regression(path, l2=1, engine=engine)
+            assert np.isfinite(model.predict(path, engine=engine)).all(), path.read_bytes()
+        except sw.InputError:
+            return "refused"
+        return "fitted"
+
+    for _ in range(settings.scaled(3000)):
+        text = bytearray(b"1 1:0.5 3:-2e1\n-1 qid:2 2:7 # c\n2 1:3\n0 3:.1 2:4\n")
+        for at in rng.integers(len(text), size=rng.integers(1, 4)):
+            text[at : at + rng.integers(3)] = words[rng.integers(len(words))]
+        path.write_bytes(text)
+        with warnings.catch_warnings(action="ignore"):
+            taken, name = timed(end)
+        seconds[name].append(taken)
+    return [(name, len(each), max(each, default=0.0)) for name, each in seconds.items()]
+
+
 def run(settings):
+    if settings.chosen(["wide"]):
+        shape = " × ".join(f"{settings.scaled(n):,}" for n in _WIDE)
+        header = ["Fit", "Slabwise", "Reads", "Peer's tol", "Its seconds", "Speed-up", "Its error"]
+        print_table(f"Seconds on {shape}, sparse", header, _wide_rows(settings))
+    if settings.chosen(["fuzz"]):
+        print_table("Damaged libsvm text", ["End", "Files", "Most seconds"], _fuzz_rows(settings))
     if settings.chosen(["peers", "threads", "chunks"]):
         _run_in_memory(settings)
     if settings.chosen(["large"]):

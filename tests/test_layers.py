@@ -18,6 +18,7 @@ LAYERS = [
     ["methods"],
     ["loading"],
     ["cli"],
+    ["estimators"],
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
 

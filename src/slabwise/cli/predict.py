@@ -17,7 +17,10 @@ from slabwise.cli.options import (
 
 _TEXT = ("encoding", "decimal", "sep", "header")
 _ROWS = ("keep", "unknown", "drop_missing")
-_GRAPH = ("edges", "node", "label", "features", "categorical", "source", "target", "edge_type")
+_GRAPH = (
+    *("edges", "node", "label", "features", "categorical"),
+    *("source", "target", "edge_type", "edge_weight", "unknown_nodes", "index_base"),
+)
 
 
 @click.command()
@@ -49,6 +52,9 @@ _GRAPH = ("edges", "node", "label", "features", "categorical", "source", "target
 @click.option("--source", metavar="COLUMN", help="One end of an edge. By default the first.")
 @click.option("--target", metavar="COLUMN", help="The other end. By default the second.")
 @click.option("--edge-type", metavar="COLUMN", help="By default type, if there is one.")
+@click.option("--edge-weight", metavar="COLUMN", help="By default every edge has the weight 1.")
+@click.option("--unknown-nodes", metavar="error|drop", help="What to do with an edge to no node.")
+@click.option("--index-base", type=int, metavar="0|1", help="The first node in OpenCRF text.")
 @table_options
 @overwrite_option
 @data_command

@@ -1,5 +1,7 @@
 """Stopping, and data that has no one best fit."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,6 +127,17 @@ def test_a_small_gradient_does_not_pass_for_an_answer_on_nearly_collinear_column
     a, b = rng.standard_normal((2, 100))
     with pytest.warns(sw.ConvergenceWarning, match="nearly collinear"):
         sw.linear_regression(np.c_[a, a + 1e-7 * b], a + 1e-5 * b, solver="gd")
+
+
+@pytest.mark.parametrize("solver", ["gd", "lbfgs"])
+@pytest.mark.parametrize("base", [1, 0.1])
+def test_converged_is_true_only_at_the_answer_of_wampler_s_polynomials(solver, base):
+    powers, coef = np.vander(np.arange(21.0), 6, increasing=True), base ** np.arange(6)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = sw.linear_regression(powers[:, 1:], powers @ coef, solver=solver, n_iter_max=1000)
+    is_right = np.allclose([model.intercept, *model.coef], coef, rtol=1e-7, atol=0)
+    assert model.converged == is_right == (not caught)
+    assert is_right or solver == "gd"
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Whatever a user passes as data, as the parts of a table, and the columns chosen from it."""
 
+import itertools
 import numbers
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -153,23 +155,23 @@ def with_vector(table: Any, vector: Any, role: str, session: Session) -> tuple[A
     is_lazy, labelled = not isinstance(table, pd.DataFrame), _is_series(vector)
     if is_lazy and labelled and getattr(vector, "divisions", None) == table.divisions:
         meta = _beside(table._meta, vector._meta, name, role)
-        return table.map_partitions(
+        joined = table.map_partitions(
             _beside, vector, name, role, meta=meta, align_dataframes=False
-        ), name
+        )
+        return joined, name
     series = as_series(vector, role, session)
     cells = series if labelled else series.array
     if not is_lazy:
         return _beside(table, cells, name, role), name
+    import dask.dataframe
+
+    # Not by map_partitions: once a partition is picked from its result, it is told that it is 0.
     ends = np.cumsum([0, *(len(each) for each in table.partitions)])
     check_length(series, ends[-1], role)
-
-    def with_its_share(frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
-        rows = slice(*ends[partition_info["number"] :][:2])
-        return _beside(frame, series.iloc[rows] if labelled else cells[rows], name, role)
-
-    return table.map_partitions(
-        with_its_share, meta=table._meta.assign(**{name: series.array[:0]})
-    ), name
+    shares = [(series.iloc if labelled else cells)[a:b] for a, b in itertools.pairwise(ends)]
+    parts = map(dask.delayed(partial(_beside, name=name, role=role)), table.to_delayed(), shares)
+    meta = table._meta.assign(**{name: series.array[:0]})
+    return dask.dataframe.from_delayed(list(parts), meta, verify_meta=False), name
 
 
 def _beside(frame: pd.DataFrame, vector: Any, name: str, role: str) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from slabwise.readers.paths import is_parquet, suffix
 from slabwise.readers.text import open_text, quoted, read_lines
 from slabwise.store.spill import Spool
 
+_MOST_INDEX = 2**31 - 2
 _SUFFIXES = (".libsvm", ".svm", ".svmlight")
 _NUMBER = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
 _QUERY, _FEATURE = r"\s++qid:-?[0-9]++", rf"\s++[0-9]{{1,10}}+:{_NUMBER}(?!\S)"
@@ -54,7 +55,7 @@ def read_libsvm(
     least, most, size = 1, 0, min(workspace.memory // 256, 1 << 20)
     for path in paths:
         for lines in _checked_runs(path, encoding, size):
-            own, (coords, values) = _parsed(lines, n_rows)
+            own, (coords, values) = _parsed(lines, path, n_rows)
             least, most = coords[:, 1].min(initial=least), coords[:, 1].max(initial=most)
             spool.add((coords, values))
             labels.append(own)
@@ -75,9 +76,9 @@ def _rows(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
                 yield number, row
 
 
-def _checked_runs(path: Path, encoding: str | None, size: int) -> Iterator[list[str]]:
-    """Lines of a label and features alone, about ``size`` characters at a time."""
-    run, room, n_queries = list[str](), size, 0
+def _checked_runs(path: Path, encoding: str | None, size: int) -> Iterator[dict[int, str]]:
+    """Lines of a label and features alone, by number, about ``size`` characters at a time."""
+    run, room, n_queries = dict[int, str](), size, 0
     for number, line in _rows(path, encoding):
         match = _LINE.match(line)
         if match is None or match.end() < len(line):
@@ -87,23 +88,37 @@ def _checked_runs(path: Path, encoding: str | None, size: int) -> Iterator[list[
                 'A line of libsvm text has one number and then pairs, as in "1 3:0.5 12:-2".'
             )
         n_queries += bool(match[1])
-        run.append(line.replace(match[1], "", 1) if match[1] else line)
+        run[number] = line.replace(match[1], "", 1) if match[1] else line
         if (room := room - len(line)) < 0:
             yield run
-            run, room = [], size
+            run, room = {}, size
     if run:
         yield run
     if n_queries:
         note(f"{path}: left out the qid of {n_queries:,} rows.")
 
 
-def _parsed(lines: list[str], first_row: int) -> tuple[np.ndarray, Batch]:
-    counts = np.array([line.count(":") for line in lines])
-    numbers = np.fromstring(" ".join(lines).replace(":", " "), sep=" ")
+def _parsed(lines: dict[int, str], path: Path, first_row: int) -> tuple[np.ndarray, Batch]:
+    """The labels and the entries."""
+    counts = np.array([line.count(":") for line in lines.values()])
+    numbers = np.fromstring(" ".join(lines.values()).replace(":", " "), sep=" ")
     starts = np.cumsum(2 * counts + 1) - (2 * counts + 1)
-    indices, values = np.delete(numbers, starts).reshape(-1, 2).T
-    rows = np.arange(first_row, first_row + len(lines)).repeat(counts)
-    return numbers[starts], (np.column_stack([rows, indices.astype(np.int64)]), values.copy())
+    labels, (indices, values) = numbers[starts], np.delete(numbers, starts).reshape(-1, 2).T
+    rows, indices = np.arange(len(lines)).repeat(counts), indices.astype(np.int64)
+
+    def refuse(row: int, fault: str) -> NoReturn:
+        raise InputError(f"{path}, line {list(lines)[row]}: {fault}. Correct the line.")
+
+    if not np.isfinite(labels).all():
+        refuse(int(np.isfinite(labels).argmin()), "the label is not a finite number")
+    for at in np.flatnonzero(~np.isfinite(values))[:1]:
+        refuse(rows[at], f"the value of feature {indices[at]} is not a finite number")
+    for at in np.flatnonzero(indices > _MOST_INDEX)[:1]:
+        refuse(rows[at], f"the index {indices[at]:,} is past the limit of {_MOST_INDEX:,}")
+    keys = np.sort(rows << 31 | indices, kind="stable")
+    for key in keys[1:][keys[1:] == keys[:-1]][:1]:
+        refuse(key >> 31, f"feature {key % 2**31} comes twice")
+    return labels, (np.column_stack([rows + first_row, indices]), values.copy())
 
 
 def _among(batches: Iterator[Batch], indices: range) -> Iterator[Batch]:
