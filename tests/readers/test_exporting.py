@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sparse
+import xarray
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -12,14 +13,15 @@ from reading import read, write
 
 import slabwise as sw
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.exporting import write_tables, write_tns
+from slabwise.readers.exporting import write_tables
+from slabwise.readers.tensor_files import write_tensor
 
 TABLE = pd.DataFrame({"x": [0.1, -2.0]})
 
 
 def export(tensor, path, overwrite=False):
     with Workspace(5000, 1) as workspace:  # so that even a small tensor takes several batches
-        write_tns(tensor, path, workspace, overwrite)
+        write_tensor(tensor, path, workspace, overwrite)
 
 
 @given(
@@ -63,6 +65,49 @@ def test_only_an_earlier_tns_export_is_replaced(tmp_path):
         export(tensor, tmp_path / "x.tns")
     export(sw.save_tensor(np.eye(3), tmp_path / "y.zarr"), tmp_path / "x.tns", overwrite=True)
     assert read(tmp_path / "x.tns").shape == (3, 3)
+
+
+DAYS = pd.date_range("2024-01-01", periods=4, unit="ns")
+LABELLED = {"mode_names": ["value", "a/b", "day"], "labels": [["007", "=Zoë"], None, DAYS]}
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_parquet_lists_each_cell_under_its_labels(tmp_path, kind):
+    array = np.arange(24.0).reshape(2, 3, 4)
+    array[1, 1, 1] = np.nan if kind == "dense" else 0
+    source = array if kind == "dense" else sparse.COO(array)
+    export(sw.save_tensor(source, tmp_path / "x", **LABELLED), tmp_path / "x.parquet")
+    table = pd.read_parquet(tmp_path / "x.parquet").set_index(LABELLED["mode_names"])
+    cells = pd.MultiIndex.from_product([["007", "=Zoë"], range(3), DAYS])
+    assert len(table) == (24 if kind == "dense" else 22)
+    np.testing.assert_array_equal(table["value_2"].reindex(cells, fill_value=0), array.ravel())
+
+
+@pytest.mark.parametrize(("dtype", "odd"), [("f4", np.nan), ("u2", 65535), ("u1", 255), ("?", 1)])
+def test_netcdf_opens_in_xarray_with_its_labels_and_reads_back(tmp_path, dtype, odd):
+    array, path = np.arange(24).reshape(2, 3, 4).astype(dtype), tmp_path / "x.nc"
+    array[1, 2, 3] = odd
+    export(tensor := sw.save_tensor(array, tmp_path / "x", **LABELLED), path)
+    with xarray.open_dataarray(path) as opened:
+        np.testing.assert_array_equal(opened, array)
+        assert opened.dims == ("value", "a_b", "day")
+        assert (list(opened["value"]), list(opened.indexes["day"])) == (["007", "=Zoë"], list(DAYS))
+    np.testing.assert_array_equal(read(path).dense, array)
+    export(tensor, path, overwrite=True)
+    xarray.DataArray(array).to_netcdf(path)
+    with pytest.raises(sw.InputError, match="never overwritten"):
+        export(tensor, path, overwrite=True)
+
+
+def test_a_sparse_tensor_is_not_filled_in_for_netcdf(tmp_path):
+    with pytest.raises(sw.InputError, match=r"\.parquet"):
+        export(sw.save_tensor(sparse.eye(2), tmp_path / "x"), tmp_path / "x.nc")
+
+
+def test_tables_as_parquet_keep_their_types(tmp_path):
+    table = TABLE.set_axis(DAYS[:2].rename("day"))
+    (path,) = write_tables({"day": table}, tmp_path / "out", form="parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(path), table.reset_index())
 
 
 def test_labels_and_headers_stay_text(tmp_path):

@@ -59,18 +59,24 @@ def ingest(file: str, store: str, no_value: bool, **options: Any) -> Report:
 @overwrite_option
 @data_command
 def export(store: str, out: str, overwrite: bool, engine: Any) -> Report:
-    """Write STORE as text at OUT: a model as a folder of CSV files, a tensor as a .tns file."""
+    """Write STORE at OUT, a path or a URL, for other programs.
+
+    A tensor becomes a .tns, .parquet or .nc file, by OUT's ending. A model becomes a folder of CSV
+    files, or of Parquet files if OUT ends in .parquet.
+    """
     from slabwise.engine.settings import open_session
-    from slabwise.readers.exporting import write_tables, write_tns
+    from slabwise.readers.exporting import PARQUET, write_tables
+    from slabwise.readers.tensor_files import write_tensor
     from slabwise.store.header import read_header
     from slabwise.store.location import locate
     from slabwise.store.tensor import TENSOR_KINDS
 
     if read_header(locate(store))["kind"] in TENSOR_KINDS:
         with open_session(engine) as workspace:
-            files = [write_tns(sw.open_tensor(store), out, workspace, overwrite)]
+            files = [write_tensor(sw.open_tensor(store), out, workspace, overwrite)]
     else:
-        files = write_tables(_model_tables(sw.load_model(store)), out, overwrite)
+        form = "parquet" if out.rstrip("/").lower().endswith(PARQUET) else "csv"
+        files = write_tables(_model_tables(sw.load_model(store)), out, overwrite, form)
     return Report("\n".join(f"Wrote {path}" for path in files), {"files": list(map(str, files))})
 
 

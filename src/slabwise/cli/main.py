@@ -1,5 +1,6 @@
 """The ``slabwise`` command. Each subcommand imports the heavy modules only when it runs."""
 
+import json
 import os
 import signal
 import sys
@@ -21,11 +22,14 @@ from slabwise.cli import (
     recommend,
     regress,
 )
-from slabwise.errors import InputError, SlabwiseError, note
+from slabwise.cli.group import Commands
+from slabwise.errors import InputError, SlabwiseError, note, without_secrets
 from slabwise.version import __version__
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(__version__, prog_name="slabwise")
 def commands() -> None:
     """Factorise tensors that are too big for memory. Try `slabwise demo`."""
@@ -57,14 +61,26 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            commands.main(arguments, "slabwise")
+            sys.exit(commands.main(arguments, "slabwise", standalone_mode=False) or 0)
     except Exception as error:
-        if os.environ.get("SLABWISE_TRACEBACK"):
+        if os.environ.get("SLABWISE_TRACEBACK") and not isinstance(error, click.ClickException):
             raise
-        click.echo(f"Error: {_message(error)}", err=True)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(_report(error, "--json" in (sys.argv if arguments is None else arguments)))
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def _report(error: Exception, as_json: bool) -> int:
+    """Tell of a failure, and return the exit code."""
+    message, code = _message(error), 2 if isinstance(error, InputError | click.UsageError) else 1
+    if isinstance(error, click.ClickException):
+        error.show()
+    else:
+        click.echo(message if isinstance(error, click.Abort) else f"Error: {message}", err=True)
+    if as_json:
+        kind = "InputError" if code == 2 else type(error).__name__
+        click.echo(json.dumps({"error": message, "type": kind, "exit_code": code}))
+    return code
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
@@ -72,6 +88,10 @@ def _show_warning(message: Any, *_: Any, **__: Any) -> None:
 
 
 def _message(error: Exception) -> str:
+    if isinstance(error, click.ClickException):
+        return without_secrets(error.format_message())
+    if isinstance(error, click.Abort):
+        return "Aborted!"
     if isinstance(error, SlabwiseError | OSError):
         return str(error)
     if isinstance(error, MemoryError):

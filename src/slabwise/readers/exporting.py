@@ -1,33 +1,30 @@
-"""Tensors as ``.tns`` text, tables as a folder of CSV files, and a stream of rows as one.
-
-Each file appears whole or not at all, and only an earlier export is ever replaced.
-"""
+"""Tables as a folder of CSV or Parquet files, and a stream of rows as one such file."""
 
 import csv
-import glob
 import itertools
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from slabwise.engine.workspace import Workspace
-from slabwise.errors import InputError, StoreError
-from slabwise.readers.coordinates.header import SHAPE_COMMENT
-from slabwise.readers.inputs import Batch
+from slabwise.errors import InputError
+from slabwise.readers.describing import distinct_names
+from slabwise.readers.destinations import (
+    MARK,
+    check_replace,
+    destination,
+    drafts,
+    new_file,
+    publish,
+)
 from slabwise.readers.paths import suffix
-from slabwise.readers.routing import stored_batches
 from slabwise.readers.text import COMPRESSIONS, MAX_LINE_LENGTH, open_text
-from slabwise.store.boxes import grown, tiles, whole
-from slabwise.store.dense import DenseStore
-from slabwise.store.sparse import SparseStore
-from slabwise.store.tensor import Tensor, source_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,58 +33,12 @@ _MANIFEST = ".slabwise-export"
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _PLAIN = re.compile(r"[\w.:+@/-]+")  # needs no quotes, whatever the separator
-_BYTES_A_NUMBER = 160  # as an array element, a Python object and text
+PARQUET = (".parquet", ".pq")
 
 
-def write_tns(
-    tensor: Tensor, path: str | os.PathLike[str], workspace: Workspace, overwrite: bool = False
-) -> Path:
-    """Write FROSTT text, counted from 1, with the shape in a comment. Dense zeros are left out."""
-    target = _local(path)
-    if suffix(target) not in (".tns", ".txt"):
-        raise InputError(f"A tensor is exported as .tns text. End {target} in .tns or .tns.gz.")
-    if os.path.lexists(target):
-        _check_replace(target, _begins_with(target, SHAPE_COMMENT), overwrite)
-    source = source_of(tensor)
-    if source.survey is not None and source.survey.n_missing:
-        raise InputError(
-            f"The tensor has missing cells, such as {tuple(source.survey.missing or ())}, and "
-            ".tns text cannot mark them. Save tensor.to_numpy() or tensor.to_dask() instead."
-        )
-    step = max(1, min(2**16, workspace.memory // (2 * _BYTES_A_NUMBER * (tensor.ndim + 1))))
-    opener: Any = COMPRESSIONS.get(target.suffix.lower(), open)
-    line = "%d " * tensor.ndim + "%r\n"
-    with _drafts(target.parent) as drafts, workspace.progress("Exporting", tensor.nnz) as progress:
-        with opener(drafts / target.name, "wt", encoding="ascii", newline="\n") as file:
-            file.write(f"{SHAPE_COMMENT} {' '.join(map(str, tensor.shape))}\n")
-            for (coords, values), n_cells in _entries(source, step):
-                numbers = values.astype(np.uint8) if values.dtype == bool else values
-                rows = zip(*(coords + 1).T.tolist(), numbers.tolist(), strict=True)
-                file.write("".join([line % row for row in rows]))
-                progress.advance(n_cells)
-        _publish(drafts / target.name, target)
-    return target
-
-
-def _entries(source: DenseStore | SparseStore, step: int) -> Iterator[tuple[Batch, int]]:
-    """Batches to list, each with the count of stored cells that it came from."""
-    if isinstance(source, SparseStore):
-        yield from ((batch, len(batch[1])) for batch in stored_batches(source, step))
-        return
-    chunks = source.chunks or source.extents
-    steps = grown((1,) * len(chunks), chunks, step)
-    boxes = (box for chunk in tiles(whole(source.extents), chunks) for box in tiles(chunk, steps))
-    for box, cells in source.read(boxes):
-        coords = np.argwhere(cells) + np.array([side.start for side in box])
-        yield (coords[:, np.argsort(source.modes)], cells[cells != 0]), cells.size
-
-
-def _begins_with(path: Path, start: str) -> bool:
-    try:
-        with open_text(path, None) as file:
-            return file.read(len(start)) == start
-    except InputError:
-        return False
+def begins_with(path: Path, start: str) -> bool:
+    with open_text(path, None) as file:
+        return file.read(len(start)) == start
 
 
 def write_frames(
@@ -101,30 +52,23 @@ def write_frames(
 
     An earlier CSV export is known by its columns: all of them, or those from ``mark`` on.
     """
-    target, frames = _local(path), iter(frames)
-    as_parquet = target.suffix.lower() in (".parquet", ".pq")
-    if not as_parquet and suffix(target) not in (".csv", ".tsv", ".txt"):
+    target, frames = destination(path), iter(frames)
+    if target.suffix.lower() in PARQUET:
+        with new_file(target, _is_our_parquet, overwrite) as draft:
+            _write_parquet(frames, draft)
+        return target
+    if suffix(target) not in (".csv", ".tsv", ".txt"):
         raise InputError(
             f"A table is written as CSV or Parquet. End {target} in .csv, .csv.gz or .parquet."
         )
     first, separator = next(frames), "\t" if suffix(target) == ".tsv" else ","
-    if os.path.lexists(target):
-        own = first.loc[:, mark:].iloc[:0]
-        is_ours = (
-            _is_our_parquet(target, workspace)
-            if as_parquet
-            else _header_ends_with(target, next(csv_text([own], separator)), separator)
-        )
-        _check_replace(target, is_ours, overwrite)
-    frames = itertools.chain([first], frames)
-    with _drafts(target.parent) as drafts:
-        if as_parquet:
-            _write_parquet(frames, drafts / target.name, workspace)
-        else:
-            opener: Any = COMPRESSIONS.get(target.suffix.lower(), open)
-            with opener(drafts / target.name, "wt", encoding="utf-8", newline="\n") as file:
-                file.writelines(csv_text(frames, separator))
-        _publish(drafts / target.name, target)
+    end = next(csv_text([first.loc[:, mark:].iloc[:0]], separator))
+    opener: Any = COMPRESSIONS.get(target.suffix.lower(), open)
+    with (
+        new_file(target, partial(_header_ends_with, end, separator), overwrite) as draft,
+        opener(draft, "wt", encoding="utf-8", newline="\n") as file,
+    ):
+        file.writelines(csv_text(itertools.chain([first], frames), separator))
     return target
 
 
@@ -151,107 +95,97 @@ def _csv_cell(cell: Any) -> str:
     return text if _PLAIN.fullmatch(text) else '"{}"'.format(text.replace('"', '""'))
 
 
-def _header_ends_with(path: Path, end: str, separator: str) -> bool:
-    try:
-        with open_text(path, None) as file:
-            return (separator + file.readline(MAX_LINE_LENGTH)).endswith(separator + end)
-    except InputError:
-        return False
+def _header_ends_with(end: str, separator: str, path: Path) -> bool:
+    with open_text(path, None) as file:
+        return (separator + file.readline(MAX_LINE_LENGTH)).endswith(separator + end)
 
 
-def _write_parquet(frames: Iterable["pd.DataFrame"], path: Path, workspace: Workspace) -> None:
-    """DuckDB cannot add to a file, so each frame becomes one, and one query joins them."""
-    import duckdb
+def _write_parquet(frames: Iterator["pd.DataFrame"], path: Path) -> None:
+    """The first frame gives the columns their types."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
-    from slabwise.readers.tables.database import connect
+    def as_table(frame: "pd.DataFrame", schema: Any = None) -> Any:
+        kinds = {name: "string" for name in frame if frame[name].dtype == object}
+        return pa.Table.from_pandas(frame.astype(kinds), schema, preserve_index=False, nthreads=1)
 
-    rows = max(min(workspace.memory // 2048, 2**17), 2048)
-    options = f"FORMAT parquet, ROW_GROUP_SIZE {rows}, KV_METADATA {{creator: 'slabwise'}}"
-    try:
-        with connect(workspace) as connection, connection.cursor() as database:
-            parts: list[str] = []
-            for frame in frames:
-                part = str(path.with_name(f"{len(parts)}.part").absolute())
-                texts = {name: "string" for name in frame if frame[name].dtype == object}
-                database.from_df(frame.astype(texts)).write_parquet(part)
-                parts.append(glob.escape(part))
-            source = "read_parquet($parts, union_by_name = true, hive_partitioning = false)"
-            query = f"COPY (FROM {source}) TO $path ({options})"
-            database.execute(query, {"parts": parts, "path": str(path.absolute())})
-    except duckdb.Error as error:
-        raise OSError(str(error).splitlines()[0]) from error
+    first = as_table(next(frames))
+    schema = first.schema.with_metadata(MARK)
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        writer.write_table(first)
+        del first
+        for frame in frames:
+            writer.write_table(as_table(frame, schema))
 
 
-def _is_our_parquet(path: Path, workspace: Workspace) -> bool:
-    import duckdb
+def _is_our_parquet(path: Path) -> bool:
+    import pyarrow.parquet as pq
 
-    from slabwise.readers.tables.database import connect
-
-    query = "FROM parquet_kv_metadata($path) WHERE key = 'creator' AND value = 'slabwise'"
-    try:
-        with connect(workspace) as connection, connection.cursor() as database:
-            return bool(database.execute(query, {"path": glob.escape(str(path))}).fetchall())
-    except duckdb.Error:
-        return False
+    with path.open("rb") as file:
+        marks = pq.read_metadata(file).metadata or {}
+    return all(marks.get(key.encode()) == value.encode() for key, value in MARK.items())
 
 
 def write_tables(
-    tables: Mapping[str, "pd.DataFrame"], path: str | os.PathLike[str], overwrite: bool = False
+    tables: Mapping[str, "pd.DataFrame"],
+    path: str | os.PathLike[str],
+    overwrite: bool = False,
+    form: str = "csv",
 ) -> list[Path]:
-    """Write each table as ``<name>.csv`` in a folder, and return the paths.
+    """Write each table as ``<name>.csv``, or ``<name>.parquet``, in a folder. Returns the paths.
 
     The index is written too, unless it is an unnamed count of the rows.
     """
-    folder, names = _local(path), _file_names(list(tables))
+    folder, names = destination(path), [f"{stem}.{form}" for stem in _file_stems(list(tables))]
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder} exists and is not a folder. Choose another path.")
     earlier = _earlier_export(folder)
     for name in (*names, *earlier):
-        if os.path.lexists(folder / name):
-            _check_replace(folder / name, name in earlier, overwrite)
+        check_replace(folder / name, lambda file: file.name in earlier, overwrite)
     existed = folder.is_dir()
-    with _drafts(folder if existed else folder.parent) as drafts:
-        (draft := drafts / "export").mkdir()
+    with drafts(folder if existed else folder.parent) as hidden:
+        (draft := hidden / "export").mkdir()
         for name, table in zip(names, tables.values(), strict=True):
-            _write_csv(table, draft / name)
+            if form == "csv":
+                _write_csv(table, draft / name)
+            else:
+                flat = _with_index(table)
+                columns = distinct_names(map(str, flat.columns))
+                _write_parquet(iter([flat.set_axis(list(columns), axis=1)]), draft / name)
         (draft / _MANIFEST).write_text(json.dumps(names))
         if not existed:
-            _publish(draft, folder)
+            publish(draft, folder)
         else:
             for name in set(earlier) - set(names):
                 (folder / name).unlink()
             for name in (_MANIFEST, *names):
-                _publish(draft / name, folder / name)
+                publish(draft / name, folder / name)
     return [folder / name for name in names]
 
 
-def check_csv_path(path: str | os.PathLike[str], header: str, overwrite: bool) -> Path:
+def check_csv_path(path: str | os.PathLike[str], header: str, overwrite: bool) -> None:
     """Refuse a path that ``write_csv`` would. An earlier export begins with the text ``header``."""
-    target = _local(path)
-    if os.path.lexists(target):
-        _check_replace(target, _begins_with(target, header), overwrite)
-    return target
+    check_replace(destination(path), partial(begins_with, start=header), overwrite)
 
 
 def write_csv(
     table: "pd.DataFrame", path: str | os.PathLike[str], header: str, overwrite: bool = False
 ) -> Path:
     """Write one table as one file."""
-    target = check_csv_path(path, header, overwrite)
-    with _drafts(target.parent) as drafts:
-        _write_csv(table, drafts / target.name)
-        _publish(drafts / target.name, target)
+    target = destination(path)
+    with new_file(target, partial(begins_with, start=header), overwrite) as draft:
+        _write_csv(table, draft)
     return target
 
 
-def _file_names(names: list[str]) -> list[str]:
+def _file_stems(names: list[str]) -> list[str]:
     """Names that stay inside the folder, and differ even where letter case does not count."""
     taken: dict[str, str] = {}
     for name in names:
         stem = re.sub(r"[^\w -]", "_", name).strip()[:60] or "_"
         while stem.casefold() in taken:
             stem += "_"
-        taken[stem.casefold()] = f"{stem}.csv"
+        taken[stem.casefold()] = stem
     return list(taken.values())
 
 
@@ -264,11 +198,15 @@ def _earlier_export(folder: Path) -> list[str]:
         return []
 
 
-def _write_csv(table: "pd.DataFrame", path: Path) -> None:
+def _with_index(table: "pd.DataFrame") -> "pd.DataFrame":
     import pandas as pd
 
-    if not isinstance(table.index, pd.RangeIndex) or table.index.name is not None:
-        table = table.reset_index(allow_duplicates=True)
+    counts = isinstance(table.index, pd.RangeIndex) and table.index.name is None
+    return table if counts else table.reset_index(allow_duplicates=True)
+
+
+def _write_csv(table: "pd.DataFrame", path: Path) -> None:
+    table = _with_index(table)
     header = [_as_text(str(name)) for name in table.columns]
     table = table.set_axis(range(len(header)), axis=1)
     texts = {at: table[at].map(_as_text) for at in table if table[at].dtype.kind == "O"}
@@ -284,45 +222,3 @@ def _as_text(cell: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
     runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NEGATIVE.fullmatch(cell)
     return f"'{cell}" if runs else cell
-
-
-def _local(path: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(path):
-        raise InputError(f"Exports go to this machine, and {path} is a URL. Name a local path.")
-    return Path(os.path.expanduser(path))
-
-
-def _check_replace(path: Path, is_ours: bool, overwrite: bool) -> None:
-    if not is_ours:
-        raise InputError(
-            f"{path} exists and is not an export of Slabwise's, so it is never overwritten. "
-            "Choose another path."
-        )
-    if not overwrite:
-        raise InputError(
-            f"{path} already exists. Choose another path, or replace it with --overwrite."
-        )
-
-
-@contextmanager
-def _drafts(folder: Path) -> Iterator[Path]:
-    """A hidden folder inside ``folder``, from which a rename publishes a file."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        drafts = tempfile.TemporaryDirectory(prefix=".slabwise-draft-", dir=folder)
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder}: {error}. Choose another path.") from error
-    try:
-        with drafts as name:
-            yield Path(name)
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write to {folder}: {error}. Free some space, or choose another path."
-        ) from error
-
-
-def _publish(draft: Path, target: Path) -> None:
-    for path in draft.iterdir() if draft.is_dir() else [draft]:
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
-    os.replace(draft, target)

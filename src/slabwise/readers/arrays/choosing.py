@@ -40,12 +40,12 @@ def choose(
     )
 
 
-def import_extra(module: str, extra: str, where: object) -> Any:
+def import_extra(module: str, extra: str, where: object, doing: str = "Reading") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"Reading {where} needs {module}. Install it, or Slabwise's {extra} extra."
+            f"{doing} {where} needs {module}. Install it, or Slabwise's {extra} extra."
         ) from error
 
 
