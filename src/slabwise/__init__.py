@@ -17,16 +17,16 @@ if TYPE_CHECKING:
     from slabwise.methods.compress.model import TuckerModel
     from slabwise.methods.compress.product import compress, compress_replicas
     from slabwise.methods.compress.tucker import tucker
-    from slabwise.methods.cp.diagnostics import core_consistency, factor_match
+    from slabwise.methods.cp.diagnostics.comparing import core_consistency, factor_match
+    from slabwise.methods.cp.diagnostics.scan import RankScan, scan_ranks
     from slabwise.methods.cp.fit import cp, plan_cp
     from slabwise.methods.cp.hopm import hopm
     from slabwise.methods.cp.model import CPModel
-    from slabwise.methods.cp.paracomp import paracomp
-    from slabwise.methods.cp.product import mttkrp
-    from slabwise.methods.cp.scan import RankScan, scan_ranks
-    from slabwise.methods.cp.sparse_factors import sparse_factor_cp
+    from slabwise.methods.cp.mttkrp.product import mttkrp
     from slabwise.methods.factorgraph.fit import fit_factor_graph
     from slabwise.methods.factorgraph.model import FactorGraphModel
+    from slabwise.methods.paracomp.fit import paracomp
+    from slabwise.methods.paracomp.sparse_factors import sparse_factor_cp
     from slabwise.methods.plan import Plan
     from slabwise.methods.recommend.fit import implicit_als
     from slabwise.methods.recommend.model import Recommender
@@ -90,7 +90,7 @@ _HOMES = {
     "FactorGraphModel": "methods.factorgraph.model",
     "Graph": "readers.graphs.graph",
     "Plan": "methods.plan",
-    "RankScan": "methods.cp.scan",
+    "RankScan": "methods.cp.diagnostics.scan",
     "Recommender": "methods.recommend.model",
     "Regression": "methods.regress.model",
     "Tensor": "store.tensor",
@@ -98,9 +98,9 @@ _HOMES = {
     "axpy": "methods.algebra.cellwise",
     "compress": "methods.compress.product",
     "compress_replicas": "methods.compress.product",
-    "core_consistency": "methods.cp.diagnostics",
+    "core_consistency": "methods.cp.diagnostics.comparing",
     "cp": "methods.cp.fit",
-    "factor_match": "methods.cp.diagnostics",
+    "factor_match": "methods.cp.diagnostics.comparing",
     "fit_factor_graph": "methods.factorgraph.fit",
     "hopm": "methods.cp.hopm",
     "implicit_als": "methods.recommend.fit",
@@ -109,17 +109,17 @@ _HOMES = {
     "linear_regression": "methods.regress.fit",
     "load_model": "loading",
     "logistic_regression": "methods.regress.fit",
-    "mttkrp": "methods.cp.product",
+    "mttkrp": "methods.cp.mttkrp.product",
     "norm": "methods.algebra.cellwise",
     "open_tensor": "store.tensor",
     "outer": "methods.algebra.products",
-    "paracomp": "methods.cp.paracomp",
+    "paracomp": "methods.paracomp.fit",
     "plan_cp": "methods.cp.fit",
     "read_graph": "readers.graphs.reading",
     "save_tensor": "readers.saving",
     "scale": "methods.algebra.cellwise",
-    "scan_ranks": "methods.cp.scan",
-    "sparse_factor_cp": "methods.cp.sparse_factors",
+    "scan_ranks": "methods.cp.diagnostics.scan",
+    "sparse_factor_cp": "methods.paracomp.sparse_factors",
     "ttm": "methods.algebra.products",
     "ttt": "methods.algebra.products",
     "ttv": "methods.algebra.products",

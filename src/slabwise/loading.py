@@ -3,8 +3,7 @@
 from slabwise.errors import InputError, StoreError
 from slabwise.methods.compress import model as tucker
 from slabwise.methods.compress.model import TuckerModel
-from slabwise.methods.cp import storage
-from slabwise.methods.cp.model import CPModel, read_model
+from slabwise.methods.cp.model import MODEL_KIND, STATE_KIND, CPModel, read_model
 from slabwise.methods.factorgraph import model as factor_graph
 from slabwise.methods.factorgraph.model import FactorGraphModel
 from slabwise.methods.recommend import storage as recommend
@@ -38,9 +37,9 @@ def load_model(
         if (state := checkpoints.latest_state(header)) is None:
             raise StoreError(f"The checkpoint {path} holds no sweep yet. Run the fit again.")
         header = state
-    if header["kind"] == storage.MODEL_KIND:
+    if header["kind"] == MODEL_KIND:
         return read_model(header)
-    if header["kind"] == storage.STATE_KIND:
+    if header["kind"] == STATE_KIND:
         from slabwise.methods.cp.checkpoint import model_of_state
 
         return model_of_state(header)

@@ -4,8 +4,8 @@ import sparse
 from support import added_memory, full, planted, sparse_planted, true_fit, with_noise, worst_match
 
 import slabwise as sw
-from slabwise.methods.cp import small
-from slabwise.methods.cp.small_starts import random_starts
+from slabwise.methods.cp import cores
+from slabwise.methods.cp.starts.algebraic import random_starts
 
 pytestmark = pytest.mark.filterwarnings("ignore::slabwise.ConvergenceWarning")
 
@@ -74,8 +74,8 @@ def test_missing_cells_are_refused():
 
 @pytest.mark.parametrize("shape", [(5, 6), (5, 6, 7), (3, 4, 5, 2, 3)])
 def test_small_fits_report_their_true_errors(shape):
-    tensors = small.unit_tensors(np.array([planted(shape, 2, 0.1, s) for s in range(4)]), 1)[0]
-    fits = small.fitted(tensors, random_starts(shape, 2, 4, np.random.default_rng(0)), 200)
+    tensors = cores.unit_tensors(np.array([planted(shape, 2, 0.1, s) for s in range(4)]), 1)[0]
+    fits = cores.fitted(tensors, random_starts(shape, 2, 4, np.random.default_rng(0)), 200)
     for n, x in enumerate(tensors):
         error = np.square(x - full(np.ones(2), [factor[n] for factor in fits.factors])).sum()
         assert fits.errors[n] == pytest.approx(error)

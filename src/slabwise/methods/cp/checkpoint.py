@@ -7,11 +7,11 @@ import numpy as np
 from slabwise.engine.session import Session
 from slabwise.kernels.rows import padded, padded_width
 from slabwise.methods.checkpointing import foreign_checkpoint, own_checkpoint
-from slabwise.methods.cp.model import CPModel
-from slabwise.methods.cp.options import Options
-from slabwise.methods.cp.state import State, best_model
-from slabwise.methods.cp.storage import STATE_KIND, read_unobserved, write_unobserved
-from slabwise.methods.cp.update import Factor
+from slabwise.methods.cp.ending import best_model
+from slabwise.methods.cp.factors import Factor
+from slabwise.methods.cp.model import STATE_KIND, CPModel, read_unobserved, write_unobserved
+from slabwise.methods.cp.options import FitOptions
+from slabwise.methods.cp.state import Iterate
 from slabwise.readers.opening import Opened
 from slabwise.store.checkpoints import new_state
 from slabwise.store.chunks import write_array
@@ -33,11 +33,11 @@ _SAME_DATA = 1e-11  # between fingerprints, in units of the data's norm
 class Reached(NamedTuple):
     """Every start's state, and the reads that it took to get there."""
 
-    states: list[State]
+    states: list[Iterate]
     n_reads: int
 
 
-class Checkpoint:
+class SweepCheckpoint:
     """One call's checkpoint. Making it refuses at once one whose settings differ."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Checkpoint:
         )
 
     def resume(self, fingerprint: list[float]) -> Reached | None:
-        """The saved state, if any. ``fingerprint`` tells apart data that has no store's id."""
+        """The saved state, if any. ``fingerprint`` is the norm, and what else tells data apart."""
         self._fingerprint = fingerprint
         if self._saved is None:
             return None
@@ -66,17 +66,20 @@ class Checkpoint:
         return read_reached(self._saved)
 
     def write(self, reached: Reached) -> None:
-        data, first = self._data, reached.states[0]
+        data, modes, first = self._data, self._data.source.modes, reached.states[0]
         with new_state(self._location, STATE_KIND) as (location, attributes):
-            pairs = zip(first.modes, first.unobserved, strict=True)
+            pairs = zip(modes, first.unobserved, strict=True)
             attributes |= write_unobserved(location, {m: rows for m, rows in pairs if len(rows)})
             attributes |= write_labels(location, data.mode_names, data.read_labels())
             attributes |= {
                 "shape": data.source.shape,
                 "rank": first.rank,
-                "modes": first.modes,
-                "norm": first.norm,
-                "starts": [_write_start(location, *pair) for pair in enumerate(reached.states)],
+                "modes": modes,
+                "norm": self._fingerprint[0],
+                "starts": [
+                    _write_start(location, number, state, modes)
+                    for number, state in enumerate(reached.states)
+                ],
                 "n_iter": max(len(state.history) for state in reached.states),
                 "n_reads": reached.n_reads,
                 "settings": self._settings,
@@ -89,14 +92,16 @@ def _name(array: str, start: int) -> str:
     return f"{array}-{start}" if start else array
 
 
-def _write_start(location: Location, number: int, state: State) -> dict[str, Any]:
-    by_mode = [state.factors[axis] for axis in np.argsort(state.modes)]
+def _write_start(
+    location: Location, number: int, state: Iterate, modes: tuple[int, ...]
+) -> dict[str, Any]:
+    by_mode = [state.factors[axis] for axis in np.argsort(modes)]
     write_factors(location, [f.matrix[:, : state.rank] for f in by_mode], _name("factors", number))
     grams = np.array([factor.gram[: state.rank, : state.rank] for factor in by_mode])
     write_array(location, _name("grams", number), grams)
-    write_history(location, state.history, _name("history", number))
+    write_history(location, list(state.history), _name("history", number))
     if state.previous is not None:
-        previous = zip(state.modes[1:], state.previous, strict=True)
+        previous = zip(modes[1:], state.previous, strict=True)
         write_group(
             location, _name("previous", number), {n: m[:, : state.rank] for n, m in previous}
         )
@@ -111,16 +116,14 @@ def read_reached(header: Attributes) -> Reached:
     def matrices(group: str, modes: tuple[int, ...]) -> list[np.ndarray]:
         return [padded(m := read_factor(header, mode, group), m.dtype) for mode in modes]
 
-    def state(number: int, start: dict[str, Any]) -> State:
+    def state(number: int, start: dict[str, Any]) -> Iterate:
         grams = read_member(header, _name("grams", number))[list(modes)]
         padding = (0, padded_width(header["rank"]) - header["rank"])
         grams = np.pad(grams, [(0, 0), padding, padding])
-        return State(
+        return Iterate(
             list(map(Factor, matrices(_name("factors", number), modes), grams)),
-            modes,
             header["rank"],
-            header["norm"],
-            read_history(header, _name("history", number)),
+            tuple(read_history(header, _name("history", number))),
             start["penalty"],
             unobserved,
             matrices(_name("previous", number), modes[1:]) if start["moving"] else None,
@@ -137,7 +140,9 @@ def model_of_state(header: Attributes) -> CPModel:
     return best_model(
         states,
         [False] * len(states),
-        Options(len(states), tuple(settings["non_negative"]), settings["l2"], settings["missing"]),
+        FitOptions.from_settings(settings),
+        modes=tuple(header["modes"]),
+        norm=header["norm"],
         n_reads=n_reads,
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),

@@ -1,17 +1,18 @@
 """``cp`` and ``plan_cp``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from slabwise.checks import check_count, check_tolerance
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
-from slabwise.methods.cp.als import Fitter
-from slabwise.methods.cp.checkpoint import Checkpoint
-from slabwise.methods.cp.findings import warn_about
+from slabwise.methods.cp.checkpoint import SweepCheckpoint
+from slabwise.methods.cp.doubts import warn_about
+from slabwise.methods.cp.fitting import fit_models, sweep_plan
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import check_options
-from slabwise.methods.cp.starts import check_start
+from slabwise.methods.cp.starts.named import check_start
+from slabwise.methods.cp.state import Stop
 from slabwise.methods.plan import Plan
 from slabwise.readers.opening import open_input
 from slabwise.store.location import PathLike
@@ -27,6 +28,7 @@ def cp(
     random_state: Any = 0,
     n_starts: int = 1,
     non_negative: Any = False,
+    constraints: Mapping[Any, Any] | None = None,
     l2: float = 0.0,
     missing: str = "nan",
     accelerate: bool | None = None,
@@ -57,6 +59,8 @@ def cp(
         the others are random.
     non_negative : bool or list of modes
         Keep the factors of all modes, or of these, at 0 or above.
+    constraints : dict, optional
+        For some modes, what the factor must obey, as in ``{0: "non_negative"}``.
     l2 : float
         Minimise ``‖X - M‖² + l2 Σ ‖factor‖²``, in the data's units, where the factors hold the
         weights.
@@ -98,15 +102,25 @@ def cp(
         raise InputError(f"callback must be a function of the model, but it is {callback!r:.60}.")
     with open_session(engine) as session:
         data = open_input(tensor, session)
-        start = check_start(init, random_state, data.source.shape, rank)
-        options = check_options(data, n_starts, non_negative, l2, missing, accelerate, tol)
-        fitter, saved = Fitter(data, [rank], start, session, options), None
+        start = check_start(init, random_state, data, rank)
+        options = check_options(
+            data,
+            tol,
+            n_starts=n_starts,
+            non_negative=non_negative,
+            constraints=constraints,
+            l2=l2,
+            missing=missing,
+            accelerate=accelerate,
+        )
+        saved = None
         if checkpoint is not None:
             # With accelerate as it was given, a resumed fit may have another tol, even 0.
             given = {"accelerate": None if accelerate is None else options.accelerate}
             settings = {"rank": rank} | start.settings | options.settings | given
-            saved = Checkpoint(checkpoint, data, settings, n_iter_max, session)
-        (model,) = fitter.fit(n_iter_max, tol, saved, callback)
+            saved = SweepCheckpoint(checkpoint, data, settings, n_iter_max, session)
+        stop = Stop(n_iter_max, tol)
+        (model,) = fit_models(data, [rank], start, options, stop, session, saved, callback)
     warn_about(model, n_iter_max, tol)
     return model
 
@@ -119,6 +133,7 @@ def plan_cp(
     init: Any = "random",
     n_starts: int = 1,
     non_negative: Any = False,
+    constraints: Mapping[Any, Any] | None = None,
     l2: float = 0.0,
     missing: str = "nan",
     accelerate: bool | None = None,
@@ -133,7 +148,7 @@ def plan_cp(
 
     Parameters
     ----------
-    tensor, rank, tol, init, n_starts, non_negative, l2, missing, accelerate, engine
+    tensor, rank, tol, init, n_starts, non_negative, constraints, l2, missing, accelerate, engine
         As in `cp`.
 
     Returns
@@ -149,6 +164,15 @@ def plan_cp(
     rank, tol = check_count("rank", rank), check_tolerance("tol", tol)
     with open_session(engine) as session:
         data = open_input(tensor, session)
-        start = check_start(init, 0, data.source.shape, rank)
-        options = check_options(data, n_starts, non_negative, l2, missing, accelerate, tol)
-        return Fitter(data, [rank], start, session, options).plan()
+        start = check_start(init, 0, data, rank)
+        options = check_options(
+            data,
+            tol,
+            n_starts=n_starts,
+            non_negative=non_negative,
+            constraints=constraints,
+            l2=l2,
+            missing=missing,
+            accelerate=accelerate,
+        )
+        return sweep_plan(data.source, [rank], start, options, session)

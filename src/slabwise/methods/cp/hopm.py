@@ -10,11 +10,14 @@ from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import OverBudgetError
 from slabwise.errors import note, warn
-from slabwise.methods.cp.als import Fitter
+from slabwise.methods.cp.fitting import fit_models, plan_runs
 from slabwise.methods.cp.lanczos import top_singular_vectors
 from slabwise.methods.cp.model import CPModel
-from slabwise.methods.cp.options import Options
-from slabwise.methods.cp.starts import Start, check_start
+from slabwise.methods.cp.options import FitOptions
+from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.given import GivenStart
+from slabwise.methods.cp.starts.named import check_start
+from slabwise.methods.cp.state import Stop
 from slabwise.methods.surveying import survey_of, usable_norm
 from slabwise.readers.opening import Opened, open_input
 
@@ -71,10 +74,10 @@ def hopm(
     n_iter_max, tol = check_count("n_iter_max", n_iter_max), check_tolerance("tol", tol)
     with open_session(engine) as session:
         data = open_input(tensor, session)
-        start = check_start(_as_columns(init), random_state, data.source.shape, 1)
-        fitter = _fitter(data, start, session)
-        settled = _Settled(tol, data.source.dtype)
-        (model,) = fitter.fit(n_iter_max, 0.0, callback=settled)
+        start = check_start(_as_columns(init), random_state, data, 1)
+        start, settled = _affordable(start, data, session), _Settled(tol, data.source.dtype)
+        stop = Stop(n_iter_max, 0.0)
+        (model,) = fit_models(data, [1], start, FitOptions(), stop, session, callback=settled)
     if tol > 0 and not settled.converged:
         message = f"The vectors still moved after {n_iter_max} sweeps. Raise n_iter_max, or tol."
         warn(message)
@@ -89,20 +92,23 @@ def _as_columns(init: Any) -> Any:
     return [np.reshape(vector, (-1, 1)) for vector in init] if vectors else init
 
 
-def _fitter(data: Opened, start: Start, session: Session) -> Fitter:
-    data.source.survey = survey_of(data.source, session)  # so that no later step reads for it
-    usable_norm(data.source.survey)
+def _affordable(start: Start, data: Opened, session: Session) -> Start:
+    """The start, or a random one if singular vectors do not fit the budget."""
+    source = data.source
+    source.survey = survey_of(source, session)  # so that no later step reads for it
+    usable_norm(source.survey)
     if start.name != "svd":
-        return Fitter(data, [1], start, session, Options())
-    plain = Fitter(data, [1], replace(start, name="random"), session, Options())  # or refuses
+        return start
+    plain = Start(start.rng)
+    plan_runs(source, [1], plain, FitOptions(), session)  # or refuses
     try:
-        if len(data.source.shape) == 2:
-            vectors = top_singular_vectors(data.source, start.rng, session)
-            start = replace(start, name="given", matrices=vectors)
-        return Fitter(data, [1], start, session, Options())
+        if len(source.shape) == 2:
+            start = GivenStart(start.rng, matrices=top_singular_vectors(source, start.rng, session))
+        plan_runs(source, [1], start, FitOptions(), session)
     except OverBudgetError as refusal:
         note(f"The start is random, which may give a poorer optimum or be slow. {refusal}")
         return plain
+    return start
 
 
 class _Settled:

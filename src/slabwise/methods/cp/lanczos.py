@@ -5,17 +5,16 @@ reads for each digit, and this about ``1 / √g``.
 """
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from slabwise.engine.session import Session
 from slabwise.kernels.rows import padded
-from slabwise.methods.cp.lineup import Lineup
-from slabwise.methods.cp.schemes import mttkrp_scheme
-from slabwise.methods.cp.steps import Setup
-from slabwise.methods.cp.sweep import one_mttkrp
-from slabwise.methods.cp.update import Factor
+from slabwise.methods.cp.factors import FLOAT64, Factor
+from slabwise.methods.cp.loop import sums_for
+from slabwise.methods.cp.losses.least_squares import LeastSquares
+from slabwise.methods.cp.mttkrp.sweeps import sweep_of
+from slabwise.methods.cp.objective import Objective, Read
 from slabwise.methods.surveying import surveyed, usable_norm
 from slabwise.store.sources import Source
 
@@ -30,29 +29,26 @@ def top_singular_vectors(
     """A column for each mode, in the direction of its top singular vector."""
     from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
-    setup = Setup(source.extents, Lineup([1]), np.dtype(np.float64))
+    loss = LeastSquares()
+    objective = Objective(loss, loss.columns((1,)), source.extents, source.n_cells)
     short = int(np.argmin(source.extents))
     length = source.extents[short]
     held = 8 * (2 * _BASIS + 8) * length + 16 * max(source.extents)
-    schemes = [replace(mttkrp_scheme(source, setup.width, axis), held=held) for axis in (0, 1)]
     # The product for axis 1 has the larger partial results, so its plan does for both.
+    a_pass = sweep_of(source, objective.columns, [Read((1,))], held)
     with (
-        session.open(session.plan(source, schemes[1:], 'init="svd"')) as job,
+        session.open(session.plan(source, [a_pass], 'init="svd"')) as run,
         session.progress("Lanczos", None) as progress,
     ):
-        norm = usable_norm(surveyed(source, job))
+        norm = usable_norm(surveyed(source, run))
 
         def product(vector: np.ndarray, axis: int) -> np.ndarray:
             """The vector for ``axis``, from one for the other."""
             factors = [
-                Factor(padded(np.zeros((n, 1)), setup.dtype), np.empty(0)) for n in setup.extents
+                Factor(padded(np.zeros((n, 1)), FLOAT64), np.empty(0)) for n in source.extents
             ]
             factors[1 - axis].matrix[:, 0] = vector.ravel()
-            scheme = schemes[axis]
-            sums = job.compute(
-                one_mttkrp, factors, scheme, scheme.steps[0], setup, progress=progress
-            )
-            return sums[:, 0] / norm
+            return sums_for(run, a_pass, factors, axis, objective, progress)[:, 0] / norm
 
         gram = LinearOperator(
             (length, length), lambda vector: product(product(vector, 1 - short), short), dtype=float

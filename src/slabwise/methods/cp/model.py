@@ -1,7 +1,7 @@
 """``CPModel``: the result of a CP fit."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,20 +11,22 @@ from slabwise.checks import check_count, check_mode
 from slabwise.engine.settings import Engine
 from slabwise.errors import SlabwiseError
 from slabwise.methods.cp.printing import model_html, model_text
-from slabwise.methods.cp.storage import MODEL_KIND, read_unobserved, write_unobserved
 from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
-from slabwise.store.location import PathLike
+from slabwise.store.location import Location, PathLike
 from slabwise.store.models import (
     read_factor,
     read_history,
     read_member,
     write_factors,
+    write_group,
     write_history,
     write_members,
 )
 from slabwise.store.writing import new_store
 
+MODEL_KIND = "cp"
+STATE_KIND = "cp-state"
 _PREDICT_ROWS = 1 << 16
 
 
@@ -128,7 +130,7 @@ class CPModel:
         The model's ``non_negative``, ``l2`` and ``missing`` apply, and NaN cells are left out. It
         takes one read, or three for an array that turns out to hold NaN.
         """
-        from slabwise.methods.cp.projection import project
+        from slabwise.methods.cp.diagnostics.projection import project
 
         return project(self, new_slices, check_mode(mode, self.mode_names), engine)
 
@@ -141,7 +143,7 @@ class CPModel:
         """
         import pandas as pd
 
-        from slabwise.methods.cp.residuals import slice_residuals
+        from slabwise.methods.cp.diagnostics.residuals import slice_residuals
 
         mode = check_mode(mode, self.mode_names)
         return pd.DataFrame(slice_residuals(self, tensor, mode, engine), self._index(mode))
@@ -245,6 +247,20 @@ def read_model(header: Attributes) -> CPModel:
         unobserved=read_unobserved(header),
         **small,
     )
+
+
+def write_unobserved(location: Location, rows: Mapping[int, np.ndarray]) -> dict[str, Any]:
+    """Write the arrays ``unobserved/<mode>``, and return the attribute that goes with them."""
+    if rows:
+        write_group(location, "unobserved", rows)
+    return {"unobserved_modes": list(rows)}
+
+
+def read_unobserved(header: Attributes) -> dict[int, np.ndarray]:
+    return {
+        mode: read_member(header, f"unobserved/{mode}")
+        for mode in header.get("unobserved_modes", [])
+    }
 
 
 def _full(weights: np.ndarray, *factors: np.ndarray) -> np.ndarray:

@@ -1,44 +1,82 @@
-"""What a CP fit is asked for, beside its rank and its start."""
+"""What a CP fit is asked for, beside its rank and its start, and the objects for that."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_choice, check_count, check_mode, check_tolerance
+from slabwise.checks import check_choice, check_count, check_tolerance
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
+from slabwise.methods.cp.constraints.base import Constraint
+from slabwise.methods.cp.constraints.named import (
+    ByMode,
+    check_constraints,
+    constraint_of,
+    non_negative_modes,
+)
+from slabwise.methods.cp.constraints.ridge import Ridge, ridge_strength
+from slabwise.methods.cp.losses.gaps import WithGaps
+from slabwise.methods.cp.losses.least_squares import LeastSquares
+from slabwise.methods.cp.objective import Loss
 from slabwise.readers.describing import refuse_infinite
 from slabwise.readers.opening import Opened
 from slabwise.store.sources import DenseSource, Source
 
+MOST_STARTS = 10_000
+
 
 @dataclass(frozen=True)
-class Options:
-    """The defaults are plain ALS. ``non_negative`` lists modes, ascending."""
+class FitOptions:
+    """The defaults are plain ALS."""
 
     n_starts: int = 1
-    non_negative: tuple[int, ...] = ()
+    named: ByMode = field(default_factory=dict)
     l2: float = 0.0
     missing: str = "nan"
     accelerate: bool = False
 
+    def loss(self, gaps: bool, norm: float = 1.0) -> Loss:
+        return (WithGaps if gaps else LeastSquares)(norm)
+
+    def constraints(self, modes: Sequence[int], norm: float = 1.0) -> list[Constraint]:
+        """One for each of ``modes``, for data that is divided by ``norm``."""
+        own = [constraint_of(self.named.get(mode, ())) for mode in modes]
+        strength = ridge_strength(self.l2, norm, len(modes))
+        return [Ridge(constraint, strength) for constraint in own] if strength else own
+
     @property
     def settings(self) -> dict[str, Any]:
         """What a checkpoint must agree on, as JSON holds it."""
-        return vars(self) | {"non_negative": list(self.non_negative)}
+        bounded = non_negative_modes(self.named)
+        are_bounds = self.named == dict.fromkeys(bounded, ("non_negative",))
+        return {
+            "n_starts": self.n_starts,
+            "non_negative": list(bounded),
+            "constraints": None if are_bounds else [[m, *own] for m, own in self.named.items()],
+            "l2": self.l2,
+            "missing": self.missing,
+        }
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> "FitOptions":
+        named: ByMode = dict.fromkeys(settings["non_negative"], ("non_negative",))
+        named |= {mode: tuple(own) for mode, *own in settings.get("constraints") or ()}
+        return cls(settings["n_starts"], named, settings["l2"], settings["missing"])
 
 
 def check_options(
     data: Opened,
-    n_starts: Any,
-    non_negative: Any,
-    l2: Any,
-    missing: Any,
-    accelerate: Any,
     tol: float,
-) -> Options:
+    *,
+    n_starts: Any = 1,
+    non_negative: Any = False,
+    constraints: Any = None,
+    l2: Any = 0.0,
+    missing: Any = "nan",
+    accelerate: Any = None,
+) -> FitOptions:
     if not (accelerate is None or isinstance(accelerate, bool | np.bool_)):
         raise InputError(f"accelerate must be True, False or None, but it is {accelerate!r:.60}.")
     check_choice("missing", missing, ("nan", "unlisted"))
@@ -47,25 +85,15 @@ def check_options(
             'missing="unlisted" is for sparse tensors, and this one is dense. Put NaN in its '
             "missing cells and leave the option out, or pass only the known cells, as a sparse.COO."
         )
-    return Options(
-        check_count("n_starts", n_starts),
-        _bounded_modes(non_negative, data.mode_names),
+    if (n_starts := check_count("n_starts", n_starts)) > MOST_STARTS:
+        raise InputError(f"n_starts is {n_starts:,}, and the limit is {MOST_STARTS:,}. Lower it.")
+    return FitOptions(
+        n_starts,
+        check_constraints(constraints, non_negative, data.mode_names),
         check_tolerance("l2", l2),
         missing,
         tol > 0 if accelerate is None else bool(accelerate),
     )
-
-
-def _bounded_modes(modes: Any, names: tuple[str, ...]) -> tuple[int, ...]:
-    if modes is None or isinstance(modes, bool | np.bool_):
-        return tuple(range(len(names))) if modes else ()
-    if isinstance(modes, str):
-        modes = [modes]
-    if not isinstance(modes, Iterable):  # 0 and 1 could be modes, or stand for False and True
-        raise InputError(
-            f"non_negative must be True, False or a list of modes such as [0], not {modes!r:.60}."
-        )
-    return tuple(sorted({check_mode(mode, names, "non_negative") for mode in modes}))
 
 
 def has_gaps(source: Source, missing: str, found: Survey | None) -> bool:

@@ -1,0 +1,1 @@
+"""What a factor must obey, or pays for."""

@@ -1,0 +1,1 @@
+"""A fitted model set against data, or against other models."""

@@ -1,0 +1,74 @@
+"""From the last iterates to a model: the best start, normalised, and how the others compare."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from slabwise.methods.cp.constraints.named import non_negative_modes
+from slabwise.methods.cp.factors import Factor, column_lengths, match_of
+from slabwise.methods.cp.model import CPModel
+from slabwise.methods.cp.options import FitOptions
+from slabwise.methods.cp.state import Iterate
+from slabwise.store.labels import Labels
+
+
+def best_model(
+    states: Sequence[Iterate],
+    converged: Sequence[bool],
+    options: FitOptions,
+    *,
+    modes: tuple[int, ...],
+    norm: float,
+    n_reads: int,
+    mode_names: tuple[str, ...],
+    labels: Labels,
+) -> CPModel:
+    """The model of the best of several starts, with how the others compare."""
+    order = sorted(range(len(states)), key=lambda n: states[n].cost)
+    best, *others = (states[n] for n in order)
+    axes = np.argsort(modes)
+    factors = [best.factors[axis] for axis in axes]
+    columns = np.argsort(-column_lengths(factors, best.rank).prod(axis=0), kind="stable")
+    signed = [constraint.signed for constraint in options.constraints(range(len(modes)))]
+    weights, matrices = _normalised(factors, columns, signed)
+    matches = [match_of(best.factors, other.factors, best.rank, best.rank) for other in others]
+    return CPModel(
+        weights=weights * norm,
+        factors=matrices,
+        fit=best.history[-1],
+        history=list(best.history),
+        n_iter=len(best.history),
+        converged=converged[order[0]],
+        n_reads=n_reads,
+        mode_order=(modes[0], *sorted(modes[1:])),
+        mode_names=mode_names,
+        labels=labels,
+        non_negative=non_negative_modes(options.named),
+        l2=options.l2,
+        missing=options.missing,
+        unobserved={
+            m: rows for m, rows in sorted(zip(modes, best.unobserved, strict=False)) if len(rows)
+        },
+        runaways=tuple(np.flatnonzero(np.isin(columns, best.runaways)).tolist()),
+        other_fits=tuple(other.history[-1] for other in others),
+        other_matches=tuple(matches),
+    )
+
+
+def _normalised(
+    factors: list[Factor], order: np.ndarray, signed: Sequence[bool]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Weights and unit columns, in ``order``. The last ``signed`` mode takes the signs."""
+    lengths, flipped = column_lengths(factors, len(order))[:, order], np.ones(len(order))
+    matrices = []
+    last = max(np.flatnonzero(signed), default=None)
+    for mode, factor in enumerate(factors):
+        matrix = factor.matrix.take(order, axis=1).astype(np.float64, copy=False)
+        signs = np.where(matrix.max(axis=0) >= -matrix.min(axis=0), 1.0, -1.0)
+        signs = flipped if mode == last else signs if signed[mode] else np.ones(len(order))
+        flipped = flipped * signs
+        vanished = lengths[mode] == 0
+        matrix *= np.where(vanished, 0, signs) / np.where(vanished, 1, lengths[mode])
+        matrix[np.abs(matrix[:, 0]).argmax(), vanished] = 1  # weight 0, but still a unit column
+        matrices.append(matrix)
+    return lengths.prod(axis=0), matrices

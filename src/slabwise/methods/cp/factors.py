@@ -1,0 +1,139 @@
+"""A model's factors as the loop holds them, and what their Gram matrices tell."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from slabwise.engine.threads import BLOCK_ROWS, by_row_blocks
+from slabwise.kernels.rows import aligned, padded, realigned
+
+FLOAT64 = np.dtype(np.float64)
+LEAST_SHARE = 1e-30
+_DEGENERATE = -0.85  # the customary bound on the product of cosines
+_NEGLIGIBLE = 1e-3  # of the largest weight
+
+
+class Factor(NamedTuple):
+    """A factor in the kernels' layout, of a model of the data divided by its norm.
+
+    Columns are not normalised between sweeps: that would cost a pass over each long factor, and
+    changes no iterate. The factor that a sweep updates last has an ``overlap``: the column sums
+    of the factor times the sums that it came from.
+    """
+
+    matrix: np.ndarray
+    gram: np.ndarray
+    overlap: np.ndarray | None = None
+
+    def __reduce__(self) -> tuple:
+        return _received, tuple(self)
+
+
+def _received(matrix: np.ndarray, *rest: Any) -> Factor:
+    """A factor from the network lies wherever its message did, which slows the kernels."""
+    return Factor(realigned(matrix), *rest)
+
+
+def with_gram(matrix: np.ndarray, span: int | None = None) -> Factor:
+    """``matrix``, with the Gram matrix of its first ``span`` columns, or of all."""
+    if len(matrix) <= BLOCK_ROWS:
+        return Factor(matrix, gram_of(matrix[:, :span]))
+    grams = by_row_blocks(lambda rows: gram_of(matrix[rows, :span]), len(matrix))
+    return Factor(matrix, functools.reduce(np.add, grams))
+
+
+def as_factor(matrix: np.ndarray, dtype: DTypeLike = FLOAT64) -> Factor:
+    """A copy of a (length, rank) matrix."""
+    return with_gram(padded(matrix, dtype))
+
+
+def matrices_of(factors: Sequence[Factor], rank: int) -> list[np.ndarray]:
+    """Views without the padding."""
+    return [factor.matrix[:, :rank] for factor in factors]
+
+
+def gram_of(rows: np.ndarray) -> np.ndarray:
+    rows = rows.astype(np.float64, copy=False)
+    return rows.mT @ rows
+
+
+def overlap_of(sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return np.einsum("...ir,...ir->...r", sums, rows.astype(np.float64, copy=False))
+
+
+def gram_product(factors: Sequence[Factor], skip: int | None = None) -> np.ndarray:
+    return functools.reduce(np.multiply, (f.gram for n, f in enumerate(factors) if n != skip))
+
+
+def column_lengths(factors: Sequence[Factor], rank: int) -> np.ndarray:
+    """The norm of each column, as (factor, component)."""
+    return np.sqrt([factor.gram.diagonal()[:rank] for factor in factors])
+
+
+def unit_columns(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A padded copy with columns of norm 1, and the logarithms of the norms that they had.
+
+    It takes columns of any scale, whose squares may overflow.
+    """
+    columns = padded(matrix, np.float64)
+    peaks = np.maximum(columns.max(axis=0), -columns.min(axis=0))
+    columns /= np.where(peaks > 0, peaks, 1)
+    lengths = np.where(peaks > 0, np.sqrt(np.einsum("ir,ir->r", columns, columns)), 1)
+    columns /= lengths
+    return columns, np.log(np.where(peaks > 0, peaks, LEAST_SHARE)) + np.log(lengths)
+
+
+def directions(matrices: np.ndarray) -> np.ndarray:
+    """A matrix, or a stack of them, with its non-zero columns scaled to norm 1."""
+    lengths = np.sqrt(np.einsum("...ir,...ir->...r", matrices, matrices))[..., None, :]
+    return matrices / np.where(lengths > 0, lengths, 1)
+
+
+def rescaled(factors: Sequence[Factor], lengths: np.ndarray) -> list[Factor]:
+    """Copies whose non-zero columns have these ``lengths``, as (factor, component)."""
+    rank = lengths.shape[1]
+    scales, now = np.zeros((len(factors), len(factors[0].gram))), column_lengths(factors, rank)
+    np.divide(lengths, now, out=scales[:, :rank], where=now > 0)
+    result = []
+    for factor, scale in zip(factors, scales, strict=True):
+        matrix = aligned(factor.matrix.shape, factor.matrix.dtype, zero=False)
+        np.multiply(factor.matrix, scale, out=matrix, casting="same_kind")
+        result.append(Factor(matrix, factor.gram * scale * scale[:, None]))
+    return result
+
+
+def balanced(factors: Sequence[Factor], rank: int) -> list[Factor]:
+    """The same model with each weight spread evenly over the modes."""
+    even = (column_lengths(factors, rank) ** (1 / len(factors))).prod(axis=0)
+    return rescaled(factors, np.tile(even, (len(factors), 1)))
+
+
+def match_of(a: Sequence[Factor], b: Sequence[Factor], rank_a: int, rank_b: int) -> float:
+    """The mean, over the best pairing of components, of the product of |cosine| over modes."""
+    from scipy.optimize import linear_sum_assignment
+
+    products = np.ones((rank_a, rank_b))
+    for left, right in zip(a, b, strict=True):
+        lengths = column_lengths([left], rank_a).T * column_lengths([right], rank_b)
+        cross = left.matrix[:, :rank_a].T @ right.matrix[:, :rank_b]
+        products *= np.abs(cross) / np.where(lengths > 0, lengths, np.inf)
+    return min(float(products[linear_sum_assignment(products, maximize=True)].mean()), 1.0)
+
+
+def cancelling_pair(
+    weights: np.ndarray, factors: Sequence[np.ndarray]
+) -> tuple[int, int, float] | None:
+    """The two components that cancel most and their cosine, if that is degenerate.
+
+    ``factors`` have unit columns. A matrix has none such, as its components can be rotated at will.
+    """
+    if len(factors) == 2:
+        return None
+    counted = weights > _NEGLIGIBLE * weights.max()
+    cosines = functools.reduce(np.multiply, (f.T @ f for f in factors)) * np.outer(counted, counted)
+    first, second = sorted(divmod(int(cosines.argmin()), len(weights)))
+    cosine = float(cosines[first, second])
+    return (first, second, cosine) if cosine < _DEGENERATE else None

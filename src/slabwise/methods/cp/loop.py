@@ -1,0 +1,217 @@
+"""The CP loop: alternating updates of the factors, one mode at a time.
+
+    until the fit settles:
+        for each mode:
+            system = loss.system(what a read of the data gathered for that mode)
+            factor = constraint.update(system, factor)
+
+It serves stores and arrays, Tucker cores and replicas alike. What differs is handed to it.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slabwise.engine.flow import Flow, Handle
+from slabwise.engine.progress import Progress
+from slabwise.engine.runs import Run
+from slabwise.engine.threads import by_row_blocks
+from slabwise.kernels.rows import aligned
+from slabwise.methods.cp.constraints.base import Constraint
+from slabwise.methods.cp.factors import (
+    FLOAT64,
+    Factor,
+    balanced,
+    gram_of,
+    gram_product,
+    overlap_of,
+    with_gram,
+)
+from slabwise.methods.cp.momentum import Stepper
+from slabwise.methods.cp.objective import Loss, Objective, Read, Sweep, Update
+from slabwise.methods.cp.state import Iterate
+from slabwise.methods.cp.systems import Gram
+
+Repair = Callable[[list[Iterate], list[int]], None]
+
+
+class Problem(NamedTuple):
+    """The data, as a ``run`` and the ``sweep`` that was planned for it, and what to minimise."""
+
+    run: Run
+    sweep: Sweep
+    extents: tuple[int, ...]
+    n_entries: int
+    loss: Loss
+    constraints: Sequence[Constraint]
+
+    def objective(self, ranks: Sequence[int], dtype: np.dtype = FLOAT64) -> Objective:
+        columns = self.loss.columns(tuple(ranks))
+        return Objective(self.loss, columns, self.extents, self.n_entries, dtype, self.constraints)
+
+
+def als(
+    problem: Problem,
+    states: list[Iterate],
+    stop: Callable[[Iterate], bool],
+    stepper: Stepper,
+    *,
+    repairs: Sequence[Repair] = (),
+    watch: Callable[[list[Iterate]], Any] | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Sweep each of ``states`` until it stops, and replace it in that list.
+
+    Before each sweep, ``repair(states, those that still run)`` may replace some. After it, a true
+    result of ``watch(states)`` ends them all.
+    """
+    while running := [n for n, state in enumerate(states) if not stop(state)]:
+        for repair in repairs:
+            repair(states, running)
+        ranks = [states[n].rank for n in running]
+        for turn in turns(ranks, problem.loss, problem.sweep):
+            bar = None if turn.start else progress
+            after = _swept(problem, [states[n] for n in running[turn]], stepper, bar)
+            for n in running[turn]:
+                states[n] = stepper.arrival(states[n], after.pop(0))
+        if watch is not None and watch(states):
+            break
+
+
+def turns(ranks: Sequence[int], loss: Loss, planned: Sweep) -> Iterator[slice]:
+    """The runs of models that go side by side: as many as the plan has room for."""
+    first = 0
+    for last in range(1, len(ranks)):
+        if loss.columns(tuple(ranks[first : last + 1])).width > planned.width:
+            yield slice(first, last)
+            first = last
+    yield slice(first, len(ranks))
+
+
+def _swept(
+    problem: Problem, states: Sequence[Iterate], stepper: Stepper, progress: Progress | None
+) -> list[Iterate]:
+    """``states`` after one sweep, side by side."""
+    objective = problem.objective([state.rank for state in states], states[0].dtype)
+    objective = objective._replace(first=not states[0].history)
+    loss, columns = objective.loss, objective.columns
+    factors = objective.joined([stepper.departure(state) for state in states])
+    factors = problem.run.compute(sweep, factors, problem.sweep, objective, progress=progress)
+    overlap = factors[problem.sweep.reads[-1].targets[-1]].overlap
+    assert overlap is not None
+    fits, runaways = loss.fits(factors, overlap, columns), loss.runaways(factors, overlap, columns)
+    unobserved = states[0].unobserved or tuple(loss.unobserved(f, columns) for f in factors)
+    results = []
+    for n, state in enumerate(states):
+        own, penalty = _penalised([columns.parted(f, n) for f in factors], state.rank, problem)
+        history = (*state.history, fits[n])
+        memory = (None, 0, runaways[n], state.restarts)
+        results.append(Iterate(own, state.rank, history, penalty, unobserved, *memory))
+    return results
+
+
+def _penalised(factors: list[Factor], rank: int, problem: Problem) -> tuple[list[Factor], float]:
+    """The model and its penalty. That is least if each weight is spread evenly over the modes,
+    which ALS would take very many sweeps to find."""
+
+    def penalty() -> float:
+        return sum(c.penalty(f) for c, f in zip(problem.constraints, factors, strict=True))
+
+    if not penalty():
+        return factors, 0.0
+    factors = balanced(factors, rank)
+    return factors, penalty()
+
+
+def sweep(
+    flow: Flow, factors: Sequence[Any], planned: Sweep, objective: Objective
+) -> Handle[list[Factor]]:
+    """Update every factor once, as one graph. A read may serve several modes."""
+    current = [flow.input(factor) for factor in factors]
+    for read in planned.reads:
+        partial = flow.reduce(planned, current, read, objective, updater)
+        if read.solves:
+            current[0] = flow.call(join_rows, planned.sums, partial, read, objective)
+        for axis in read.targets:
+            last = axis == planned.reads[-1].targets[-1]
+            arguments = (partial, current, read, axis, objective, last)
+            current[axis] = flow.call(solve, planned.sums, *arguments)
+    return flow.call(collect, *current)
+
+
+def updater(factors: Sequence[Factor], axis: int, objective: Objective) -> Update:
+    """How any rows of one factor are updated, while the other factors stand still."""
+    loss, columns, constraint = objective.loss, objective.columns, objective.constraints[axis]
+    product = gram_product(factors, axis)
+    grams = [
+        Gram(
+            own := product[..., block, block],
+            constraint.ridge(own, objective.first),
+            objective.dtype,
+        )
+        for block in columns.blocks
+    ]
+
+    def update(sums: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
+        for model, (block, gram) in enumerate(zip(columns.blocks, grams, strict=True)):
+            system = loss.system(sums, gram, columns, model)
+            new[..., block] = constraint.update(system, old[..., block])
+        loss.derive(new, columns, sums)
+
+    return update
+
+
+def solve(
+    sums_of: Callable[..., np.ndarray],
+    partial: Any,
+    factors: list[Factor],
+    read: Read,
+    axis: int,
+    objective: Objective,
+    last: bool,
+) -> Factor:
+    """The new factor, by blocks of rows if its constraint allows. The ``last`` gives the fit."""
+    sums, old = sums_of(partial, factors, read, axis, objective), factors[axis].matrix
+    update, columns = updater(factors, axis, objective), objective.columns
+    new = aligned(sums.shape, objective.dtype, zero=columns.blocks[-1].stop < columns.width)
+
+    def solve_block(rows: slice) -> tuple[np.ndarray, Any]:
+        own = sums[rows].astype(np.float64, copy=False)
+        update(own, old[rows], new[rows])
+        return gram_of(new[rows, ..., : columns.span]), overlap_of(own, new[rows]) if last else 0
+
+    by_row = objective.constraints[axis].by_row
+    results = by_row_blocks(solve_block, len(new)) if by_row else [solve_block(slice(None))]
+    gram, overlap = (functools.reduce(np.add, terms) for terms in zip(*results, strict=True))
+    return Factor(new, gram, overlap if last else None)
+
+
+def join_rows(
+    sums_of: Callable[..., np.ndarray], partial: Any, read: Read, objective: Objective
+) -> Factor:
+    """The slab mode's factor, from the rows that a read has solved."""
+    return with_gram(sums_of(partial, [], read, 0, objective), objective.columns.span)
+
+
+def collect(*factors: Factor) -> list[Factor]:
+    return list(factors)
+
+
+def sums_for(
+    run: Run,
+    planned: Sweep,
+    factors: Sequence[Factor],
+    axis: int,
+    objective: Objective,
+    progress: Progress | None = None,
+) -> np.ndarray:
+    """One axis's sums, with no update: for least squares, its MTTKRP. It takes one read."""
+
+    def build(flow: Flow) -> Handle[np.ndarray]:
+        read, inputs = Read((axis,)), [flow.input(factor) for factor in factors]
+        partial = flow.reduce(planned, inputs, read, objective, None)
+        return flow.call(planned.sums, partial, [], read, axis, objective)
+
+    return run.compute(build, progress=progress)

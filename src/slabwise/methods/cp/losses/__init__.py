@@ -1,0 +1,1 @@
+"""How far a model lies from the data."""

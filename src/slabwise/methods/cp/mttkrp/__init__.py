@@ -1,0 +1,1 @@
+"""The reads of least squares: MTTKRPs of dense and of sparse slabs."""

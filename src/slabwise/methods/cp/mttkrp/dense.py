@@ -1,0 +1,168 @@
+"""A read's arithmetic on dense slabs.
+
+A slice is seen as a matrix, with the first few axes as its rows and the rest as its columns. One
+side is *summed* away, by a product with that side's Khatri-Rao matrix. The result, ``z``, has the
+*kept* side and a rank's width, and gives both the slab mode's rows and the targets' total. At
+order 3 these are Algorithms 1 to 3, with one product ``X_k B`` serving two of them.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slabwise.kernels.dense import add_slices, slice_products, sum_rows
+from slabwise.kernels.rows import aligned, khatri_rao
+from slabwise.methods.cp.factors import Factor
+from slabwise.methods.cp.mttkrp.partials import SlabSums, Updater
+from slabwise.methods.cp.objective import Objective, Read, Update
+from slabwise.store.chunks import CHUNK_BYTES
+from slabwise.store.sources import DenseSlab
+
+_Z_CELLS = 1 << 17  # z for a run of slices stays in the cache
+_RUN_CELLS = 1 << 19  # and so does a run that is converted, or read twice
+_SMALL_SLICE_CELLS = 1 << 16  # times the width: such a slice's whole Khatri-Rao matrix is cached
+_FLAT_RUN = 32  # slices that share one visit to a total as large as a slice
+_SLAB_CELLS = CHUNK_BYTES // 8
+_THIN = 24  # under this depth, writing z and reading it back costs more than its product
+
+
+def is_small(extents: Sequence[int], width: int) -> bool:
+    """Whether slices are so small, and so many, that each is best seen as one row of a matrix."""
+    cells = math.prod(extents[1:]) * width
+    return len(extents) == 2 or (cells <= _SMALL_SLICE_CELLS and extents[0] >= 4 * width)
+
+
+def splits(extents: Sequence[int]) -> list[int]:
+    """The axes at which a slice's columns may begin, the squarest matrix first."""
+    candidates = range(2, len(extents))
+    return sorted(candidates, key=lambda n: max(math.prod(extents[1:n]), math.prod(extents[n:])))
+
+
+def is_thin(extents: Sequence[int]) -> bool:
+    """Whether a slice has a side so short that it, too, is best seen as one row of a matrix.
+
+    That visits a total as large as a slice, so pays only if a slab holds several slices.
+    """
+    split, cells = splits(extents)[0], math.prod(extents[1:])
+    side = min(math.prod(extents[1:split]), math.prod(extents[split:]))
+    return side < _THIN and 6 * side <= min(extents[0], _SLAB_CELLS // cells)
+
+
+class _View(NamedTuple):
+    """How a slab is taken: the sides of a slice, and the slices in a run."""
+
+    kept: range
+    summed: range
+    flat: bool  # the total has every axis of a slice, so comes from the slab itself, not from z
+    run: int
+
+    @classmethod
+    def of(cls, extents: Sequence[int], read: Read, width: int, converts: bool) -> "_View":
+        ndim, low, high = len(extents), min(read.targets), max(read.targets)
+        flat = low > 0 and len(read.targets) == ndim - 1
+        if low == 0 or flat:
+            as_row = is_small(extents, width) or (flat and is_thin(extents))
+            split = 1 if as_row else splits(extents)[0]
+            keeps_rows = math.prod(extents[1:split]) <= math.prod(extents[split:])
+        else:
+            split = splits(extents)[0] if low == high else high + 1 if low == 1 else low
+            keeps_rows = low < split
+        kept, summed = (range(1, split), range(split, ndim))[:: 1 if keeps_rows else -1]
+        run = _Z_CELLS // (width * math.prod(extents[axis] for axis in kept))
+        if flat or converts:
+            run = min(run, _RUN_CELLS // math.prod(extents[1:]))
+        return cls(kept, summed, flat, min(max(run, _FLAT_RUN if flat else 1), extents[0]))
+
+
+def scratch_bytes(extents: Sequence[int], read: Read, width: int, copies: int) -> int:
+    """``copies`` counts those that are made of a run, to convert it or to split off its gaps."""
+    view = _View.of(extents, read, width, copies > 0)
+    kept, summed = (math.prod(extents[axis] for axis in side) for side in (view.kept, view.summed))
+    weights = 2 * summed * (len(view.summed) > 1) + 3 * kept
+    run = view.run * math.prod(extents[1:]) * copies
+    return 8 * (width * (view.run * (kept + 4) + weights) + run)
+
+
+def dense_slices(
+    slabs: Iterator[DenseSlab],
+    factors: list[Factor],
+    read: Read,
+    objective: Objective,
+    updater: Updater,
+) -> SlabSums:
+    partial = SlabSums.empty(read, objective)
+    update = updater(factors, 0, objective) if read.solves else None
+    for slab in slabs:
+        own = [factor.matrix[side] for factor, side in zip(factors, slab.box, strict=True)]
+        _add_slab(slab, own, read, objective, partial, update)
+    return partial
+
+
+def _add_slab(
+    slab: DenseSlab,
+    own: list[np.ndarray],
+    read: Read,
+    objective: Objective,
+    partial: SlabSums,
+    update: Update | None,
+) -> None:
+    """``own`` has the factors' rows for the slab's box."""
+    (box, cells), columns, dtype = slab, objective.columns, objective.dtype
+    width = columns.width
+    copies = cells.dtype != dtype or not cells.flags.c_contiguous or bool(columns.derived)
+    view = _View.of(cells.shape, read, width, copies)
+    target, wants_rows = read.targets[0], read.solves or read.targets == (0,)
+    n_kept = math.prod(cells.shape[axis] for axis in view.kept)
+    transposed = view.kept.start > view.summed.start
+    # Where the kept side has more axes than the one target, they are summed away slab by slab.
+    narrows = target > 0 and len(read.targets) < len(view.kept)
+    total = partial.total[box[target]] if len(read.targets) == 1 else partial.total
+    sums = aligned((n_kept, width)) if narrows else total
+    weights = khatri_rao([own[axis] for axis in view.summed])
+    if wants_rows:
+        kept_weights = khatri_rao([own[axis] for axis in view.kept] or [np.ones((1, width))])
+    buffer = aligned((view.run, n_kept, width))
+    for start in range(0, len(cells), view.run):
+        run = np.require(cells[start : start + view.run], dtype, ("C", "A"))
+        parts = objective.loss.parts(run, columns)
+        rows = own[0][start : start + view.run]
+        z, first = buffer[: len(cells) - start], box[0].start + start
+        if wants_rows or not view.flat:
+            shape = (len(z), -1, n_kept) if transposed else (len(z), n_kept, -1)
+            _products(parts, shape, weights, z, transposed=transposed)
+        if wants_rows:
+            place = slice(first, first + len(z))
+            rows = partial.add_rows(place, sum_rows(z, kept_weights), rows, update)
+        if view.flat:
+            _products(parts, (1, len(z), -1), rows, sums[None], transposed=True, add=True)
+        elif target > 0:
+            add_slices(z, rows, sums)
+        del run, parts
+    if narrows:
+        total += narrowed(sums, {axis: own[axis] for axis in view.kept}, target)
+
+
+def _products(
+    parts: list[tuple[np.ndarray, slice]],
+    shape: tuple[int, ...],
+    weights: np.ndarray,
+    out: np.ndarray,
+    **how: bool,
+) -> None:
+    for x, columns in parts:
+        slice_products(x.reshape(shape), weights[:, columns], out[..., columns], **how)
+
+
+def narrowed(total: np.ndarray, matrices: dict[int, np.ndarray], target: int) -> np.ndarray:
+    """One axis's MTTKRP, from a ``total`` that still has all the axes of ``matrices``."""
+    width = total.shape[1]
+    if before := [matrices[axis] for axis in sorted(matrices) if axis < target]:
+        weights = khatri_rao(before)
+        whole, total = total, np.zeros((len(total) // len(weights), width))
+        add_slices(whole.reshape(len(weights), -1, width), weights, total)
+    if after := [matrices[axis] for axis in sorted(matrices) if axis > target]:
+        weights = khatri_rao(after)
+        total = sum_rows(total.reshape(-1, len(weights), width), weights)
+    return total

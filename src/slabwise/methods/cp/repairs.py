@@ -1,0 +1,108 @@
+"""What the loop is handed to keep a start on course: more precision, and fresh components."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from slabwise.kernels.rows import padded
+from slabwise.methods.cp.constraints.base import Constraint
+from slabwise.methods.cp.factors import (
+    FLOAT64,
+    Factor,
+    balanced,
+    column_lengths,
+    overlap_of,
+    with_gram,
+)
+from slabwise.methods.cp.loop import Problem, sums_for, turns
+from slabwise.methods.cp.momentum import Stepper
+from slabwise.methods.cp.state import REVIVAL_SWEEPS, Iterate, Stop
+
+_RESTART_SWEEPS = range(20, 150)  # earlier, a runaway may yet return; later, too much would be lost
+_MOST_RESTARTS = 3
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Moves all starts to float64 once float32 can take one of them no further."""
+
+    problem: Problem
+    stop: Stop
+
+    def __call__(self, states: list[Iterate], running: list[int]) -> None:
+        if any(self.stop.needs_float64(states[n]) for n in running):
+            states[:] = self.in_float64(states)
+
+    def in_float64(self, states: Sequence[Iterate]) -> list[Iterate]:
+        """``states`` with their last fits worked out again, which takes a read."""
+        if states[0].dtype == FLOAT64:
+            return list(states)
+        problem, results = self.problem, []
+        for turn in turns([state.rank for state in states], problem.loss, problem.sweep):
+            own = [
+                [f._replace(matrix=padded(f.matrix, FLOAT64)) for f in state.factors]
+                for state in states[turn]
+            ]
+            objective = problem.objective([state.rank for state in states[turn]])
+            factors = objective.joined(own)
+            sums = sums_for(problem.run, problem.sweep, factors, 0, objective)
+            overlap = overlap_of(sums, factors[0].matrix)
+            fits = problem.loss.fits(factors, overlap, objective.columns)
+            results += [
+                replace(state, factors=wide, history=(*state.history[:-1], fit), previous=None)
+                for state, wide, fit in zip(states[turn], own, fits, strict=True)
+            ]
+        return results
+
+
+@dataclass(frozen=True)
+class Restarts:
+    """A runaway grows for ever and explains nothing. The other components make a new start."""
+
+    constraints: Sequence[Constraint]
+
+    def __call__(self, states: list[Iterate], running: list[int]) -> None:
+        for n in running:
+            state = states[n]
+            due = state.restarts < _MOST_RESTARTS and len(state.history) in _RESTART_SWEEPS
+            if due and state.runaways and not state.penalty:
+                factors = balanced(state.factors, state.rank)
+                factors = redrawn(factors, list(state.runaways), self.constraints, state.restarts)
+                states[n] = Iterate(factors, state.rank, restarts=state.restarts + 1)
+
+
+@dataclass(frozen=True)
+class Reviving(Stepper):
+    """ALS never brings back a component that a bound has set to zero, so it is drawn afresh."""
+
+    inner: Stepper
+    constraints: Sequence[Constraint]
+    penalised: bool = False
+    """Then a zero may be meant, and stays once the first sweeps are over."""
+
+    def departure(self, state: Iterate) -> list[Factor]:
+        factors, n_iter = self.inner.departure(state), len(state.history)
+        if all(c.signed for c in self.constraints) or (self.penalised and n_iter >= REVIVAL_SWEEPS):
+            return factors
+        dead = np.flatnonzero(~column_lengths(factors, state.rank).all(axis=0))
+        return redrawn(factors, dead, self.constraints, seed=n_iter)
+
+    def arrival(self, before: Iterate, after: Iterate) -> Iterate:
+        return self.inner.arrival(before, after)
+
+
+def redrawn(
+    factors: list[Factor], dead: Any, constraints: Sequence[Constraint], seed: int
+) -> list[Factor]:
+    """With fresh directions for the components ``dead``, which are zero until the next update."""
+    if not len(dead):
+        return factors
+    rng, result = np.random.default_rng(seed), []
+    for axis, (factor, constraint) in enumerate(zip(factors, constraints, strict=True)):
+        matrix = padded(factor.matrix, factor.matrix.dtype)
+        draws = rng.standard_normal((len(matrix), len(dead))) / np.sqrt(len(matrix))
+        matrix[:, dead] = constraint.start(draws) if axis else 0
+        result.append(with_gram(matrix))
+    return result

@@ -1,0 +1,78 @@
+"""``Start``: where the sweeps begin. By itself it is ``init="random"``."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from slabwise.engine.passes import Pass
+from slabwise.engine.planner import Layout
+from slabwise.engine.session import Session
+from slabwise.kernels.rows import padded
+from slabwise.methods.cp.constraints.base import Constraint
+from slabwise.methods.cp.factors import Factor, unit_columns, with_gram
+from slabwise.methods.cp.loop import Problem
+from slabwise.methods.cp.objective import Loss
+from slabwise.store.sources import Source
+
+
+@dataclass(frozen=True)
+class Start:
+    """``seed`` is that of ``rng``, if the user gave a number."""
+
+    rng: np.random.Generator
+    seed: int | None = None
+    name: ClassVar[str] = "random"
+    is_near: ClassVar[bool] = False
+    """Whether it lies so near the optimum that float32's rounding could undo it."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a checkpoint must agree on."""
+        return {"init": self.name, "random_state": self.seed}
+
+    def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
+        """For a run of its own, if it needs one: those that the planner may choose from."""
+        return []
+
+    def chosen(
+        self, problem: Problem, rank: int, session: Session, layout: Layout | None
+    ) -> list[np.ndarray] | None:
+        """The first start, as a matrix for each axis with the largest components first."""
+        return None
+
+    def matrices_for(
+        self,
+        problem: Problem,
+        ranks: Sequence[int],
+        count: int,
+        session: Session,
+        layout: Layout | None,
+    ) -> Iterator[list[np.ndarray]]:
+        """``count`` starts at each rank: the chosen one, and then random ones."""
+        source, chosen = (
+            problem.run.layout.source,
+            self.chosen(problem, max(ranks), session, layout),
+        )
+        for rank in ranks:
+            if chosen is not None:
+                yield [matrix[:, :rank] for matrix in chosen]
+            for _ in range(count - (chosen is not None)):
+                by_mode = [self.rng.random((length, rank)) for length in source.shape]
+                yield [by_mode[mode] for mode in source.modes]
+
+
+def first_factors(
+    matrices: Sequence[np.ndarray], constraints: Sequence[Constraint], dtype: np.dtype
+) -> list[Factor]:
+    """A start from a matrix for each axis, brought within the constraints.
+
+    The slab mode's factor holds the components' relative sizes, and the others unit columns.
+    """
+    units, logs = zip(*map(unit_columns, matrices), strict=True)
+    sizes, rank = np.sum(logs, axis=0), matrices[0].shape[1]
+    units[0][:, :rank] *= np.exp(sizes[:rank] - sizes[:rank].max())
+    for columns, constraint in zip(units, constraints, strict=True):
+        columns[:, :rank] = constraint.start(columns[:, :rank])
+    return [with_gram(u if dtype == u.dtype else padded(u, dtype)) for u in units]

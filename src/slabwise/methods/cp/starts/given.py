@@ -1,0 +1,136 @@
+"""A start that the user gives: a model, ours or a peer's, or a matrix for each mode."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slabwise.checks import check_dtype
+from slabwise.engine.planner import Layout
+from slabwise.engine.session import Session
+from slabwise.errors import InputError
+from slabwise.lookup import compare_labels, labels_text, match_modes
+from slabwise.methods.cp.factors import LEAST_SHARE
+from slabwise.methods.cp.loop import Problem
+from slabwise.methods.cp.starts.base import Start
+from slabwise.readers.opening import Opened
+
+_SIDES = ("init", "the data")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenStart(Start):
+    """``matrices`` are by mode."""
+
+    name = "given"
+    matrices: list[np.ndarray]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        digest = hashlib.sha256()
+        for matrix in self.matrices:
+            digest.update(np.ascontiguousarray(matrix, np.float64).data)
+        return {"init": f"factors {digest.hexdigest()[:12]}"}
+
+    def chosen(
+        self, problem: Problem, rank: int, session: Session, layout: Layout | None
+    ) -> list[np.ndarray]:
+        return [self.matrices[mode] for mode in problem.run.layout.source.modes]
+
+
+def given_matrices(init: Any, data: Opened, rank: int) -> list[np.ndarray]:
+    """A matrix for each of the data's modes."""
+    factors = _by_label(init, data) if hasattr(init, "labels") else split_model(init)[1]
+    matrices = check_factors(factors, data.shape, rank, "init")
+    for mode, matrix in enumerate(matrices):
+        if not matrix.any():
+            raise InputError(f"init's factor {mode} is all zeros, which ALS cannot leave. Fill it.")
+    return _weighted(matrices, init)
+
+
+def _by_label(model: Any, data: Opened) -> list[np.ndarray]:
+    """A model of other days' data. Labels that have gone are dropped, and new ones start at 0."""
+    if len(model.factors) != len(data.shape):
+        return model.factors
+    matrices = []
+    modes = match_modes(model.mode_names, data.mode_names, _SIDES)
+    for mode, wanted, name in zip(modes, data.labels, data.mode_names, strict=True):
+        matrix, known = model.factors[mode], model.labels[mode]
+        if known is not None and wanted is not None:
+            rows, new, _ = compare_labels(known, wanted, name, _SIDES)
+            if len(new) == len(rows):
+                raise InputError(
+                    f'Mode "{name}" has {labels_text(known)} in init, but {labels_text(wanted)} in '
+                    "the data, and no label in both. To go by position, pass init.factors."
+                )
+            matrix = matrix[rows]
+            matrix[new] = 0
+        matrices.append(matrix)
+    return matrices
+
+
+def _weighted(matrices: list[np.ndarray], init: Any) -> list[np.ndarray]:
+    """With a model's relative weights multiplied in. Only a non-negative update looks at them."""
+    weights = split_model(init)[0]
+    if np.shape(weights) != matrices[0].shape[1:] or not np.isfinite(weights).all():
+        return matrices
+    shares = np.abs(weights) / (np.abs(weights).max() or 1)
+    return [matrices[0] * np.maximum(shares, LEAST_SHARE), *matrices[1:]]
+
+
+def split_model(model: Any) -> tuple[Any, Any]:
+    """The weights, if any, and the matrices of a model, unchecked.
+
+    It may be ours, TensorLy's or pyttb's, a (weights, factors) pair, or just a list of matrices.
+    """
+    for name in ("factors", "factor_matrices"):
+        if hasattr(model, name):
+            return getattr(model, "weights", None), getattr(model, name)
+    pair = (
+        isinstance(model, list | tuple) and len(model) == 2 and isinstance(model[1], list | tuple)
+    )
+    if pair and all(map(_is_matrix, model[1])):
+        return model[0], model[1]
+    return None, model
+
+
+def _is_matrix(item: Any) -> bool:
+    nested = isinstance(item, list | tuple) and all(isinstance(row, list | tuple) for row in item)
+    return nested or getattr(item, "ndim", 0) == 2
+
+
+def check_factors(
+    factors: Any, shape: Sequence[int], rank: int | None, name: str, unused: int | None = None
+) -> list[np.ndarray]:
+    """A finite (length, rank) matrix for each mode. The ``unused`` mode's comes back empty."""
+    if not isinstance(factors, list | tuple) or len(factors) != len(shape):
+        found = (
+            f"has {len(factors)}" if isinstance(factors, list | tuple) else f"is {factors!r:.60}"
+        )
+        raise InputError(
+            f"{name} must be a list of {len(shape)} matrices, one for each mode, but it {found}."
+        )
+    matrices = {}
+    for mode, length in enumerate(shape):
+        if mode != unused:
+            matrices[mode] = _check_matrix(factors[mode], length, rank, f"{name}'s matrix {mode}")
+            rank = matrices[mode].shape[1]
+    return [matrices.get(mode, np.empty((0, rank or 0), np.float32)) for mode in range(len(shape))]
+
+
+def _check_matrix(given: Any, length: int, rank: int | None, name: str) -> np.ndarray:
+    try:
+        matrix = np.asarray(given)
+    except ValueError as error:
+        raise InputError(f"{name} has rows of different lengths. Make it a matrix.") from error
+    if matrix.ndim != 2 or matrix.shape != (length, rank or matrix.shape[1] or None):
+        raise InputError(
+            f"{name} has the shape {matrix.shape}, but must have ({length}, {rank or 'rank'}): "
+            "the mode's length, by the rank."
+        )
+    check_dtype(matrix.dtype, name)
+    if not np.isfinite(matrix).all():
+        raise InputError(f"{name} holds NaN or infinity. Replace those entries.")
+    return matrix
