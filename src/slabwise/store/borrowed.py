@@ -67,7 +67,7 @@ class MappedSource(ArraySource):
 
     def __init__(self, array: np.ndarray, whole: np.memmap, by_name: bool = True) -> None:
         super().__init__(array)
-        self._whole, self.private = whole, not by_name
+        self._whole, self.private = whole, not (by_name and whole.filename)
         start = whole.offset + array.ctypes.data - whole.ctypes.data
         self._recipe = (whole.filename, start, array.shape, array.dtype, array.strides)
 

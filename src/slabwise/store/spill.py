@@ -72,6 +72,10 @@ class SpillFile:
         self.write(start, array)
         return SpilledArray(self, start, array.shape, array.dtype)
 
+    def mapped(self, dtype: Any, shape: Any = None, order: Any = "C") -> np.memmap:
+        """All that was appended, as one array, which may outlive the file's owner."""
+        return np.memmap(self._file, dtype, "r", shape=shape, order=order)
+
     def clear(self) -> None:
         """Give the space back. What was appended can no longer be read."""
         if self._end:

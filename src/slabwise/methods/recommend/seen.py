@@ -1,6 +1,5 @@
 """The items that each user has rated, which a model must never recommend."""
 
-import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from slabwise.engine.workspace import Workspace
 from slabwise.readers.objects import entries_per_batch
 from slabwise.store.mapping import copied, shared_map
 from slabwise.store.sources import SparseSource
-from slabwise.store.spill import writing_scratch
+from slabwise.store.spill import SpillFile
 
 
 class Seen(NamedTuple):
@@ -53,7 +52,7 @@ def seen_in(by_user: SparseSource, workspace: Workspace) -> Seen:
             items[filled : filled + len(run)] = run
             filled += len(run)
         return Seen(by_user.offsets, items)
-    with writing_scratch(), tempfile.TemporaryFile(dir=workspace.folder()) as file:
-        file.writelines(run.tobytes() for run in runs)
-        file.flush()
-        return Seen(by_user.offsets, np.memmap(file, np.uint32, "r"))
+    spill = SpillFile(workspace)
+    for run in runs:
+        spill.append(run)
+    return Seen(by_user.offsets, spill.mapped(np.uint32))

@@ -16,7 +16,7 @@ from slabwise.readers.coordinates.header import Header, read_header
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.options import Options
 from slabwise.sizes import shape_text
-from slabwise.store.spill import Spool, writing_scratch
+from slabwise.store.spill import SpillFile, Spool
 
 
 def read_coordinates(
@@ -149,21 +149,17 @@ def _read_dense(
     path: Path, encoding: str | None, header: Header, workspace: Workspace
 ) -> DenseInput:
     assert header.shape is not None
-    scratch, count = workspace.folder() / "values", 0
-    with writing_scratch(), scratch.open("wb") as file:
-        layout = LineFormat((), (), has_value=True)
-        for _, values in read_entries(path, encoding, header.n_lines, layout, workspace):
-            file.write(values.data)
-            count += len(values)
+    spill, layout = SpillFile(workspace), LineFormat((), (), has_value=True)
+    batches = read_entries(path, encoding, header.n_lines, layout, workspace)
+    count = sum(len(spill.append(values)) for _, values in batches)
     if not header.mirror:
         _check_count(path, math.prod(header.shape), count)
-        order: Any = header.dense_order
-        return DenseInput(np.memmap(scratch, np.float64, "r", shape=header.shape, order=order))
+        return DenseInput(spill.mapped(np.float64, header.shape, header.dense_order))
     n = header.shape[0]
     _check_count(path, n * (n + header.mirror) // 2, count)
     workspace.require(32 * n * n, f"Mirroring the matrix in {path}")
     columns, rows = np.triu_indices(n, header.mirror < 0)
-    matrix, values = np.zeros((n, n)), np.fromfile(scratch)
+    matrix, values = np.zeros((n, n)), spill.read(0, count, np.dtype(np.float64))
     matrix[columns, rows], matrix[rows, columns] = header.mirror * values, values
     return DenseInput(matrix)
 
