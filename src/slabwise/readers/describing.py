@@ -103,6 +103,10 @@ def stored_dtype(own: Any, wanted: Any) -> np.dtype:
     return np.dtype(np.float64 if dtype.itemsize > 8 else dtype.newbyteorder("="))
 
 
+class LossyCastError(InputError):
+    """A value does not fit a dtype."""
+
+
 def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """``values`` as a contiguous array of ``dtype``. Only the rounding of floats is let through."""
     with np.errstate(all="ignore"):
@@ -110,7 +114,7 @@ def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if not np.can_cast(values.dtype, dtype):
         lost = np.isinf(result) & ~np.isinf(values) if dtype.kind == "f" else result != values
         if lost.any():
-            raise InputError(
+            raise LossyCastError(
                 f"The value {values[lost][0]} cannot be stored as {dtype}. "
                 'Pass a dtype that holds it, such as dtype="float64".'
             )

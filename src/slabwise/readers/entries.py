@@ -15,7 +15,7 @@ from slabwise.readers.sorting import TRANSFORMS, SortedEntries
 from slabwise.store.borrowed import EntriesSource
 from slabwise.store.location import Location
 from slabwise.store.sources import storage_order
-from slabwise.store.sparse import CHUNK_ENTRIES, SparseWriter
+from slabwise.store.sparse import SparseWriter
 
 
 class Entries:
@@ -36,10 +36,8 @@ class Entries:
 
     def write(self, location: Location) -> tuple[Survey, int]:
         """Write a sparse store's arrays. Returns the survey and the count of entries."""
-        most = min(CHUNK_ENTRIES, self._workspace.memory // 16 // self._entry_bytes)
-        total = max(self._sorted.most_entries, 1)
-        length = math.ceil(total / math.ceil(total / most))  # even, so that little is padding
-        writer = SparseWriter(location, len(self._modes), self.dtype, length)
+        most, room = self._sorted.most_entries, self._workspace.memory // 16
+        writer = SparseWriter(location, len(self._modes), self.dtype, most, room)
         offsets, found = self._deliver(writer.add)
         writer.finish(offsets)
         return found, writer.nnz

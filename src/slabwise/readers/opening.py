@@ -73,7 +73,7 @@ def cut_along(source: Source, slab_mode: int, session: Session) -> Source:
         return sparse_source(SparseInput(source.shape, batches, source.dtype), slab_mode, session)
     assert isinstance(source, DenseSource)
     data = DenseInput(SourceArray(source, session.memory // 32 // source.cell_bytes))
-    return source_of(write_input(data, _temporary_store(session), session, slab_mode=slab_mode))
+    return source_of(write_input(data, temporary_store(session), session, slab_mode=slab_mode))
 
 
 def rearranged(source: Source, order: Sequence[int], rows: Rows, session: Session) -> Source:
@@ -95,7 +95,7 @@ def rearranged(source: Source, order: Sequence[int], rows: Rows, session: Sessio
     return sparse_source(data, order.index(source.slab_mode), session, on_disk)
 
 
-def _temporary_store(session: Session) -> Folder:
+def temporary_store(session: Session) -> Folder:
     return Folder(session.folder() / "tensor.zarr", durable=False)
 
 
@@ -116,7 +116,7 @@ def sparse_source(
         session.require(4 * entries.most_bytes, "Sorting the vector's entries")
         return entries.in_memory()
     source = source_of(
-        write_entries(entries, names, (None,) * len(names), _temporary_store(session))
+        write_entries(entries, names, (None,) * len(names), temporary_store(session))
     )
     assert isinstance(source, SparseSource)
     source.private = not from_file  # what was in memory is sent to workers, as an array is
@@ -155,7 +155,7 @@ class _PendingCopy(DenseSource):
 
     @functools.cached_property
     def _copy(self) -> Source:
-        path = _temporary_store(self._session)
+        path = temporary_store(self._session)
         return source_of(write_input(self._data, path, self._session, slab_mode=self.slab_mode))
 
     def prepared(self) -> Source:

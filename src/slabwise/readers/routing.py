@@ -11,10 +11,9 @@ from slabwise.engine.workspace import Workspace
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import entries_per_batch, read_object
 from slabwise.store.boxes import Box, whole
-from slabwise.store.dense import DenseStore
 from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.location import locate
-from slabwise.store.sources import SparseSource
+from slabwise.store.sources import DenseSource, SparseSource
 from slabwise.store.tensor import Tensor, open_tensor, source_of
 
 
@@ -37,7 +36,7 @@ def read_tensor(tensor: Any, workspace: Workspace) -> Tensor | DenseInput | Spar
 def stored_input(tensor: Tensor, workspace: Workspace) -> DenseInput | SparseInput:
     """A store of ours, as input to be written again."""
     source = source_of(tensor)
-    if isinstance(source, DenseStore):
+    if isinstance(source, DenseSource):
         return DenseInput(_StoredCells(tensor, source), tensor.mode_names, tensor.labels)
     batches = stored_batches(source, entries_per_batch(tensor.ndim, workspace))
     return SparseInput(tensor.shape, batches, tensor.dtype, tensor.mode_names, tensor.labels)
@@ -46,10 +45,10 @@ def stored_input(tensor: Tensor, workspace: Workspace) -> DenseInput | SparseInp
 class _StoredCells:
     """A dense store's cells. Its local chunks are mapped, so a part of one is cheap to read."""
 
-    def __init__(self, tensor: Tensor, source: DenseStore) -> None:
+    def __init__(self, tensor: Tensor, source: DenseSource) -> None:
         self._tensor, self.shape, self.dtype = tensor, tensor.shape, tensor.dtype
         self.slowest_first = source.modes
-        if not source.maps_files:
+        if source.chunks and not source.maps_files:
             self.chunks = tuple(source.chunks[axis] for axis in np.argsort(source.modes))
 
     def __getitem__(self, box: Box) -> np.ndarray:

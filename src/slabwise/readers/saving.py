@@ -8,7 +8,6 @@ from typing import Any
 from slabwise.checks import check_mode
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import Workspace
-from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
 from slabwise.limits import check_shape
 from slabwise.readers.copying import copy_array, own_dtype
@@ -122,7 +121,7 @@ def write_entries(
 ) -> Tensor:
     with new_store(path, sparse.KIND, overwrite=overwrite) as (location, attributes):
         found, nnz = entries.write(location)
-        attributes |= _tensor_attributes(entries.shape, entries.slab_mode, nnz, found)
+        attributes |= dense.tensor_attributes(entries.shape, entries.slab_mode, nnz, found)
         attributes |= write_labels(location, names, labels)
     return open_tensor(path)
 
@@ -157,21 +156,7 @@ def _finish_dense(
 ) -> None:
     location, attributes = draft
     array.write_metadata(names)
-    attributes |= _tensor_attributes(array.own_shape, array.order[0], math.prod(array.shape), found)
+    attributes |= dense.tensor_attributes(
+        array.own_shape, array.order[0], math.prod(array.shape), found
+    )
     attributes |= write_labels(location, names, labels)
-
-
-def _tensor_attributes(
-    shape: Sequence[int], slab_mode: int, nnz: int, found: Survey
-) -> dict[str, Any]:
-    if math.isinf(found.norm):
-        raise InputError("The data's norm is beyond the range of float64. Scale the data down.")
-    attributes = {
-        "shape": [int(length) for length in shape],
-        "slab_mode": slab_mode,
-        "nnz": nnz,
-        "norm": found.norm,
-        "n_missing": found.n_missing,
-        "first_missing": found.missing,
-    }
-    return attributes | {"crc32c": dense.attributes_crc(attributes)}

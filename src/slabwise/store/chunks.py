@@ -205,7 +205,7 @@ class ChunkedArray:
         return cells
 
     def check_identity(self) -> None:
-        if self.store_id and not has_id(self.location, self.store_id):
+        if self.store_id and not has_id(self.location, self.store_id, self.name):
             raise StoreError(
                 f"The store {self.location} was replaced or removed after it was opened. "
                 "Open it again."

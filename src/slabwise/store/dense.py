@@ -1,5 +1,6 @@
 """The dense layout: one array, ``data``, in which each slice is contiguous."""
 
+import math
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
 from slabwise.store import boxes
 from slabwise.store.boxes import Box
@@ -35,6 +37,22 @@ def attributes_crc(attributes: Mapping[str, Any]) -> int:
     return google_crc32c.value(struct.pack(f"<{len(counts)}qd", *counts, attributes["norm"]))
 
 
+def tensor_attributes(
+    shape: Sequence[int], slab_mode: int, nnz: int, found: Survey
+) -> dict[str, Any]:
+    if math.isinf(found.norm):
+        raise InputError("The data's norm is beyond the range of float64. Scale the data down.")
+    attributes = {
+        "shape": [int(length) for length in shape],
+        "slab_mode": slab_mode,
+        "nnz": nnz,
+        "norm": found.norm,
+        "n_missing": found.n_missing,
+        "first_missing": found.missing,
+    }
+    return attributes | {"crc32c": attributes_crc(attributes)}
+
+
 def stored_survey(header: Attributes) -> Survey:
     missing = header["first_missing"]
     return Survey(header["norm"], header["n_missing"], tuple(missing) if missing else None)
@@ -47,8 +65,8 @@ def unreachable_store(array: ChunkedArray) -> str | None:
 class DenseStore(DenseSource):
     chunks: tuple[int, ...]
 
-    def __init__(self, header: Attributes) -> None:
-        self._data = data = ChunkedArray.open(header.location, "data", header["id"])
+    def __init__(self, header: Attributes, path: str = "") -> None:
+        self._data = data = ChunkedArray.open(header.location, f"{path}data", header["id"])
         super().__init__(header["shape"], data.dtype, data.order)
         if self.extents != data.shape:
             raise damaged(header.location, "the shape of data is not the tensor's")

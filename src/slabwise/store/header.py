@@ -96,9 +96,11 @@ def find_header(location: Location) -> Attributes | None:
     return Attributes(location, attributes) if attributes.get("creator") == "slabwise" else None
 
 
-def has_id(location: Location, store_id: str | None) -> bool:
-    """Whether the store is the one that had this id, or has grown from it."""
-    return f'"{store_id}"'.encode() in (location.read(METADATA) or b"")
+def has_id(location: Location, store_id: str | None, array: str = "") -> bool:
+    """Whether the store is the one that had this id, or has grown from it and keeps ``array``."""
+    content = location.read(METADATA) or b""
+    segment = array.split("/")[1] if array.startswith(f"{SEGMENTS}/") else ""
+    return f'"{store_id}"'.encode() in content and segment.encode() in content
 
 
 def is_unfinished(location: Location) -> bool:

@@ -10,8 +10,7 @@ import numpy as np
 
 from slabwise.errors import InputError
 from slabwise.store import boxes
-from slabwise.store.dense import DenseStore
-from slabwise.store.sparse import SparseStore
+from slabwise.store.sources import DenseSource, SparseSource
 
 
 class _BadIndex(InputError, IndexError):
@@ -46,12 +45,12 @@ def parse_key(key: Any, shape: Sequence[int]) -> tuple[list[range], tuple[Any, .
     return ranges, tuple(picked)
 
 
-def read_dense_part(source: DenseStore, ranges: Sequence[range]) -> np.ndarray:
+def read_dense_part(source: DenseSource, ranges: Sequence[range]) -> np.ndarray:
     """The cells at ``ranges``, one chunk at a time."""
     wanted = [ranges[mode] for mode in source.modes]
     part = np.empty([len(indices) for indices in wanted], source.dtype)
     bounds = tuple(slice(r.start, r[-1] + 1) if r else slice(0, 0) for r in wanted)
-    for tile in boxes.tiles(bounds, source.chunks):
+    for tile in boxes.tiles(bounds, source.chunks or source.extents):
         places = [
             slice(bisect.bisect_left(indices, side.start), bisect.bisect_left(indices, side.stop))
             for indices, side in zip(wanted, tile, strict=True)
@@ -64,7 +63,7 @@ def read_dense_part(source: DenseStore, ranges: Sequence[range]) -> np.ndarray:
 
 
 def read_sparse_part(
-    source: SparseStore,
+    source: SparseSource,
     ranges: Sequence[range],
     picked: Sequence[Any],
     check_room: Callable[[int], None],
@@ -81,7 +80,9 @@ def read_sparse_part(
         )
     slices = ranges[source.slab_mode]
     start, stop = source.offsets[[slices.start, slices[-1] + 1]].tolist() if all(ranges) else (0, 0)
-    runs = boxes.tiles((slice(start, stop),), [source.chunk_entries]) if stop > start else []
+    runs = (
+        boxes.tiles((slice(start, stop),), [source.chunk_entries or stop]) if stop > start else []
+    )
     starts, steps, lengths = np.array([(r.start, r.step, len(r)) for r in ranges]).T
     flipped = np.array([pick != 0 and pick.step < 0 for pick in picked])
     coords, values = [np.empty((0, len(kept)), np.int64)], [np.empty(0, source.dtype)]

@@ -52,10 +52,19 @@ def write_mode_labels(location: Location, name: str, mode_name: str, values: np.
 
 
 def read_labels(header: Attributes) -> Labels:
-    return tuple(
-        _read(header.location, f"labels/{mode}") if mode in header["labelled_modes"] else None
-        for mode in range(len(header["mode_names"]))
-    )
+    def of(mode: int) -> np.ndarray:
+        parts = [_read(header.location, path) for path, _ in label_arrays(header, mode)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    modes = range(len(header["mode_names"]))
+    return tuple(of(mode) if mode in header["labelled_modes"] else None for mode in modes)
+
+
+def label_arrays(header: Attributes, mode: int) -> list[tuple[str, int]]:
+    """The paths and lengths of the arrays that hold a mode's labels: several after an append."""
+    if listed := header.get("label_arrays", {}).get(str(mode)):
+        return list(listed)
+    return [(f"labels/{mode}", header["shape"][mode] if "shape" in header else 0)]
 
 
 def _read(location: Location, name: str) -> np.ndarray:

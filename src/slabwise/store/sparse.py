@@ -1,6 +1,7 @@
 """The sparse layout: ``offsets``, ``coords`` and ``values``, sorted by the slab mode."""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,9 +20,10 @@ CHUNK_ENTRIES = 1 << 21
 class SparseStore(SparseSource):
     chunk_entries: int
 
-    def __init__(self, header: Attributes) -> None:
-        self._coords = ChunkedArray.open(header.location, "coords", header["id"])
-        self._values = ChunkedArray.open(header.location, "values", header["id"])
+    def __init__(self, header: Attributes, path: str = "") -> None:
+        self._coords = ChunkedArray.open(header.location, f"{path}coords", header["id"])
+        self._values = ChunkedArray.open(header.location, f"{path}values", header["id"])
+        self._offsets_name = f"{path}offsets"
         super().__init__(header["shape"], self._values.dtype, header["slab_mode"])
         expected = ((header["nnz"], len(self.shape) - 1), (header["nnz"],), np.uint32)
         if (self._coords.shape, self._values.shape, self._coords.dtype) != expected:
@@ -38,7 +40,7 @@ class SparseStore(SparseSource):
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:
-        offsets = read_array(self._values.location, "offsets", self._values.store_id)
+        offsets = read_array(self._values.location, self._offsets_name, self._values.store_id)
         ends = (offsets.shape, offsets[0], offsets[-1])
         if ends != ((self.extents[0] + 1,), 0, self.n_cells) or (offsets[1:] < offsets[:-1]).any():
             raise damaged(self._values.location, "its offsets do not match its entries")
@@ -80,9 +82,16 @@ class SparseStore(SparseSource):
 
 
 class SparseWriter:
-    """Writes the arrays of a sparse store, from sorted entries in runs of any length."""
+    """Writes the arrays of a sparse store, from at most ``most`` sorted entries, in any runs.
 
-    def __init__(self, location: Location, ndim: int, dtype: np.dtype, chunk_entries: int) -> None:
+    It holds one chunk, of at most ``room`` bytes.
+    """
+
+    def __init__(
+        self, location: Location, ndim: int, dtype: np.dtype, most: int, room: int
+    ) -> None:
+        longest, most = min(CHUNK_ENTRIES, room // (dtype.itemsize + 4 * (ndim - 1))), max(most, 1)
+        chunk_entries = math.ceil(most / math.ceil(most / longest))  # even, so little is padding
         self._location = location
         self._coords = ChunkWriter(location, "coords", [ndim - 1], np.uint32, chunk_entries)
         self._values = ChunkWriter(location, "values", [], dtype, chunk_entries)

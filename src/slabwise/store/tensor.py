@@ -14,11 +14,15 @@ from slabwise.sizes import bytes_text, shape_text
 from slabwise.store import dense, sparse
 from slabwise.store.header import Attributes, damaged, read_header
 from slabwise.store.indexing import parse_key, read_dense_part, read_sparse_part
+from slabwise.store.joined import JoinedDense, JoinedSparse
 from slabwise.store.labels import Labels, read_labels
 from slabwise.store.location import Location, PathLike, address, locate
+from slabwise.store.segments import joined_segments, last_late
+from slabwise.store.sources import DenseSource, SparseSource
 from slabwise.views import html_view, label_text
 
 TENSOR_KINDS: dict[str, Any] = {dense.KIND: dense.DenseStore, sparse.KIND: sparse.SparseStore}
+Stored = dense.DenseStore | sparse.SparseStore | JoinedDense | JoinedSparse
 
 
 class Tensor:
@@ -38,7 +42,8 @@ class Tensor:
 
     def __init__(self, header: Attributes) -> None:
         self._header = header
-        self._source: dense.DenseStore | sparse.SparseStore = TENSOR_KINDS[header["kind"]](header)
+        read = TENSOR_KINDS[header["kind"]] if header["format_version"] == 1 else joined_segments
+        self._source: Stored = read(header)
 
     @property
     def path(self) -> str:
@@ -64,7 +69,7 @@ class Tensor:
 
     @property
     def is_sparse(self) -> bool:
-        return isinstance(self._source, sparse.SparseStore)
+        return isinstance(self._source, SparseSource)
 
     @property
     def slab_mode(self) -> int:
@@ -86,7 +91,7 @@ class Tensor:
 
     def _read(self, key: Any, engine: Any) -> Any:
         ranges, picked = parse_key(key, self.shape)
-        if isinstance(self._source, dense.DenseStore):
+        if isinstance(self._source, DenseSource):
             _check_room(math.prod(map(len, ranges)) * self.dtype.itemsize, engine)
             return read_dense_part(self._source, ranges)[picked]
         return read_sparse_part(
@@ -116,7 +121,7 @@ class Tensor:
         import dask.array
 
         source = self._source
-        if isinstance(source, dense.DenseStore):
+        if isinstance(source, DenseSource):
             chunks = tuple(source.chunks[axis] for axis in np.argsort(source.modes))
             meta = np.empty((0,) * self.ndim, self.dtype)
         else:
@@ -168,12 +173,26 @@ def _labels_text(labels: np.ndarray | None) -> str:
     return ", ".join(texts if len(labels) <= 5 else [*texts[:3], "…", texts[3]])
 
 
-def source_of(tensor: Tensor) -> dense.DenseStore | sparse.SparseStore:
+def source_of(tensor: Tensor) -> Stored:
     return tensor._source
 
 
 def store_id(tensor: Tensor) -> str:
     return tensor._header["id"]
+
+
+def changed_slices(tensor: Tensor, since_id: str | None) -> np.ndarray | None:
+    """The slices that the store had under that id, and that have got late events since.
+
+    None if it never had that id. Each append gives a new one.
+    """
+    header = tensor._header
+    if since_id == header["id"]:
+        return np.empty(0, np.int64)
+    if since_id not in header.get("earlier_ids", ()):
+        return None
+    n_appends = header["earlier_ids"].index(since_id)
+    return np.flatnonzero(last_late(header)[: header["earlier_lengths"][n_appends]] > n_appends)
 
 
 def _check_room(n_bytes: int, engine: Any) -> None:
