@@ -22,6 +22,7 @@ SUITES = [
     "algebra",
     "scaling",
     "compression",
+    "to_an_error",
     "recommend",
     "regression",
     "factor_graph",

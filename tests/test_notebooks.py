@@ -6,6 +6,12 @@ from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
 SHOWN = {
+    "compression": [
+        "Tucker model of ranks",
+        "within 0.1%: True",
+        "Tensor train of ranks",
+        "soot is kept: True",
+    ],
     "factor_graph": ["(converged)", "Edges add over 20 points: True", "whole graph's labels: True"],
     "recommend": ["Recommender of rank 8", "jazz-", "10 of the newcomer's ten are jazz"],
     "regression": ["purpose[travel]", "lbfgs agrees: True", "gd agrees: True", '"boat" in column'],

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from slabwise.methods.algebra.products import outer, ttm, ttt, ttv
     from slabwise.methods.compress.model import TuckerModel
     from slabwise.methods.compress.product import compress, compress_replicas
+    from slabwise.methods.compress.train import tensor_train
+    from slabwise.methods.compress.train_model import TrainModel
     from slabwise.methods.compress.tucker import tucker
     from slabwise.methods.cp.diagnostics.comparing import core_consistency, factor_match
     from slabwise.methods.cp.diagnostics.scan import RankScan, scan_ranks
@@ -52,6 +54,7 @@ __all__ = [
     "SlabwiseError",
     "StoreError",
     "Tensor",
+    "TrainModel",
     "TuckerModel",
     "axpy",
     "compress",
@@ -78,6 +81,7 @@ __all__ = [
     "scale",
     "scan_ranks",
     "sparse_factor_cp",
+    "tensor_train",
     "ttm",
     "ttt",
     "ttv",
@@ -94,6 +98,7 @@ _HOMES = {
     "Recommender": "methods.recommend.model",
     "Regression": "methods.regress.model",
     "Tensor": "store.tensor",
+    "TrainModel": "methods.compress.train_model",
     "TuckerModel": "methods.compress.model",
     "axpy": "methods.algebra.cellwise",
     "compress": "methods.compress.product",
@@ -120,6 +125,7 @@ _HOMES = {
     "scale": "methods.algebra.cellwise",
     "scan_ranks": "methods.cp.diagnostics.scan",
     "sparse_factor_cp": "methods.paracomp.sparse_factors",
+    "tensor_train": "methods.compress.train",
     "ttm": "methods.algebra.products",
     "ttt": "methods.algebra.products",
     "ttv": "methods.algebra.products",

@@ -2,7 +2,9 @@
 
 from slabwise.errors import InputError, StoreError
 from slabwise.methods.compress import model as tucker
+from slabwise.methods.compress import train_model
 from slabwise.methods.compress.model import TuckerModel
+from slabwise.methods.compress.train_model import TrainModel
 from slabwise.methods.cp.model import MODEL_KIND, STATE_KIND, CPModel, read_model
 from slabwise.methods.factorgraph import model as factor_graph
 from slabwise.methods.factorgraph.model import FactorGraphModel
@@ -18,7 +20,7 @@ from slabwise.store.tensor import TENSOR_KINDS
 
 def load_model(
     path: PathLike,
-) -> CPModel | TuckerModel | Recommender | Regression | FactorGraphModel:
+) -> CPModel | TuckerModel | TrainModel | Recommender | Regression | FactorGraphModel:
     """Read a saved model, or the model that a checkpoint has reached.
 
     Parameters
@@ -45,6 +47,8 @@ def load_model(
         return model_of_state(header)
     if header["kind"] == tucker.KIND:
         return tucker.read_tucker(header)
+    if header["kind"] == train_model.KIND:
+        return train_model.read_train(header)
     if header["kind"] == recommend.KIND:
         return Recommender(**recommend.read_fields(header))
     if header["kind"] == factor_graph.KIND:

@@ -161,7 +161,7 @@ def test_reading_a_read_only_store_changes_nothing(tmp_path):
         path.chmod(0o755)
 
 
-@pytest.mark.parametrize("kind", ["dense", "sparse", "cp", "checkpoint", "tucker"])
+@pytest.mark.parametrize("kind", ["dense", "sparse", "cp", "checkpoint", "tucker", "tensor-train"])
 def test_stores_of_format_1_open(kind, tmp_path):
     """The fixtures hold the outer product of [1, 2], [1, 3] and [1, 5, 7], with labels."""
     path = shutil.copytree(Path(__file__).parent / "fixtures/v1" / kind, tmp_path / kind)

@@ -92,7 +92,7 @@ def _model_tables(model: Any) -> dict[str, Any]:
         table = model.summary().table
         return {"coefficients": table.rename_axis([*table.index.names[:-1], "name"])}
     tables = {name: model.to_frame(name).add_prefix("component_") for name in model.mode_names}
-    if isinstance(model, sw.Recommender):
+    if isinstance(model, sw.Recommender | sw.TrainModel):
         return tables
     if isinstance(model, sw.TuckerModel):
         cells = pd.MultiIndex.from_product(list(map(range, model.ranks)), names=model.mode_names)

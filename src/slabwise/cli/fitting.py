@@ -7,11 +7,20 @@ from slabwise.cli.reports import model_report
 
 
 def fitted(
-    method: Any, data: str, out: str | None, overwrite: bool, options: dict[str, Any]
+    method: Any,
+    data: str,
+    out: str | None,
+    overwrite: bool,
+    options: dict[str, Any],
+    plot: str | None = None,
 ) -> Report:
-    check_outputs(data, None, out, None, overwrite)
+    check_outputs(data, None, out, plot, overwrite)
     model = method(data, **given(options))
     save_model(model, out, overwrite)
+    if plot is not None:
+        from slabwise.plots.figures import save_figure
+
+        save_figure(model.plot(), plot, overwrite)
     return model_report(model)
 
 

@@ -41,6 +41,7 @@ for command in (
     info.info,
     cp.cp,
     compress.tucker,
+    compress.tensor_train,
     compress.paracomp,
     hopm.hopm,
     factorgraph.factor_graph,

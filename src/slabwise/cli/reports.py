@@ -21,9 +21,10 @@ def model_report(model: Any, n_top: int = 3) -> Report:
     if isinstance(model, sw.Recommender):
         small = _fields(model, ("shape", "nnz", "rank", "alpha", "l2", "n_iter", "history"))
         return Report(repr(model), {"kind": "recommender"} | small)
-    if isinstance(model, sw.TuckerModel):
-        small = _fields(model, ("shape", "ranks", "fit", "n_reads", "mode_names"))
-        return Report(repr(model), {"kind": "tucker"} | small)
+    if isinstance(model, sw.TuckerModel | sw.TrainModel):
+        kind = "tucker" if isinstance(model, sw.TuckerModel) else "tensor-train"
+        shown = ("shape", "ranks", "fit", "compression_ratio", "n_reads", "mode_names")
+        return Report(repr(model), {"kind": kind} | _fields(model, shown))
     if isinstance(model, sw.FactorGraphModel):
         return _factor_graph_report(model)
     names = ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "mode_order", "mode_names")

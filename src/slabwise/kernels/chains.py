@@ -43,8 +43,11 @@ def chain(x: np.ndarray, matrices: Mapping[int, np.ndarray] | Iterable[np.ndarra
     return x
 
 
-def along(x: np.ndarray, matrix: np.ndarray, axis: int) -> np.ndarray:
-    """``result[..., l, ...] = Σ_i x[..., i, ...] matrix[i, l]``, in float64."""
+def along(x: np.ndarray, matrix: np.ndarray, axis: int, *, tuned: bool = True) -> np.ndarray:
+    """``result[..., l, ...] = Σ_i x[..., i, ...] matrix[i, l]``, in float64.
+
+    Unless ``tuned``, no kernel is compiled for this width.
+    """
     order = sorted(range(x.ndim), key=lambda n: -x.strides[n])
     place, (length, width) = order.index(axis), matrix.shape
     inner = math.prod(x.shape[n] for n in order[place + 1 :])
@@ -52,7 +55,7 @@ def along(x: np.ndarray, matrix: np.ndarray, axis: int) -> np.ndarray:
     if 1 < inner < _SHORT:
         order, inner = last, 1
     cells = np.require(x.transpose(order), np.float64, ("C", "A")).reshape(-1, length, inner)
-    if x.size >= _TUNED_CELLS and width <= MAX_WIDTH and length >= max(2 * width, _SHORT):
+    if tuned and x.size >= _TUNED_CELLS and width <= MAX_WIDTH and length >= max(2 * width, _SHORT):
         order, product = last, _tuned(cells, matrix)
     else:
         product = cells[:, :, 0] @ matrix if inner == 1 else matrix.T @ cells

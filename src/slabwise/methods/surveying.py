@@ -35,13 +35,18 @@ def survey_of(source: Source, session: Session) -> Survey:
     return session.reduce(source, SURVEY, source.modes, what="The norm")
 
 
+class GapsError(InputError):
+    """Some cells are missing. A method that can fit around them may catch this."""
+
+
 def refuse_non_finite(found: Survey) -> None:
     refuse_infinite(found.infinite)
     if found.n_missing:
         others = f", and so are {found.n_missing - 1:,} more" if found.n_missing > 1 else ""
-        raise InputError(
-            f"Cell {found.missing} is NaN or masked{others}. Only cp and scan_ranks fit around "
-            "missing cells. For this, fill them in, or cut away the parts that hold them."
+        raise GapsError(
+            f"Cell {found.missing} is NaN or masked{others}. Only cp, scan_ranks and tucker at "
+            "given ranks fit around missing cells. For this, fill them in, or cut away the parts "
+            "that hold them."
         )
 
 

@@ -10,6 +10,7 @@ from matplotlib import ticker
 from slabwise.plots.figures import Picture
 
 _MOST_MARKERS = 60
+_LEAST_ERROR = 1e-8  # a fit resolves no smaller one
 _LOWEST_CORE = -20.0  # lower values, which can reach -1e10, are drawn here
 
 
@@ -34,6 +35,22 @@ def plot_convergence(history: Sequence[float], title: str) -> Picture:
     left.plot(sweeps, history, **style)
     if (moved := changes > 0).any():  # a sweep that acceleration threw away changes nothing
         right.semilogy(sweeps[1:][moved], changes[moved], **style)
+    return figure
+
+
+def plot_compression(
+    sizes: np.ndarray, errors: np.ndarray, own: tuple[int, float], n_cells: int, title: str
+) -> Picture:
+    """The errors of cuts of a model against their sizes, and its ``own`` size and error."""
+    figure = Picture((6.4, 4.2), layout="constrained")
+    figure.suptitle(textwrap.fill(title, 75), fontsize=10, parse_math=False)
+    axes = figure.subplots()
+    axes.loglog(sizes, np.maximum(errors, _LEAST_ERROR), ".-", markersize=3, label="cuts of it")
+    label = f"this model: {n_cells / own[0]:,.1f} times smaller"
+    axes.loglog(own[0], max(own[1], _LEAST_ERROR), "o", color="C3", label=label)
+    axes.set(xlabel="numbers stored", ylabel="relative error")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, fontsize=8)
     return figure
 
 

@@ -15,6 +15,11 @@ def leading_vectors(matrix: np.ndarray, count: int) -> np.ndarray:
     return np.linalg.eigh(matrix @ matrix.T)[1][:, ::-1][:, :count]
 
 
+def peak_signs(factor: np.ndarray) -> np.ndarray:
+    """The sign of each column's largest entry in size."""
+    return np.where(factor.max(axis=0) >= -factor.min(axis=0), 1.0, -1.0)
+
+
 def hosvd(x: np.ndarray, ranks: Sequence[int]) -> list[np.ndarray]:
     """Orthonormal factors, each from ``x`` as those before it have truncated it."""
     factors = []

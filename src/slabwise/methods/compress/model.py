@@ -1,5 +1,6 @@
 """``TuckerModel``: the result of `tucker`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from slabwise.checks import check_mode
+from slabwise.engine.settings import open_session
+from slabwise.methods.compress.compressed import CompressedModel
+from slabwise.methods.compress.networks import Tucker
+from slabwise.methods.compress.unfoldings import Room, in_hand
+from slabwise.methods.peers import peer
 from slabwise.sizes import shape_text
+from slabwise.store import boxes
+from slabwise.store.chunks import ChunkedArray
 from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
 from slabwise.store.location import PathLike
@@ -19,28 +27,35 @@ from slabwise.store.models import (
     write_members,
 )
 from slabwise.store.writing import new_store
-from slabwise.views import Summarised
 
 KIND = "tucker"
+_SCALARS = ("fit", "n_reads", "non_negative", "converged")
+_SMALL_CORE = 1 << 24  # cells
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class TuckerModel(Summarised):
+class TuckerModel(CompressedModel):
     """A small core, times a factor along each mode. It unpacks as ``(core, factors)``.
+
+    ``model[i, :, 2:9]`` gives a region, by integers and slices, without making the rest. With no
+    comma, ``model[0]`` and ``model[1]`` are the core and the factors: slice 0 is ``model[0, ...]``.
 
     Attributes
     ----------
     core : numpy.ndarray
-        Of the shape ``ranks``. Along each mode, its slices descend in norm.
+        Of the shape ``ranks``. If it was too large for the budget, it is mapped from scratch space.
     factors : list of numpy.ndarray
         For each mode, a (length, rank) matrix with orthonormal columns. A column's largest entry
-        in size is positive.
+        in size is positive. If ``non_negative``, the columns have unit length, but may overlap.
     fit : float
         ``1 - ‖X - M‖ / ‖X‖``.
     history : list of float
         The fit after each read.
     n_reads : int
         The trips over the data.
+    non_negative : bool
+    converged : bool
+        False if a fit with gaps or with ``non_negative`` was still improving when it stopped.
     mode_names : tuple of str
     labels : tuple
         For each mode, an array of its labels, or None.
@@ -60,20 +75,24 @@ class TuckerModel(Summarised):
     n_reads: int
     mode_names: tuple[str, ...]
     labels: Labels
+    non_negative: bool = False
+    converged: bool = True
 
     @property
     def ranks(self) -> tuple[int, ...]:
         return self.core.shape
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.factors))
+    def _network(self) -> Tucker:
+        return Tucker(self.core, self.factors)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.core, self.factors))
 
     def __getitem__(self, index: Any) -> Any:
-        return (self.core, self.factors)[index]
+        if _picks_from_pair(index):
+            return (self.core, self.factors)[index]
+        return super().__getitem__(index)
 
     def __len__(self) -> int:
         return 2
@@ -85,6 +104,12 @@ class TuckerModel(Summarised):
         mode = check_mode(mode, self.mode_names)
         return factor_frame(self.factors[mode], self.mode_names[mode], self.labels[mode])
 
+    def to_tensorly(self) -> Any:
+        """A copy in float64, as TensorLy's ``TuckerTensor``."""
+        tensorly = peer("tensorly")
+        *factors, core = (tensorly.tensor(np.array(a, float)) for a in self._network.arrays)
+        return tensorly.tucker_tensor.TuckerTensor((core, factors))
+
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model as a store, in a folder or at an fsspec URL. See `load_model`."""
         with new_store(path, KIND, overwrite=overwrite) as (location, attributes):
@@ -92,26 +117,43 @@ class TuckerModel(Summarised):
             write_factors(location, self.factors)
             write_history(location, self.history)
             attributes |= write_labels(location, self.mode_names, self.labels)
-            attributes |= {
-                name: getattr(self, name) for name in ("shape", "ranks", "fit", "n_reads")
-            }
+            attributes |= {name: getattr(self, name) for name in ("shape", "ranks", *_SCALARS)}
 
     def _summary(self) -> tuple[str, dict[str, str]]:
         title = (
             f"Tucker model of ranks {shape_text(self.ranks)} for a {shape_text(self.shape)} tensor "
             f"({', '.join(self.mode_names)})"
         )
-        return title, {"fit": f"{self.fit:.6f} after {self.n_reads} reads"}
+        facts = self._facts()
+        facts["fit"] += "" if self.converged else " (not converged)"
+        return title, facts | ({"non-negative": "every array"} if self.non_negative else {})
+
+
+def _picks_from_pair(index: Any) -> bool:
+    if isinstance(index, slice):
+        return all(end in (None, -2, -1, 0, 1, 2) for end in (index.start, index.stop))
+    return isinstance(index, int | np.integer) and index in (-2, -1, 0, 1)
+
+
+def _read_core(header: Attributes) -> np.ndarray:
+    """In memory if there is room, and otherwise mapped from a copy in scratch space."""
+    if math.prod(header["ranks"]) <= _SMALL_CORE:
+        return read_member(header, "core", *header["ranks"])
+    stored = ChunkedArray.open(header.location, "core", header["id"])
+    with open_session(None) as session:
+        core = Room(session, "Loading the model", "").empty(stored.shape, stored.dtype)
+        for box in boxes.tiles(boxes.whole(stored.shape), stored.chunks):
+            core[box] = stored.read(box)
+        return in_hand(core)
 
 
 def read_tucker(header: Attributes) -> TuckerModel:
     sides = enumerate(zip(header["shape"], header["ranks"], strict=True))
     return TuckerModel(
-        core=read_member(header, "core", *header["ranks"]),
+        core=_read_core(header),
         factors=[read_member(header, f"factors/{mode}", *shape) for mode, shape in sides],
-        fit=header["fit"],
         history=read_history(header),
-        n_reads=header["n_reads"],
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),
+        **{name: header[name] for name in _SCALARS if name in header},
     )

@@ -33,6 +33,10 @@ class Tree(NamedTuple):
     def add_core(self, matrices: Sequence[np.ndarray], core: np.ndarray) -> None:
         _Walk(self, matrices, core).run()
 
+    def add_slices(self, matrices: Sequence[np.ndarray], out: np.ndarray) -> None:
+        """``add_core`` with no matrix for the first axis. ``out`` begins at the first slice."""
+        _SliceWalk(self, [np.empty(0), *matrices], out).run()
+
     def add_ranges(
         self,
         matrices: Sequence[np.ndarray],
@@ -151,6 +155,22 @@ class _Walk:
             return None
         self._ranges[0][slices, : len(core)] += rows @ self._guide.T
         return weights @ self._guide
+
+
+class _SliceWalk(_Walk):
+    def _arrive(self, slices: np.ndarray, rows: np.ndarray) -> None:
+        out = self._core
+        own = rows.reshape(len(rows), *out.shape[1:-1], -1)[..., : out.shape[-1]]
+        out[slices - self._tree.indices[0][0]] += own
+
+
+def entry_runs(slab: SparseSlab, most: int) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
+    """Runs of entries: their int64 indices along each axis, and their values in float64."""
+    for start in range(0, len(slab.values), most):
+        run = slice(start, min(start + most, len(slab.values)))
+        slices = np.searchsorted(slab.offsets, np.arange(run.start, run.stop), side="right") - 1
+        others = np.array(slab.coords[run].T, np.int64, order="C")
+        yield [slices + slab.slices.start, *others], slab.values[run].astype(np.float64)
 
 
 def _batch_cells(widths: Sequence[int]) -> int:

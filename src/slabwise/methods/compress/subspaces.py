@@ -78,15 +78,20 @@ class Subspaces:
         """Whether the bases span every mode, so that no read can improve them."""
         return self._widths == self._source.extents
 
-    def read(self, progress: Progress, *, last: bool = False) -> None:
-        """The ``last`` read leaves out the ranges, which are half of the work or more."""
+    def read(self, progress: Progress, *more: Any, last: bool = False) -> None:
+        """The ``last`` read leaves out the ranges, which are half of the work or more.
+
+        ``more`` are for a pass that takes further arguments than ``range_slabs`` does.
+        """
         source = self._source
         if last and self.norm:
             (core,) = self._run.reduce(_CORES, [self.bases], progress=progress)
         else:
             modes = None if self.norm else modes_to_survey(source)
             a_pass = self._run.layout.chosen
-            sums = self._run.reduce(a_pass, self.bases, self._guide, modes, progress=progress)
+            sums = self._run.reduce(
+                a_pass, self.bases, self._guide, modes, *more, progress=progress
+            )
             core, *self._ranges = sums.arrays
             if not self.norm:
                 self.norm = usable_norm(source.prepared().survey or sums.survey)

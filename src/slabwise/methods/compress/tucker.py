@@ -1,51 +1,76 @@
-"""``tucker``."""
+"""``tucker``: at given ranks, or to a stated error."""
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from slabwise.checks import check_count, check_counts, check_random_state, check_tolerance
 from slabwise.engine.progress import Progress
+from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
 from slabwise.kernels.chains import chain
-from slabwise.methods.compress.cores import hooi, hosvd
+from slabwise.methods.compress.cores import hooi, hosvd, peak_signs
+from slabwise.methods.compress.corners import best_corner, turned
+from slabwise.methods.compress.descent import Fitted, Request, by_descent
 from slabwise.methods.compress.model import TuckerModel
+from slabwise.methods.compress.networks import Tucker
+from slabwise.methods.compress.reducing import (
+    Goal,
+    allowance,
+    check_target,
+    held_as,
+    reduced,
+    vouched_fit,
+)
+from slabwise.methods.compress.residuals import lists_gaps
 from slabwise.methods.compress.subspaces import Subspaces, oversampled, subspace_pass
-from slabwise.methods.surveying import refuse_non_finite
+from slabwise.methods.compress.unfoldings import Room, in_hand, rearranged
+from slabwise.methods.surveying import GapsError, refuse_non_finite
 from slabwise.readers.opening import open_input
 from slabwise.sizes import shape_text
+from slabwise.store.sources import Source
 
 _SKETCH_READS = 6
 _EXTRA_COLUMNS = 10
 _SLOW_GROWTH = 1e-3  # a very sparse tensor's fit begins far under any tol, and then grows
-
-Small = tuple[np.ndarray, list[np.ndarray]]
-"""A core, and its factors in the coordinates of the bases."""
+_PROJECTION_SHARE = 0.15  # of the error's energy. The rest is left for choosing the corner
 
 
 def tucker(
     tensor: Any,
-    ranks: int | Sequence[int],
+    ranks: int | Sequence[int] | None = None,
     *,
+    error: float | None = None,
+    non_negative: bool = False,
+    missing: str = "nan",
     n_iter_max: int = 0,
     tol: float = 1e-7,
     random_state: Any = 0,
     engine: Engine | None = None,
 ) -> TuckerModel:
-    """Fit a Tucker model with orthonormal factors, by a randomised method, in at most 6 reads.
+    """Fit a Tucker model: at given ranks in at most 6 reads, or to a stated error in at most 4.
 
     Parameters
     ----------
     tensor : tensor
-        Dense or sparse, of order 2 or more, with no missing cells.
-    ranks : int or list of int
+        Dense or sparse, of order 2 or more. At given ranks, NaN cells are left out of the fit,
+        which then takes more reads.
+    ranks : int or list of int, optional
         The core's length along each mode, or one length for all.
+    error : float, optional
+        In place of ``ranks``: a bound on ``‖X - M‖ / ‖X‖``, from 5e-7 up. It always holds.
+    non_negative : bool
+        Keep the core and the factors at 0 or more. It needs ``ranks``, and takes more reads.
+    missing : "nan" or "unlisted"
+        With "unlisted", the cells that a sparse tensor does not list are missing, and not zeros.
     n_iter_max : int
         The most sweeps of higher-order orthogonal iteration (HOOI) to add. Each takes one more
-        read, and none lowers the fit.
+        read, and none lowers the fit. With gaps or ``non_negative``, the most steps of the
+        descent, where 0 stands for 500.
     tol : float
         Stop when a read changes the fit by less than this. 0 takes every read.
     random_state : int, numpy.random.Generator or None
@@ -58,40 +83,83 @@ def tucker(
     Examples
     --------
     >>> x = np.add.outer(np.add.outer(np.arange(30), np.arange(40)), np.arange(50))
-    >>> model = sw.tucker(x, (2, 2, 2))
-    >>> model.core.shape, round(model.fit, 6)
-    ((2, 2, 2), 1.0)
+    >>> model = sw.tucker(x, error=1e-4)
+    >>> model.ranks, round(model.compression_ratio), model[1, 2, :3].round(6)
+    ((2, 2, 2), 242, array([3., 4., 5.]))
     """
-    n_iter_max = check_count("n_iter_max", n_iter_max, least=0)
+    error, n_iter_max = check_target(ranks, error), check_count("n_iter_max", n_iter_max, least=0)
     tol, rng = check_tolerance("tol", tol), check_random_state(random_state)
+    if not isinstance(non_negative, bool | np.bool_):
+        raise InputError(f"non_negative must be True or False, but it is {non_negative!r:.60}.")
+    if error is not None and (non_negative or missing != "nan" or n_iter_max):
+        raise InputError(
+            "error does not go with non_negative, missing or n_iter_max. Give ranks with those."
+        )
     with open_session(engine) as session:
         data = open_input(tensor, session)
-        source, ranks = data.source, _check_ranks(ranks, data.source.shape)
-        if source.survey is not None:
-            refuse_non_finite(source.survey)
-        by_axis = [ranks[mode] for mode in source.modes]
-        # For a matrix the truncated SVD is the best model, and a read is only half a power step.
-        is_matrix = sum(length > 1 for length in source.shape) < 3
-        extra = 2 * _EXTRA_COLUMNS + max(ranks) if is_matrix else _EXTRA_COLUMNS
-        widths = oversampled(source.extents, by_axis, extra)
-        what = f"Tucker at ranks {shape_text(ranks)}"
-        with (
-            session.open(session.plan(source, [subspace_pass(source, widths)], what)) as run,
-            session.progress("Tucker", _SKETCH_READS + n_iter_max) as progress,
-        ):
-            spaces = Subspaces(run, widths, rng)
-            (core, factors), history = _iterate(spaces, by_axis, n_iter_max, tol, progress)
-        core, factors = _in_full(core * spaces.norm, factors, spaces.bases)
-        axes = np.argsort(source.modes)
+        source = data.source
+        if error is None:
+            ranks = _check_ranks(ranks, source.shape)
+            by_axis, unlisted = [ranks[mode] for mode in source.modes], lists_gaps(source, missing)
+            request = Request(by_axis, bool(non_negative), unlisted, n_iter_max, tol, rng)
+            (core, factors), history, converged = _at_ranks(source, request, session)
+            core = np.ascontiguousarray(core.transpose(np.argsort(source.modes)))
+            n_reads = session.n_reads
+        else:
+            (core, factors), fit, n_reads = _within(source, error, session, rng)
+            history, converged = [fit], True
         return TuckerModel(
-            core=np.ascontiguousarray(core.transpose(axes)),
-            factors=[factors[axis] for axis in axes],
+            core=core,
+            factors=[factors[axis] for axis in np.argsort(source.modes)],
             fit=history[-1],
             history=history,
-            n_reads=session.n_reads,
+            n_reads=n_reads,
             mode_names=data.mode_names,
             labels=data.read_labels(),
+            non_negative=bool(non_negative),
+            converged=converged,
         )
+
+
+def _within(
+    source: Source, error: float, session: Session, rng: np.random.Generator
+) -> tuple[Tucker, float, int]:
+    """The model, whose core alone is in the user's order of modes, its fit, and the reads."""
+    allowed, dtype = allowance(error, source)
+    room = Room(session, f"Tucker to an error of {error:g}", ", or allow a larger error")
+    goal = Goal(allowed, _PROJECTION_SHARE)
+    found, least = turned(reduced(source, goal, session, room, rng), allowed, room, rng)
+    ranks, kept = best_corner(found.core, source.extents, least, 1 - allowed, room)
+    dtype, back = held_as(dtype, found.norm), np.argsort(source.modes).tolist()
+    core = in_hand(rearranged(found.core, ranks, back, room, found.norm, dtype))
+    factors = [np.array(found.bases[n][:, :rank], dtype, order="C") for n, rank in enumerate(ranks)]
+    return Tucker(core, factors), vouched_fit(kept, error), found.n_reads
+
+
+def _at_ranks(source: Source, request: Request, session: Session) -> Fitted:
+    what = f"Tucker at ranks {shape_text([request.ranks[n] for n in np.argsort(source.modes)])}"
+    if not (request.non_negative or request.unlisted):
+        with suppress(GapsError):  # of an array, it is the first read that finds them
+            return _by_subspaces(source, request, session, what)
+    model, history, converged = by_descent(source, request, session, what)
+    return Fitted(_with_signs(model), history, converged)
+
+
+def _by_subspaces(source: Source, request: Request, session: Session, what: str) -> Fitted:
+    if source.survey is not None:
+        refuse_non_finite(source.survey)
+    # For a matrix the truncated SVD is the best model, and a read is only half a power step.
+    is_matrix = sum(length > 1 for length in source.shape) < 3
+    extra = 2 * _EXTRA_COLUMNS + max(request.ranks) if is_matrix else _EXTRA_COLUMNS
+    widths = oversampled(source.extents, request.ranks, extra)
+    with (
+        session.open(session.plan(source, [subspace_pass(source, widths)], what)) as run,
+        session.progress("Tucker", _SKETCH_READS + request.n_iter_max) as progress,
+    ):
+        spaces = Subspaces(run, widths, request.rng)
+        (core, turns), history = _iterate(spaces, request, progress)
+    factors = [spaces.bases.pop(0) @ turn for turn in turns]
+    return Fitted(_with_signs(Tucker(core * spaces.norm, factors)), history, True)
 
 
 def _check_ranks(given: Any, shape: Sequence[int]) -> tuple[int, ...]:
@@ -105,23 +173,21 @@ def _check_ranks(given: Any, shape: Sequence[int]) -> tuple[int, ...]:
     return ranks
 
 
-def _iterate(
-    spaces: Subspaces, ranks: Sequence[int], n_sweeps: int, tol: float, progress: Progress
-) -> tuple[Small, list[float]]:
+def _iterate(spaces: Subspaces, request: Request, progress: Progress) -> tuple[Tucker, list[float]]:
     """The model of the last core, and the fit after each read."""
-    n_reads, energies, start = _SKETCH_READS + n_sweeps, [], None
+    n_reads, energies, start = _SKETCH_READS + request.n_iter_max, [], None
     for read in range(1, n_reads + 1):
         spaces.read(progress, last=read == n_reads)
-        core, factors = hooi(spaces.core, start or hosvd(spaces.core, ranks))
+        core, factors = hooi(spaces.core, start or hosvd(spaces.core, request.ranks))
         energies.append(float(np.square(core).sum()))
         progress.show(f"read {read}, fit {_fit(energies[-1]):.6f}")
-        if read == n_reads or spaces.is_whole or _has_settled(energies, tol):
+        if read == n_reads or spaces.is_whole or _has_settled(energies, request.tol):
             break
         if read < _SKETCH_READS:
             spaces.step()
         else:
             start = spaces.step_keeping(core, factors)
-    return (core, factors), list(map(_fit, energies))
+    return Tucker(core, factors), list(map(_fit, energies))
 
 
 def _fit(energy: float) -> float:
@@ -137,11 +203,9 @@ def _has_settled(energies: Sequence[float], tol: float) -> bool:
     return _fit(high) - _fit(low) < tol and high - low <= _SLOW_GROWTH * high
 
 
-def _in_full(core: np.ndarray, factors: list[np.ndarray], bases: list[np.ndarray]) -> Small:
-    """The model in the data's coordinates, with each column's largest entry positive."""
-    full, signs = [], []
-    for factor in factors:
-        full.append(bases.pop(0) @ factor)
-        signs.append(np.where(full[-1].max(axis=0) >= -full[-1].min(axis=0), 1.0, -1.0))
-        full[-1] *= signs[-1]
-    return chain(core, map(np.diag, signs)), full
+def _with_signs(model: Tucker) -> Tucker:
+    """Make each column's largest entry positive. The factors change in place."""
+    signs = list(map(peak_signs, model.factors))
+    for factor, own in zip(model.factors, signs, strict=True):
+        factor *= own
+    return Tucker(chain(model.core, map(np.diag, signs)), model.factors)
