@@ -77,7 +77,7 @@ def ftp(tmp_path):
     thread.join()
 
 
-def test_ftp_gets_its_folders_made_and_keeps_its_password(ftp, tmp_path):
+def test_ftp_gets_its_folders_made_and_keeps_its_password(ftp, tmp_path, command_line):
     tensor = sw.save_tensor(X, f"{ftp}/new/x")
     np.testing.assert_array_equal(sw.open_tensor(tensor.path).to_numpy(), X)
     assert sorted(path.name for path in (tmp_path / "new/x").iterdir()) == ["data", "zarr.json"]
@@ -85,3 +85,7 @@ def test_ftp_gets_its_folders_made_and_keeps_its_password(ftp, tmp_path):
     assert b"sesame" not in pickle.dumps(tensor) + f"{tensor!r} {tensor._repr_html_()}".encode()
     with pytest.raises(sw.InputError, match=r"ann:\*\*\*@.*already exists"):
         sw.save_tensor(X, tensor.path)
+    for line in ("info {} --json", "cp {} --rank 1 --json --out model --checkpoint {}-saved"):
+        status, *printed = command_line(line.format(tensor.path, tensor.path))
+        assert (status, "sesame" in "".join(printed)) == (0, False)
+    assert not any(b"sesame" in file.read_bytes() for file in tmp_path.rglob("*.json"))

@@ -115,14 +115,19 @@ def test_output_beyond_the_free_space_is_refused_before_it_is_begun(tmp_path):
     assert not os.listdir(tmp_path)
 
 
-def test_a_model_that_cannot_be_saved_where_it_should_is_saved_elsewhere(command_line, monkeypatch):
+@pytest.mark.parametrize(
+    "flag", ["--out model", pytest.param("--plot model/a.svg", marks=pytest.mark.slow)]
+)
+def test_a_model_whose_output_cannot_be_written_is_saved_elsewhere(command_line, monkeypatch, flag):
     def fit_while_the_path_is_taken(*arguments, fit=sw.cp, **options):
+        Path("model").rmdir()
         Path("model").write_text("someone else's")
         return fit(*arguments, **options)
 
     np.save("x.npy", OLD)
+    os.mkdir("model")
     monkeypatch.setattr(sw, "cp", fit_while_the_path_is_taken)
-    status, _, errors = command_line("cp x.npy --rank 1 --out model")
+    status, _, errors = command_line(f"cp x.npy --rank 1 {flag}")
     (rescued,) = Path.cwd().glob("rescued-*")
     assert (status, Path("model").read_text()) == (1, "someone else's")
     assert str(rescued) in errors

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.fitting import save_model
+from slabwise.cli.fitting import keeping, save_model
 from slabwise.cli.options import (
     Report,
     check_outputs,
@@ -94,7 +94,8 @@ def save_outputs(
     if plot is not None:
         from slabwise.plots.figures import save_figure
 
-        save_figure(draw(), plot, overwrite)
+        with keeping(model, out):
+            save_figure(draw(), plot, overwrite)
 
 
 def start_from(init: str) -> Any:

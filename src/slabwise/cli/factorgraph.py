@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.fitting import save_model
+from slabwise.cli.fitting import keeping, save_model
 from slabwise.cli.options import (
     Report,
     check_outputs,
@@ -86,5 +86,6 @@ def factor_graph(
     model = sw.fit_factor_graph(graph, **settings, engine=engine)
     save_model(model, out, overwrite)
     if predictions is not None:
-        write_csv(model.to_frame(), predictions, _HEADER, overwrite)
+        with keeping(model, out):
+            write_csv(model.to_frame(), predictions, _HEADER, overwrite)
     return model_report(model)

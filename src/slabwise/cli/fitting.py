@@ -1,5 +1,6 @@
 """A command that fits a model, and perhaps saves it."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from slabwise.cli.options import Report, check_outputs, given
@@ -29,3 +30,10 @@ def save_model(model: Any, out: str | None, overwrite: bool) -> None:
 
     if out is not None:
         save_or_rescue(model.save, out, overwrite)
+
+
+def keeping(model: Any, out: str | None) -> AbstractContextManager[None]:
+    """For a fit's other outputs: if they fail, a model with no ``out`` is saved all the same."""
+    from slabwise.store.writing import rescuing
+
+    return rescuing(model.save) if out is None else nullcontext()

@@ -94,7 +94,8 @@ def _message(error: Exception) -> str:
     if isinstance(error, click.Abort):
         return "Aborted!"
     if isinstance(error, SlabwiseError | OSError):
-        return str(error)
+        return without_secrets(str(error))
     if isinstance(error, MemoryError):
         return "Out of memory. State a smaller budget with --memory."
-    return f"{type(error).__name__}: {error}. Set SLABWISE_TRACEBACK=1 to see where."
+    fault = without_secrets(f"{type(error).__name__}: {error}")
+    return f"{fault}. Set SLABWISE_TRACEBACK=1 to see where."

@@ -5,13 +5,14 @@ from typing import Any
 
 import slabwise as sw
 from slabwise.cli.options import Report
+from slabwise.errors import without_secrets
 from slabwise.views import label_text
 
 
 def tensor_report(tensor: Any) -> Report:
     names = ("path", "shape", "ndim", "nnz", "is_sparse", "slab_mode", "mode_names")
     fields = {"kind": "tensor", "dtype": str(tensor.dtype)} | _fields(tensor, names)
-    return Report(repr(tensor), fields)
+    return Report(repr(tensor), fields | {"path": without_secrets(tensor.path)})
 
 
 def model_report(model: Any, n_top: int = 3) -> Report:

@@ -20,9 +20,9 @@ from slabwise.store import boxes
 from slabwise.store.boxes import Box
 from slabwise.store.header import (
     METADATA,
+    check_id,
     damaged,
     encode_document,
-    has_id,
     read_document,
     write_header,
 )
@@ -205,11 +205,7 @@ class ChunkedArray:
         return cells
 
     def check_identity(self) -> None:
-        if self.store_id and not has_id(self.location, self.store_id, self.name):
-            raise StoreError(
-                f"The store {self.location} was replaced or removed after it was opened. "
-                "Open it again."
-            )
+        check_id(self.location, self.store_id, self.name)
 
     def _check_size(self, key: str, size: int) -> None:
         if size != self.chunk_bytes + 4:

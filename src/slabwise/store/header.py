@@ -103,6 +103,14 @@ def has_id(location: Location, store_id: str | None, array: str = "") -> bool:
     return f'"{store_id}"'.encode() in content and segment.encode() in content
 
 
+def check_id(location: Location, store_id: str | None, array: str) -> None:
+    if store_id and not has_id(location, store_id, array):
+        raise StoreError(
+            f"The store {location} was replaced or removed after it was opened, or was appended to "
+            "over a week ago. Open it again."
+        )
+
+
 def is_unfinished(location: Location) -> bool:
     """Whether ``location`` has our arrays but not the header, which is written last."""
     names = set(location.names() or ())

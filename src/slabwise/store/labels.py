@@ -9,6 +9,7 @@ import numpy as np
 from slabwise.store.header import (
     METADATA,
     Attributes,
+    check_id,
     damaged,
     encode_document,
     group_document,
@@ -53,7 +54,7 @@ def write_mode_labels(location: Location, name: str, mode_name: str, values: np.
 
 def read_labels(header: Attributes) -> Labels:
     def of(mode: int) -> np.ndarray:
-        parts = [_read(header.location, path) for path, _ in label_arrays(header, mode)]
+        parts = [_read(header, path) for path, _ in label_arrays(header, mode)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     modes = range(len(header["mode_names"]))
@@ -67,15 +68,17 @@ def label_arrays(header: Attributes, mode: int) -> list[tuple[str, int]]:
     return [(f"labels/{mode}", header["shape"][mode] if "shape" in header else 0)]
 
 
-def _read(location: Location, name: str) -> np.ndarray:
+def _read(header: Attributes, name: str) -> np.ndarray:
     import zarr
     from zarr.core.buffer.cpu import Buffer
 
+    location = header.location
     read_document(location, f"{name}/{METADATA}")  # which checks it
     files: dict[str, Any] = {}
     for key in (METADATA, "c/0"):
         content = location.read(f"{name}/{key}")
         if content is None:
+            check_id(location, header.get("id"), name)
             raise damaged(location, f"{name}/{key} is missing")
         files[key] = Buffer.from_bytes(content)
     try:

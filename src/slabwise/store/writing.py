@@ -117,9 +117,16 @@ def new_store(
 
 def save_or_rescue(save: Callable[..., None], path: PathLike, overwrite: bool) -> None:
     """``save(path, overwrite=...)``. If that fails, the work is saved elsewhere, and not lost."""
-    try:
+    with rescuing(save):
         save(path, overwrite=overwrite)
-    except SlabwiseError as error:
+
+
+@contextmanager
+def rescuing(save: Callable[..., None]) -> Iterator[None]:
+    """If writing a model's output fails, ``save`` the model where that can be done."""
+    try:
+        yield
+    except (SlabwiseError, OSError) as error:
         for folder in (os.curdir, tempfile.gettempdir()):
             rescue = os.path.join(folder, f"rescued-model-{uuid.uuid4().hex[:8]}.zarr")
             try:
