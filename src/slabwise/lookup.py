@@ -20,6 +20,22 @@ if TYPE_CHECKING:
 Sides = tuple[str, str]
 """What an error calls the two things, such as ``("the model", "the data")``."""
 
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*+))(?:\.0++|,00?)")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(:\d\d)?(?:\.0++)?")
+
+
+def plain_spelling(text: str) -> str:
+    """An id without what programs add to a whole number or to a time when they save it.
+
+    >>> [plain_spelling(text) for text in ("101.0", "007", "1.50", "2024-01-31T00:00:00")]
+    ['101', '007', '1.50', '2024-01-31']
+    """
+    if match := _WHOLE.fullmatch(text):
+        return match[1]
+    if match := _MOMENT.fullmatch(text):
+        return f"{match[1]} {match[2]}{match[3] or ':00'}".removesuffix(" 00:00:00")
+    return text
+
 
 def match_modes(names: Sequence[str], wanted: Sequence[str], sides: Sides) -> tuple[int, ...]:
     """For each mode of ``wanted``, its number in ``names``: the axes for ``np.transpose``.
@@ -168,7 +184,30 @@ class LabelFinder:
             if self._dtype.kind == "i" and keys.inferred_type == "integer":
                 keys = keys.infer_objects()  # or else every label would be made an object
             found = self._known.get_indexer(keys)
+            if self._dtype.kind == "O":
+                self._find_respelt(keys, found, wanted)
         return found if self._places is None else np.append(self._places, -1)[found]
+
+    def _find_respelt(self, keys: pd.Index, found: np.ndarray, wanted: Any) -> None:
+        """Fill in the times, and the floats, that the labels spell in another way."""
+        import pandas as pd
+
+        lost = [at for at in np.flatnonzero(found < 0) if keys[at] and keys[at][-1].isdigit()]
+        spell: Any = plain_spelling
+        if getattr(getattr(wanted, "dtype", None), "kind", "O") == "f":
+            spell = _number_or_text
+        else:
+            lost = [at for at in lost if re.match(r"\d{4}-\d\d-", keys[at])]
+        if lost:
+            known = pd.Index(list(map(spell, map(str, self._known))), object)
+            places = np.flatnonzero(~known.duplicated(keep=False))
+            at = known[places].get_indexer(pd.Index([spell(keys[at]) for at in lost], object))
+            found[lost] = np.append(places, -1)[at]
+
+
+def _number_or_text(text: str) -> Any:
+    is_number = re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]\d+)?(e[-+]\d+)?", text)
+    return float(text.replace(",", ".")) if is_number else text
 
 
 def positions_of_labels(wanted: pd.Series, labels: np.ndarray, name: str) -> np.ndarray:
@@ -206,8 +245,9 @@ def _as_labels(values: Any, dtype: np.dtype) -> list[Any]:
                 is_time = isinstance(value, pd.Timestamp | np.datetime64)
                 return str(pd.Timestamp(value)).removesuffix(" 00:00:00") if is_time else str(value)
             if isinstance(value, str) and dtype.kind == "i":
+                value = plain_spelling(value)
                 return int(value) if str(int(value)) == value else None  # 007 is not 7
-            return float(value) if isinstance(value, str) else value
+            return float(value.replace(",", ".")) if isinstance(value, str) else value
         except (TypeError, ValueError):
             return None
 

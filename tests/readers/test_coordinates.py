@@ -192,3 +192,10 @@ def test_damaged_files_are_read_or_refused_and_nothing_else(tns):
             read(tns(mutate(samples[trial % 7].encode(), generator, alphabet)), threads=1)
             n_read += 1
     assert 100 < n_read < 2000
+
+
+def test_a_matrix_may_have_a_row_on_each_line(tmp_path):
+    text = "matrix\n2\n2 3\n1 2 3\n\n4 5 6\n"
+    assert read(write(tmp_path / "x.txt", text)).dense.tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert "line 6: expected 3 values" in refusal(write(tmp_path / "y.txt", text[:-3]))
+    assert "calls for 6" in refusal(write(tmp_path / "z.txt", text + "7 8 9\n"))

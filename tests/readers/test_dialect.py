@@ -3,6 +3,8 @@
 import pytest
 from reading import read, refusal, write
 
+from slabwise import InputError
+from slabwise.readers.options import Options
 from slabwise.readers.tables.dialect import find_dialect
 
 NUMBERED = ["column1", "column2", "column3"]
@@ -21,19 +23,55 @@ NUMBERED = ["column1", "column2", "column3"]
         ("ann tea 3\n", NUMBERED, 0),
         ("Ratings by day\n1, 2, 3\n1, 3, 4\n", NUMBERED, 1),
         ("ann,tea\nann,rum\n", NUMBERED[:2], 0),
+        ("ann,tea,NA\nbo,rum,4\ncy,gin,5\n", NUMBERED, 0),
+        ("ann,tea,\nbo,rum,4\ncy,gin,5\n", NUMBERED, 0),
+        ("u1,i7\nu2,i9\n", NUMBERED[:2], 0),
+        ("buyer,ware\nu2,i9\n", ["buyer", "ware"], 1),
+        ("user,item,2024\nbo,rum,4\n", ["user", "item", "2024"], 1),
+        ("Made,today,\nbuyer,ware,n\nbo,rum,4\n", ["buyer", "ware", "n"], 2),
         ("who what n\n1 2 3\n", ["who", "what", "n"], 1),
         ("user id,item id,2024\n1,2,3\n", ["user id", "item id", "2024"], 1),
         ("who,what\nann,tea\n", ["who", "what"], 1),
     ],
 )
 def test_a_header_is_told_from_a_row(tmp_path, text, columns, n_lines):
-    dialect = find_dialect(write(tmp_path / "x.txt", text), None, ())
+    dialect = find_dialect(write(tmp_path / "x.txt", text), Options(), ())
     assert (dialect.columns, dialect.n_lines) == (columns, n_lines)
 
 
-def test_a_doubtful_header_is_said(tmp_path, caplog):
-    find_dialect(write(tmp_path / "x.txt", "ann,tea\nbo,rum\n"), None, ())
-    assert 'took "ann, tea" as the header' in caplog.text
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ann,tea\nbo,rum\n",
+        "guest,tea,3\n2,rum,4\n3,gin,5\n",
+        "shop,dish,2024\nbo,rum,4\ncy,gin,5\n",
+        "0,1,2\nbo,rum,4\ncy,gin,5\n",
+        "ann,tea,many\nann,rum,4\n",
+    ],
+)
+def test_a_doubtful_header_is_asked_for(tmp_path, text):
+    path = write(tmp_path / "x.txt", text)
+    with pytest.raises(InputError, match=r"line 1: .* header=True or header=False"):
+        find_dialect(path, Options(), ())
+    names = text.split()[0].split(",")
+    assert find_dialect(path, Options(header=True), ()).columns == names
+    assert find_dialect(path, Options(header=False), ()).n_lines == 0
+
+
+@pytest.mark.parametrize(
+    ("sep", "mark"), [("^", "^"), (r"\t", "\t"), ("~|~", "~|~"), ("§", "§"), (r"\s+", " \t ")]
+)
+def test_any_separator_can_be_named(tmp_path, sep, mark):
+    text = f'a;b{mark}c{mark}n\nx;y{mark}"p{mark}q"{mark}2\n'
+    found = read(write(tmp_path / "x.csv", text), modes=["a;b", "c"], value="n", sep=sep)
+    assert found.by_label == {("x;y", f"p{mark}q"): 2}
+
+
+def test_a_header_above_numbered_columns_is_noted_or_skipped(tmp_path, caplog):
+    path = write(tmp_path / "x.csv", "user,item\nann,tea\n")
+    assert read(path, modes=NUMBERED[:2]).shape == (2, 2)
+    assert "header=True" in caplog.text
+    assert read(path, modes=NUMBERED[:2], header=True).by_label == {("ann", "tea"): 1}
 
 
 def test_quotes_keep_spaces_and_a_short_line_is_named(tmp_path):

@@ -347,3 +347,22 @@ def test_damaged_files_are_read_or_refused_and_nothing_else(table):
             read(table(mutate(sample, generator, alphabet)), threads=1, **COLUMNS)
             n_read += 1
     assert 20 < n_read < 180
+
+
+def test_numbers_have_the_bits_that_float_gives_and_truths_are_numbers(values_of):
+    numbers = np.random.default_rng(1).standard_normal(200) * 10.0 ** np.arange(-100, 100)
+    assert values_of(",", *map(repr, numbers.tolist())) == numbers.tolist()
+    assert values_of(",", "True", "FALSE", " +.5 ") == [1, 0, 0.5]
+
+
+def test_a_stray_quote_does_not_join_rows(table):
+    text = CLEAN + '"a,y,1\nb,y,1\n"c",y,1\n'
+    assert "line 5: a quote does not end its cell" in refusal(table(text), **COLUMNS)
+
+
+@pytest.mark.parametrize("sep", [",", " ", "::"])
+@pytest.mark.parametrize("cell", ['"a{}b"', '{}"a"', "a{}", '"a"{}'])
+def test_a_long_run_of_spaces_takes_no_long_time(table, sep, cell):
+    """A pattern that went back over the run would take hours."""
+    text = f"shop{sep}item{sep}sold{sep}note\nb{sep}x{sep}1{sep}{cell.format(' ' * 300_000)}\n"
+    assert read(table(text), **COLUMNS).by_label == {("b", "x"): 1}

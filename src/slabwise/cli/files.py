@@ -1,56 +1,11 @@
-"""``slabwise ingest`` and ``slabwise export``."""
+"""``slabwise export``."""
 
 from typing import Any
 
 import click
 
 import slabwise as sw
-from slabwise.cli.options import (
-    Report,
-    data_command,
-    decimal_option,
-    encoding_option,
-    integers,
-    names,
-    overwrite_option,
-    value_column,
-)
-from slabwise.cli.reports import tensor_report
-
-
-@click.command()
-@click.argument("file")
-@click.argument("store")
-@click.option("--modes", metavar="A,B,C", callback=names, help="A table's columns of ids.")
-@click.option(
-    "--value", metavar="COLUMN", help="Its column of values. By default rows are counted."
-)
-@click.option("--no-value", is_flag=True, help="Every column of coordinate text is an index.")
-@click.option("--transform", metavar="log1p|sqrt|binary", help="Applied to summed duplicates.")
-@click.option(
-    "--index-base", metavar="0|1", callback=integers, help="For all modes, or each as in 1,1,0."
-)
-@click.option("--shape", metavar="I,J,K", callback=integers, help="The shape of coordinate text.")
-@click.option("--variable", metavar="NAME", help="The array to read, if the file holds several.")
-@encoding_option
-@decimal_option
-@click.option("--drop-missing", is_flag=True, help="Drop a table's rows that lack an id or value.")
-@click.option("--slab-mode", metavar="MODE", help="The mode to cut along, by number or name.")
-@click.option("--dtype", metavar="TYPE", help="The type to store values in, such as float32.")
-@overwrite_option
-@data_command
-def ingest(file: str, store: str, no_value: bool, **options: Any) -> Report:
-    """Read FILE, and write it as the store STORE.
-
-    FILE is coordinate text (.tns, .mtx), a table (CSV, Parquet, or a quoted glob of them) or an
-    array file (.npy, .npz, .mat, HDF5, NetCDF, Zarr).
-    """
-    options["value"] = value_column(options["value"], no_value)
-    if len(options["index_base"] or ()) == 1:
-        (options["index_base"],) = options["index_base"]
-    if (options["slab_mode"] or "").removeprefix("-").isdecimal():
-        options["slab_mode"] = int(options["slab_mode"])
-    return tensor_report(sw.ingest(file, store, **options))
+from slabwise.cli.options import Report, data_command, overwrite_option
 
 
 @click.command()

@@ -17,6 +17,7 @@ from slabwise.cli import (
     files,
     hopm,
     info,
+    ingest,
     predict,
     ranks,
     recommend,
@@ -37,7 +38,7 @@ def commands() -> None:
 
 for command in (
     demo.demo,
-    files.ingest,
+    ingest.ingest,
     info.info,
     cp.cp,
     compress.tucker,

@@ -10,7 +10,7 @@ from slabwise.views import label_text
 
 
 def tensor_report(tensor: Any) -> Report:
-    names = ("path", "shape", "ndim", "nnz", "is_sparse", "slab_mode", "mode_names")
+    names = ("path", "shape", "ndim", "nnz", "is_sparse", "slab_mode", "mode_names", "transform")
     fields = {"kind": "tensor", "dtype": str(tensor.dtype)} | _fields(tensor, names)
     return Report(repr(tensor), fields | {"path": without_secrets(tensor.path)})
 

@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from slabwise.kernels.words import high_product, leading_zeros, load_word, power_of_two
+from slabwise.kernels.words import high_product, leading_zeros, power_of_two
 
-_PLUS, _MINUS, _ZERO, _NINE, _E = b"+-09e"
+_PLUS, _MINUS, _POINT, _ZERO, _NINE, _E = b"+-.09e"
 _MAX_POWER = 280  # 19 digits times 10**±280 is neither subnormal nor infinite
 _EXACT_TENS = np.array([float(10**power) for power in range(23)])
-_WHOLE_TENS = 10 ** np.arange(20, dtype=np.uint64)
-_LAST_BYTES = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
 _SIGNS = np.array([1.0, -1.0])
 _U = np.uint64  # mixed with a signed integer, it would become a float
 
@@ -32,42 +30,14 @@ def powers_of_ten() -> np.ndarray:
     return np.array(rows, np.uint64)
 
 
-@register_jitable(_nrt=False, forceinline=True)
-def read_short_decimal(data: np.ndarray, at: int, end: int, tens: np.ndarray, point: int) -> float:
-    """``data[at:end]`` as a number if it has up to 19 digits and no exponent, and otherwise NaN."""
-    negative = data[_U(at)] == _MINUS
-    digits, mark = _more_digits(data, at + negative, _U(0))
-    n_decimals = max(end - mark - 1, 0)
-    n_digits = mark - at - negative + n_decimals
-    if (mark < end and data[_U(mark)] != point) or not 0 < n_digits <= 19 or end < 24:
-        return math.nan
-    decimals, faults = _last_digits(data, end, min(n_decimals, 8))
-    if n_decimals > 8:
-        middle, more_faults = _last_digits(data, end - 8, min(n_decimals - 8, 8))
-        top, top_faults = _last_digits(data, end - 16, max(n_decimals - 16, 0))
-        decimals += middle * _U(10**8) + top * _U(10**16)
-        faults |= more_faults | top_faults
-    if faults:
-        return math.nan
-    digits = digits * _WHOLE_TENS[_U(n_decimals)] + decimals
-    if n_digits <= 15:
-        return _SIGNS[_U(negative)] * (float(np.int64(digits)) / _EXACT_TENS[_U(n_decimals)])
-    return _SIGNS[_U(negative)] * _scaled(digits, -n_decimals, tens)
-
-
 @register_jitable(_nrt=False)  # counting references to the arrays would double the time
-def read_decimal(
-    data: np.ndarray, at: int, tens: np.ndarray, point: int, other_point: int
-) -> tuple[float, int, int]:
-    """The number that starts at ``at``, or NaN if there is any doubt; its end; its mark's place.
-
-    Either of two bytes may be the decimal mark. With none, the mark's place is the digits' end.
-    """
+def read_decimal(data: np.ndarray, at: int, tens: np.ndarray) -> tuple[float, int]:
+    """The number that starts at ``at``, or NaN if there is any doubt, and its end."""
     negative = data[_U(at)] == _MINUS
     first = at + (negative | (data[_U(at)] == _PLUS))
     digits, mark = _more_digits(data, first, _U(0))
     at, power, cut = mark, 0, False
-    if (data[_U(mark)] == point) | (data[_U(mark)] == other_point):
+    if data[_U(mark)] == _POINT:
         digits, at = _more_digits(data, mark + 1, digits)
         power = mark + 1 - at
     n_digits = mark - first - power
@@ -79,18 +49,18 @@ def read_decimal(
         first = at + 1 + ((sign == _MINUS) | (sign == _PLUS))
         exponent, at = _more_digits(data, first, _U(0))
         if not 0 < at - first <= 6:
-            return math.nan, at, mark
+            return math.nan, at
         power += (-1 if sign == _MINUS else 1) * int(np.int64(exponent))
     if n_digits == 0 or abs(power) > _MAX_POWER:
-        return math.nan, at, mark
+        return math.nan, at
     if n_digits <= 15 and abs(power) <= 22:
         exact, ten = float(np.int64(digits)), _EXACT_TENS[_U(abs(power))]
         number = exact / ten if power < 0 else exact * ten
     else:
         number = _scaled(digits, power, tens)
     if cut and number != _scaled(digits + _U(1), power, tens):
-        return math.nan, at, mark
-    return _SIGNS[_U(negative)] * number, at, mark
+        return math.nan, at
+    return _SIGNS[_U(negative)] * number, at
 
 
 @register_jitable(_nrt=False, forceinline=True)
@@ -99,16 +69,6 @@ def _more_digits(data: np.ndarray, at: int, digits: Any) -> tuple[Any, int]:
         digits = digits * _U(10) + _U(data[_U(at)] - _ZERO)
         at += 1
     return digits, at
-
-
-@register_jitable(_nrt=False, forceinline=True)
-def _last_digits(data: np.ndarray, end: int, count: int) -> tuple[Any, Any]:
-    """The value of the ``count`` (0 to 8) bytes before ``end``, and 0 if they are all digits."""
-    word = (load_word(data, end - 8) ^ _U(0x3030303030303030)) & _LAST_BYTES[_U(count)]
-    faults = ((word + _U(0x7676767676767676)) | word) & _U(0x8080808080808080)
-    word = (word * _U(1 + (10 << 8)) >> _U(8)) & _U(0x00FF00FF00FF00FF)
-    word = (word * _U(1 + (100 << 16)) >> _U(16)) & _U(0x0000FFFF0000FFFF)
-    return word * _U(1 + (10000 << 32)) >> _U(32), faults
 
 
 @register_jitable(_nrt=False)

@@ -82,7 +82,7 @@ def _parse(
                 byte = data[_U(at)]
             number = float(whole)
             if at - first > 15 or not _ends_number(byte):
-                number, at, _ = read_decimal(data, first, tens, _POINT, _POINT)
+                number, at = read_decimal(data, first, tens)
                 number = number if _ends_number(data[_U(at)]) else math.nan
             if column < order:
                 good = lowest[column] <= number <= highest[column] and number == int(number)

@@ -28,7 +28,8 @@ class Entries:
         self.dtype = stored_dtype(data.dtype, dtype)
         with workspace.progress("Sorting", None) as progress:
             batches = progress.counted(data.batches)
-            self._sorted = SortedEntries(batches, data.shape, self._modes, workspace)
+            mean = data.aggregate == "mean"
+            self._sorted = SortedEntries(batches, data.shape, self._modes, workspace, mean)
         if dtype is None and self.dtype.kind != "f":
             self.dtype = self._dtype_for_sums()
         self._entry_bytes = self.dtype.itemsize + 4 * (len(data.shape) - 1)
@@ -61,7 +62,10 @@ class Entries:
         np.cumsum(offsets, out=offsets)
         if (repeats := self._sorted.n_listed - offsets[-1]) and not self._data.counting:
             plural = "entry into an earlier one" if repeats == 1 else "entries into earlier ones"
-            note(f"Summed {repeats:,} duplicate {plural} with the same coordinates.")
+            verb = "Averaged" if self._data.aggregate == "mean" else "Summed"
+            note(f"{verb} {repeats:,} duplicate {plural} with the same coordinates.")
+        if not repeats and self._data.all_distinct_note:
+            note(self._data.all_distinct_note)
         return offsets, Survey(norm)
 
     def _finished(self, coords: np.ndarray, sums: np.ndarray) -> tuple:
@@ -90,6 +94,8 @@ class Entries:
         """The input's integer dtype if it holds the results, and otherwise a wider one."""
         if self._data.transform is not None:
             return self.dtype if self._data.transform == "binary" else np.dtype(np.float64)
+        if self._data.aggregate == "mean":
+            return np.dtype(np.float64)
         if _holds(self.dtype, *self._sorted.bounds):
             return self.dtype
         ranges = self._sorted.parts(lambda _, sums: (sums.min(initial=0), sums.max(initial=0)))

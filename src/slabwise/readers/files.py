@@ -10,7 +10,9 @@ from slabwise.errors import InputError
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.objects import is_data_frame, read_object
 from slabwise.readers.options import Options
-from slabwise.readers.paths import find_files, first_bytes, is_parquet, suffix
+from slabwise.readers.paths import find_files, first_bytes, is_file_list, is_parquet, suffix
+from slabwise.readers.remote import File, find_remote, is_pattern, local_copy
+from slabwise.store.location import locate
 
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _ARRAY_SUFFIXES = {
@@ -39,34 +41,37 @@ _NOT_READ = {
 
 
 def read_file(file: Any, workspace: Workspace, **given: Any) -> DenseInput | SparseInput:
-    """The tensor in a path, a glob, a Zarr URL or a DataFrame. ``given`` are ``Options``."""
+    """The tensor in files, at a URL or in a DataFrame. ``given`` are ``Options``."""
     options = Options(**given)
     data = _read(file, options, workspace)
-    if options.transform is None:
-        return data
+    for name in ("transform", "aggregate"):
+        if getattr(options, name) is not None and isinstance(data, DenseInput):
+            raise InputError(
+                f"{name} (--{name}) applies to sparse data and tables, and {file} is dense. "
+                f"Leave it out, and {name} the array before you save it."
+            )
     if isinstance(data, DenseInput):
-        raise InputError(
-            f"transform (--transform) applies to sparse data and tables, and {file} is dense. "
-            "Leave it out, and transform the array before you save it."
-        )
-    return replace(data, transform=options.transform)
+        return data
+    return replace(data, transform=options.transform, aggregate=options.aggregate or "sum")
 
 
 def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | SparseInput:
     if is_data_frame(file):
         return _read_table(file, options, workspace)
-    if not isinstance(file, str | os.PathLike):
+    if isinstance(file, list | tuple) and len(file) == 1:
+        return _read(file[0], options, workspace)
+    if not (isinstance(file, str | os.PathLike) or is_file_list(file)):
         raise InputError(
-            f"Expected a path, a glob or a DataFrame, not {type(file).__name__}. "
+            f"Expected a path, a glob, a list of those or a DataFrame, not {file!r:.60}. "
             "To store an array, use save_tensor."
         )
-    name = os.path.expanduser(file)
-    if _is_zarr(name):
+    name = "The list" if is_file_list(file) else os.path.expanduser(file)
+    if is_zarr(file):
         from slabwise.readers.arrays.zarrs import read_zarr
 
         options.only(("variable",), f"the Zarr data {name}")
         return read_zarr(name, options.variable)
-    paths = find_files(name)
+    paths = find_files(file)
     kinds = {_kind(path, options) for path in paths}
     if kinds == {"table"}:
         return _read_table(paths, options, workspace)
@@ -79,24 +84,45 @@ def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | Spa
         from slabwise.readers.coordinates.reading import read_coordinates
 
         return read_coordinates(paths[0], options, workspace)
-    return _read_array(paths[0], kinds.pop(), options, workspace)
+    return _read_array(local_copy(paths[0], workspace), kinds.pop(), options, workspace)
 
 
 def table_source(data: Any) -> Any:
     """What ``open_table`` takes, or None if ``data`` is no table. Text of no known kind is one."""
     if is_data_frame(data):
         return data
-    if not isinstance(data, str | os.PathLike) or _is_zarr(os.path.expanduser(data)):
+    if not (isinstance(data, str | os.PathLike) or is_file_list(data)) or is_zarr(data):
         return None
     paths = find_files(data)
     return paths if all(_kind(path, Options(modes=())) == "table" for path in paths) else None
 
 
-def _is_zarr(name: str) -> bool:
-    return "://" in name or any(os.path.exists(os.path.join(name, mark)) for mark in _ZARR_MARKS)
+def is_zarr(given: Any) -> bool:
+    """A URL is taken for Zarr unless it is known to lead to files of another kind."""
+    if is_file_list(given) or is_web_file(given):
+        return False
+    name = os.path.expanduser(given).removeprefix("file://")
+    if "://" not in name:
+        return any(os.path.exists(os.path.join(name, mark)) for mark in _ZARR_MARKS)
+    if name.startswith("http") or name.rstrip("/").endswith(".zarr") or "::" in name:
+        return True
+    if any(locate(name).read(mark) is not None for mark in _ZARR_MARKS):
+        return True
+    return not (is_pattern(name) or _has_known_ending(name) or find_remote(name)[0])
 
 
-def _kind(path: Path, options: Options) -> str:
+def is_web_file(given: Any) -> bool:
+    """Such a URL cannot be asked whether it is a store: any answer would be the file."""
+    is_web = isinstance(given, str) and given.startswith(("http://", "https://"))
+    return is_web and _has_known_ending(given.partition("?")[0])
+
+
+def _has_known_ending(url: str) -> bool:
+    endings = (".csv", ".tsv", ".tab", ".txt", ".dat", ".tns", ".mtx", ".parquet", ".pq")
+    return suffix(Path(url)) in (*endings, ".libsvm", ".svm", *_ARRAY_SUFFIXES, *_NOT_READ)
+
+
+def _kind(path: File, options: Options) -> str:
     ending = suffix(path)
     if ending in _NOT_READ:
         raise InputError(f"{path} {_NOT_READ[ending]}.")

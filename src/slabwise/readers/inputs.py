@@ -1,7 +1,7 @@
 """What every reader hands on: a dense array to slice, or a stream of sparse entries."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,8 +36,10 @@ class SparseInput:
 
     ``batches`` is read once, and each batch is small beside the memory budget. While it is
     read, the reader holds at most a quarter of the budget: the sort takes the rest.
-    ``dtype`` is what the values are to be stored as. ``transform`` is applied to the sums of
-    duplicates. With ``counting``, duplicates are the point, and get no note.
+    ``dtype`` is what the values are to be stored as. Duplicates give their sum or mean, by
+    ``aggregate``, and ``transform`` is applied to that. With ``counting``, duplicates are the
+    point, and get no note; ``all_distinct_note`` is shown if there are none. ``slab_mode`` is the
+    mode that will grow, if one is known. ``settled`` are reading options as they were resolved.
     """
 
     shape: tuple[int, ...]
@@ -47,3 +49,7 @@ class SparseInput:
     labels: tuple[np.ndarray | None, ...] | None = None
     transform: str | None = None
     counting: bool = False
+    aggregate: str = "sum"
+    slab_mode: int | None = None
+    all_distinct_note: str | None = None
+    settled: Mapping[str, Any] = field(default_factory=dict)

@@ -1,8 +1,10 @@
 """Ids as labels: their type, and their order."""
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
@@ -10,13 +12,16 @@ import numpy as np
 import pandas as pd
 
 from slabwise.errors import note
+from slabwise.lookup import plain_spelling
 from slabwise.readers.text import quoted
 
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")
-_NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]{1,4})?")
-_DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d\d|\d{4})\b")
+_NUMBER = re.compile(r"[-+]?([0-9]++([.,][0-9]*+)?|[.,][0-9]++)([eE][-+]?[0-9]{1,4})?")
+_QUANTITY = re.compile(r"-?(?:0|[1-9][0-9]{0,18})(?:[.,]([0-9]{1,24}))?([eE][-+][0-9]{1,3})?")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d\d|\d{4})\b")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = re.compile(
+DATE = re.compile(
     rf"\d{{4}}[-/.]\d\d?\b|\d\d?([-/.])\d\d?\1\d\d|\d\d?[-/.]\d{{4}}$|\d\d?:\d\d"
     rf"|\d\d?\W+{_MONTH}\W+\d\d|{_MONTH}\W+(\d\d?\W+)?\d{{4}}",
     re.IGNORECASE,
@@ -36,8 +41,16 @@ def plain_labels(values: Any) -> np.ndarray:
         float(value) == value for value in values
     ):
         return index.to_numpy(np.float64)
-    texts = (v.decode(errors="backslashreplace") if isinstance(v, bytes) else v for v in values)
-    return np.array([str(text) for text in texts], dtype=object)
+    return np.array([each if type(each) is str else _text(each) for each in values], dtype=object)
+
+
+def _text(value: Any) -> str:
+    """A typed id among others, spelt as in a text file whatever its precision."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, Decimal):
+        return text.rstrip("0").rstrip(".") if "." in (text := f"{value:f}") else text
+    return str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else str(value)
 
 
 def _plain_times(index: pd.Index) -> np.ndarray:
@@ -52,8 +65,12 @@ def _plain_times(index: pd.Index) -> np.ndarray:
 def sorted_labels(ids: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The labels of the column ``name`` in order, and the position among them of each id."""
     labels = plain_labels(ids)
+    if labels.dtype == object and not all(map(_INTEGER.fullmatch, labels)):
+        labels = _spelt_alike(labels, name)
     if labels.dtype == object and all(map(_INTEGER.fullmatch, labels)):
         labels = plain_labels([int(label) for label in labels])
+    elif labels.dtype == object:
+        labels = _as_quantities(labels)
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
     texts = sorted(set(labels))  # ties, such as 007 and 7, stay in this order
@@ -61,14 +78,71 @@ def sorted_labels(ids: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray]:
         texts = list(dict.fromkeys(labels[ids.argsort()]))
     elif all(map(_NUMBER.fullmatch, texts)):
         texts.sort(key=lambda text: Decimal(text.replace(",", ".")))
-    elif all(map(_DATE.match, texts)):
+    elif all(map(DATE.match, texts)):
         texts = [texts[at] for at in _time_order(texts, name)]
+    _note_lookalikes(texts, name)
     ordered = np.array(texts, dtype=object)
     return ordered, pd.Index(ordered, dtype=object).get_indexer(pd.Index(labels, dtype=object))
 
 
+def _spelt_alike(labels: np.ndarray, name: str) -> np.ndarray:
+    """In a column of numbers or of dates, one spelling for 101 and 101.0, or for a midnight."""
+    is_numeric = all(map(_NUMBER.fullmatch, labels))
+    if not (is_numeric or all(map(DATE.match, labels))):
+        return labels
+    plain, shortest, pair = list(map(plain_spelling, labels)), dict[str, str](), None
+    for key, text in zip(plain, labels, strict=True):
+        if (other := shortest.setdefault(key, text)) != text:
+            shortest[key], pair = min(other, text, key=lambda x: (len(x), x)), (other, text)
+    if pair:
+        first, second = map(quoted, sorted(pair))
+        note(f"Took ids such as {first} and {second} in column {quoted(name)} as one.")
+    is_whole = is_numeric and all(map(_INTEGER.fullmatch, plain))
+    return np.array(plain if is_whole else [shortest[key] for key in plain], dtype=object)
+
+
+def _as_quantities(labels: np.ndarray) -> np.ndarray:
+    """Floats, if the ids are measures such as 250.5, and no codes: 007, or 1.10 beside 1.2."""
+    if not all(map(_QUANTITY.fullmatch, labels)) or any(map(_THOUSANDS.fullmatch, labels)):
+        return labels
+    texts = [text.replace(",", ".") for text in labels]
+    decimals = [re.split("[eE]", text)[0].partition(".")[2] for text in texts]
+    is_padded = any(each.endswith("0") and each.strip("0") for each in decimals)
+    if is_padded and len({len(each) for each in decimals if each}) > 1:
+        return labels
+    numbers = list(map(float, texts))
+    is_exact = all(Decimal(x) == Decimal(repr(y)) for x, y in zip(texts, numbers, strict=True))
+    is_apart = len(set(numbers)) == len(set(labels))
+    return (
+        np.array(numbers)
+        if is_exact and is_apart and any(set(x) & set(".eE") for x in texts)
+        else labels
+    )
+
+
+def _note_lookalikes(texts: list[str], name: str) -> None:
+    """Ids that differ only in letter case, padding or encoding may be one, but are not merged."""
+    keys = np.fromiter((hash(_look(text)) for text in texts), np.int64, len(texts))
+    twins = np.flatnonzero(pd.Index(keys).duplicated())
+    if len(twins):
+        pair = [texts[at] for at in np.flatnonzero(keys == keys[twins[0]])[:2]]
+        is_unseen = len({unicodedata.normalize("NFC", text) for text in pair}) == 1
+        first, second = map(ascii if is_unseen else quoted, (text[:60] for text in pair))
+        more = f", as are {len(twins) - 1:,} more pair(s)" if len(twins) > 1 else ""
+        note(
+            f"The ids {first} and {second} in column {quoted(name)} are two labels{more}"
+            + (f": both show as {quoted(pair[1])}, but in two Unicode forms" if is_unseen else "")
+            + ". If they are one, write them alike."
+        )
+
+
+def _look(text: str) -> str:
+    text = text if text.isascii() else unicodedata.normalize("NFC", text)
+    return (plain_spelling(text) if text[-1:] in "0" else text).casefold().strip()
+
+
 def _time_order(texts: list[str], name: str) -> Sequence[int]:
-    found = [match for match in map(_DAY_AND_MONTH.match, texts) if match]
+    found = [match for match in map(DAY_AND_MONTH.match, texts) if match]
     day_first = any(int(match[1]) > 12 or match[2] == "." for match in found)
     order = _order_as(texts, day_first)
     in_doubt = found and not day_first and all(int(match[3]) <= 12 for match in found)

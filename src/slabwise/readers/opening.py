@@ -32,12 +32,16 @@ _SMALL_BYTES = 16 << 20  # sorted entries up to this size stay in memory under a
 
 @dataclass(frozen=True)
 class Opened:
-    """A method's input. ``store_id`` is set if it is a store that outlives the call."""
+    """A method's input. ``store_id`` is set if it is a store that outlives the call.
+
+    ``transform`` names what was applied to its values when it was ingested.
+    """
 
     source: Source
     mode_names: tuple[str, ...]
     read_labels: Callable[[], Labels]
     store_id: str | None = None
+    transform: str | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,7 +57,9 @@ def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     data = read_tensor(tensor, session)
     if isinstance(data, Tensor):
         stored = data
-        return Opened(source_of(data), data.mode_names, lambda: stored.labels, store_id(data))
+        return Opened(
+            source_of(data), data.mode_names, lambda: stored.labels, store_id(data), data.transform
+        )
     check_shape(data.shape, least_order)
     names = check_names(data.mode_names, len(data.shape))
     labels = data.labels or (None,) * len(names)

@@ -23,6 +23,8 @@ class Options:
     sep: str | None = None
     header: bool | None = None
     drop_missing: bool = False
+    bucket: Any = None
+    aggregate: str | None = None
 
     def __post_init__(self) -> None:
         if self.transform is not None:
@@ -32,13 +34,25 @@ class Options:
                 raise InputError(
                     f"transform must be one of {', '.join(TRANSFORMS)}, not {self.transform!r}."
                 )
+        if self.aggregate not in (None, "sum", "mean"):
+            raise InputError(f'aggregate must be "sum" or "mean", not {self.aggregate!r:.60}.')
         if self.encoding is not None:
             check_encoding(self.encoding)
         if self.decimal not in (None, ".", ","):
             raise InputError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        if self.sep is not None and not (
+            isinstance(self.sep, str) and self.sep and set(self.sep).isdisjoint('"\r\n\0')
+        ):
+            raise InputError(f'sep must be what splits cells, such as ";", not {self.sep!r:.60}.')
+        if self.header is not None and not isinstance(self.header, bool):
+            raise InputError(
+                f"header must be True, False or None, not {self.header!r:.60}. Lines of text above "
+                "the header are skipped as they are."
+            )
 
     def only(self, takes: Collection[str], what: str) -> None:
         """Refuse any option that was given but is not in ``takes``: ``what`` would ignore it."""
+        takes = (*takes, "aggregate") if "transform" in takes else takes  # both go with any sort
         for field in fields(self):
             if field.name not in takes and getattr(self, field.name) is not field.default:
                 raise InputError(

@@ -1,45 +1,119 @@
-"""From the name that a user gave to the files that it means."""
+"""From the names that a user gave to the files that they mean."""
 
 import glob
 import os
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
 
-from slabwise.errors import InputError
+from slabwise.errors import InputError, note
+from slabwise.readers.delta import live_files
+from slabwise.readers.remote import File, RemoteFile, file_size, find_remote, is_pattern
 from slabwise.readers.text import COMPRESSIONS
 
 _PARQUET = (".parquet", ".pq", ".parq")
+_PAPERS = (".md", ".rst", ".pdf", ".html", ".png", ".log", ".py", ".ipynb", ".sql", ".crc")
+_PAPERS += (".json", ".yaml", ".yml", ".toml", ".xml", ".ini")
 
 
-def find_files(name: str | os.PathLike[str]) -> list[Path]:
-    """One file, the matches of a pattern, or the Parquet files in a folder, sorted by name."""
-    path = Path(os.path.expanduser(name))
-    if os.path.isdir(path) and name != "":
-        # Spark and Delta keep their own records under names that start with _ or a dot.
-        found = [
-            each
-            for each in path.rglob("*")
-            if each.suffix.lower() in _PARQUET
-            and not any(part.startswith(("_", ".")) for part in each.relative_to(path).parts)
-        ]
-        cure = f'is a folder with no Parquet files. Name a file, or a pattern: "{path}/*.csv"'
-    elif os.path.isfile(path):
-        return [path]
-    elif os.path.exists(name):
-        found, cure = [], "is a pipe or a device. Save its data to a file first"
-    else:
-        found = [Path(each) for each in glob.glob(str(path), recursive=True)]
-        cure = "does not exist. Check the name, and the folder that you are in"
-    if files := sorted(each for each in found if each.is_file()):
+def is_file_list(given: Any) -> bool:
+    return (
+        isinstance(given, list | tuple)
+        and len(given) > 0
+        and all(isinstance(each, str | os.PathLike) for each in given)
+    )
+
+
+def find_files(name: str | os.PathLike[str] | Sequence[Any]) -> list[File]:
+    """One file, or the matches of a pattern or a folder's data by name; or those of a list."""
+    if not isinstance(name, str | os.PathLike):
+        return _each_once([file for each in name for file in find_files(each)])
+    text = os.path.expanduser(os.fspath(name).removeprefix("file://"))
+    found: Sequence[File]
+    found, folder = find_remote(text) if "://" in text else _find_local(text)
+    if folder is None and len(found) == 1 and not is_pattern(text):
+        return list(found)
+    if folder is not None:
+        found = [each for each in found if not _is_record(each.parts[len(folder.parts) :])]
+    elif PurePosixPath(text).name == "*":
+        found = [each for each in found if not _is_record(each.parts[-1:])] or found
+    files = _with_content(live_files(found), name) if found else []
+    if files := files if folder is None else _folder_data(files, name):
         return files
-    raise InputError(f"{name} {cure}.")
+    if folder is not None:
+        raise InputError(f"{name} is a folder with no data in it. Name a file, or a pattern.")
+    raise InputError(f"{name} does not exist. Check the name, and the folder that you are in.")
 
 
-def suffix(path: Path) -> str:
+def _find_local(name: str) -> tuple[list[Path], Path | None]:
+    path = Path(name)
+    if os.path.isdir(name):
+        return sorted(each for each in path.rglob("*") if not each.is_dir()), path
+    if os.path.isfile(path):
+        return [path], None
+    if os.path.exists(name):
+        raise InputError(f"{name} is a pipe or a device. Save its data to a file first.")
+    matches = map(Path, glob.glob(str(path), recursive=True))
+    return sorted(each for each in matches if each.is_file()), None
+
+
+def _is_record(parts: Sequence[str]) -> bool:
+    """Spark and Delta keep their own records under names that start with _ or a dot."""
+    return any(part.startswith(("_", ".")) and "=" not in part for part in parts)
+
+
+def _with_content(files: Sequence[File], name: object) -> list[File]:
+    for file in files:
+        if isinstance(file, Path) and not file.is_file():
+            raise InputError(f"{file} is a broken link, a pipe or a device. Mend or remove it.")
+    kept = [file for file in files if file_size(file) != 0]
+    if kept and len(kept) < len(files):
+        empty = [file for file in files if file_size(file) == 0]
+        note(f"{name}: skipped {len(empty):,} empty file(s): {_listed(empty)}.")
+    return kept or list(files)
+
+
+def _folder_data(files: list[File], folder: object) -> list[File]:
+    """Text beside Parquet files is as likely to be their source as more rows."""
+    papers = [
+        file
+        for file in files
+        if suffix(file) in _PAPERS or file.name.upper().startswith(("README", "LICENSE"))
+    ]
+    if papers:
+        note(f"{folder}: left out {_listed(papers)}.")
+    data = [file for file in files if file not in papers]
+    others = [file for file in data if not is_parquet(file)]
+    if 0 < len(others) < len(data):
+        raise InputError(
+            f"{folder} holds Parquet files, and also {_listed(others)}. Name the files to read "
+            f'with a pattern: "{folder}/**/*.parquet", or "{folder}/**/*" for all.'
+        )
+    return data
+
+
+def _each_once(files: list[File]) -> list[File]:
+    seen = set()
+    for file in files:
+        place = (str(file), file.key) if isinstance(file, RemoteFile) else os.path.realpath(file)
+        if place in seen:
+            raise InputError(f"{file} is named twice, so its rows would count twice. Name it once.")
+        seen.add(place)
+    return files
+
+
+def _listed(files: Sequence[File]) -> str:
+    more = f" and {len(files) - 5:,} more" if len(files) > 5 else ""
+    return ", ".join(file.name for file in files[:5]) + more
+
+
+def suffix(path: File) -> str:
     """The ending that names the format, in lower case: ``.tns`` for ``X.TNS.gz``."""
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+    name = path.stem if path.suffix.lower() in COMPRESSIONS else path.name
+    return PurePosixPath(name).suffix.lower()
 
 
-def first_bytes(path: Path, n: int) -> bytes:
+def first_bytes(path: File, n: int) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(n)
@@ -47,5 +121,5 @@ def first_bytes(path: Path, n: int) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
 
 
-def is_parquet(path: Path) -> bool:
+def is_parquet(path: File) -> bool:
     return suffix(path) in _PARQUET or first_bytes(path, 5) == b"PAR1\x15"

@@ -22,14 +22,16 @@ def read_tensor(tensor: Any, workspace: Workspace) -> Tensor | DenseInput | Spar
         return tensor
     if not isinstance(tensor, str | os.PathLike):
         return read_object(tensor, workspace)
+    from slabwise.readers.files import is_web_file, read_file
+
+    if is_web_file(tensor):
+        return read_file(tensor, workspace)
     location = locate(tensor)
     if find_header(location) is not None or is_unfinished(location):
         return open_tensor(location)
     parent, _, name = str(location).rpartition("/")
     if name == "data" and not f"/{parent}".endswith("/") and find_header(locate(parent)):
         return open_tensor(parent)  # as plain Zarr, its missing chunks would read as zeros
-    from slabwise.readers.files import read_file
-
     return read_file(tensor, workspace)
 
 

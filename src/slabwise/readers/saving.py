@@ -74,13 +74,20 @@ def save_tensor(
                 _write_slices(source, slab_mode, mode_names, labels, dtype, draft, workspace)
             return open_tensor(target)
         data = read_tensor(source, workspace)
+        transform = getattr(data, "transform", None)
         data = stored_input(data, workspace) if isinstance(data, Tensor) else data
         check_shape(data.shape)
         names = check_names(data.mode_names if mode_names is None else mode_names, len(data.shape))
         own_labels = data.labels if labels is None else check_labels(labels, data.shape, names)
         data = replace(data, mode_names=names, labels=own_labels)
         return write_input(
-            data, target, workspace, slab_mode=slab_mode, dtype=dtype, overwrite=overwrite
+            data,
+            target,
+            workspace,
+            slab_mode=slab_mode,
+            dtype=dtype,
+            overwrite=overwrite,
+            record={"transform": transform} if transform else None,
         )
 
 
@@ -92,19 +99,21 @@ def write_input(
     slab_mode: int | str | None = None,
     dtype: Any = None,
     overwrite: bool = False,
+    record: Mapping[str, Any] | None = None,
 ) -> Tensor:
-    """Write what a reader found."""
+    """Write what a reader found. ``record`` holds attributes that say how it came about."""
     check_shape(data.shape)
     names = check_names(data.mode_names, len(data.shape))
     labels = data.labels or (None,) * len(names)
-    if slab_mode is None and isinstance(data, DenseInput):
+    if slab_mode is None:
         slab_mode = data.slab_mode
     mode = choose_slab_mode(data.shape, names, slab_mode, sparse=isinstance(data, SparseInput))
     if isinstance(data, SparseInput):
         entries = Entries(data, mode, dtype, workspace)
-        return write_entries(entries, names, labels, path, overwrite=overwrite)
+        return write_entries(entries, names, labels, path, overwrite=overwrite, record=record)
     dtype = stored_dtype(own_dtype(data.array), dtype)
     with new_store(path, dense.KIND, overwrite=overwrite) as draft:
+        draft[1].update(record or {})
         _finish_dense(
             *copy_array(data.array, mode, dtype, draft[0], workspace), names, labels, draft
         )
@@ -118,9 +127,11 @@ def write_entries(
     path: PathLike | Location,
     *,
     overwrite: bool = False,
+    record: Mapping[str, Any] | None = None,
 ) -> Tensor:
     with new_store(path, sparse.KIND, overwrite=overwrite) as (location, attributes):
         found, nnz = entries.write(location)
+        attributes |= record or {}
         attributes |= dense.tensor_attributes(entries.shape, entries.slab_mode, nnz, found)
         attributes |= write_labels(location, names, labels)
     return open_tensor(path)

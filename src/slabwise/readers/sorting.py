@@ -63,7 +63,10 @@ class _Run(NamedTuple):
 
 
 class SortedEntries:
-    """Reads ``batches`` once. ``parts`` then gives the entries in order, as often as asked."""
+    """Reads ``batches`` once. ``parts`` then gives the entries in order, as often as asked.
+
+    For a ``mean``, each value is complex: the imaginary parts add up to the count.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,9 @@ class SortedEntries:
         shape: Sequence[int],
         modes: Sequence[int],
         workspace: Workspace,
+        mean: bool = False,
     ) -> None:
+        self._one, self._dtype = (1j, np.complex128) if mean else (0, np.float64)
         self._code = KeyCode(shape, modes)
         offsets_bytes = 8 * (shape[modes[0]] + 1)
         cure = (
@@ -81,7 +86,7 @@ class SortedEntries:
         # The reader has a quarter, the kept runs an eighth, and the writer's chunk an eighth.
         memory = workspace.memory - offsets_bytes
         self._threads = min(workspace.threads, 8, memory // (32 << 20) + 1)
-        entry_bytes = 3 * self._code.dtype.itemsize + 4 * len(shape) + 40
+        entry_bytes = 3 * self._code.dtype.itemsize + 4 * len(shape) + (64 if mean else 40)
         self._length = min(memory // 2 // (self._threads + 1) // entry_bytes, _LONGEST_RUN)
         self._stride = max(self._length // 1024, min(256, self._length // 16))
         self._room, self._lock = memory // 8, threading.Lock()
@@ -114,24 +119,27 @@ class SortedEntries:
             self.n_listed += len(values)
             while len(values):
                 if not filled:
-                    run = np.empty(self._length, self._code.dtype), np.empty(self._length)
+                    run = tuple(np.empty(self._length, x) for x in (self._code.dtype, self._dtype))
                 taken = min(len(values), self._length - filled)
                 run[0][filled : filled + taken] = self._code.pack(coords[:taken])
                 run[1][filled : filled + taken] = values[:taken]
+                if self._one:
+                    run[1][filled : filled + taken] += self._one
                 coords, values, filled = (
                     coords[taken:],
                     values[taken:],
                     (filled + taken) % self._length,
                 )
                 if not filled:
-                    yield run
+                    yield run[0], run[1]
                     del run
         if filled:
             yield run[0][:filled], run[1][:filled]
 
     def _sorted_run(self, run: tuple[np.ndarray, np.ndarray]) -> _Run:
         keys, values = _summed(*run, np.argsort(run[0]))
-        summary = keys[:: self._stride].copy(), values.min(initial=0), values.max(initial=0)
+        sums = values.real
+        summary = keys[:: self._stride].copy(), sums.min(initial=0), sums.max(initial=0)
         with self._lock:
             self._room -= keys.nbytes + values.nbytes
             if self._room >= 0:
@@ -154,7 +162,7 @@ class SortedEntries:
         del all_keys, all_values
         if len(self._runs) > 1:
             keys, values = _summed(keys, values, np.argsort(keys, kind="stable"))  # merges the runs
-        return self._code.unpack(keys), values
+        return self._code.unpack(keys), values.real / values.imag if self._one else values
 
 
 def _between(keys: np.ndarray, low: Any, high: Any) -> tuple[int, int]:

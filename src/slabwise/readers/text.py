@@ -2,26 +2,27 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, nullcontext
 from typing import Any, TextIO
 
 from slabwise.errors import InputError
+from slabwise.readers.remote import File, file_size
 
 MAX_LINE_LENGTH = 1_000_000
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 @contextmanager
-def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+def open_text(path: File, encoding: str | None) -> Iterator[TextIO]:
     """The text of a file, perhaps a compressed one, with every line ending as a newline."""
-    opener = COMPRESSIONS.get(path.suffix.lower(), open)
+    unpack = COMPRESSIONS.get(path.suffix.lower(), nullcontext)
     try:
-        with opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
-            yield file
+        with path.open("rb") as packed, unpack(packed) as raw:
+            yield io.TextIOWrapper(raw, encoding or "utf-8-sig")
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding or 'UTF-8'} text ({error}). If it is text, name its encoding "
@@ -33,6 +34,11 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
         ) from error
 
 
+def text_size(path: File) -> int | None:
+    """How many bytes of text there are to read, if that is known."""
+    return None if path.suffix.lower() in COMPRESSIONS else file_size(path)
+
+
 def check_encoding(encoding: str) -> None:
     try:
         "text".encode(encoding)
@@ -42,7 +48,7 @@ def check_encoding(encoding: str) -> None:
         ) from None
 
 
-def read_lines(file: TextIO, path: Path) -> Iterator[str]:
+def read_lines(file: TextIO, path: File) -> Iterator[str]:
     """The lines of a file just opened, each checked, and without a byte-order mark."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
         if "\0" in line:
@@ -52,14 +58,14 @@ def read_lines(file: TextIO, path: Path) -> Iterator[str]:
         yield line.removeprefix("\ufeff")
 
 
-def zero_byte(path: Path, number: int) -> InputError:
+def zero_byte(path: File, number: int) -> InputError:
     return InputError(
         f"{path}, line {number}: there is a zero byte, so the file is damaged, is not text, or is "
         "not UTF-8. If it is UTF-16, name that with encoding= or --encoding."
     )
 
 
-def line_too_long(path: Path, number: int) -> InputError:
+def line_too_long(path: File, number: int) -> InputError:
     return InputError(
         f"{path}, line {number}: the line is longer than the limit of {MAX_LINE_LENGTH:,} "
         "characters. Put one entry on each line."

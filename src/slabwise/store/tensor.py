@@ -79,6 +79,11 @@ class Tensor:
     def mode_names(self) -> tuple[str, ...]:
         return tuple(self._header["mode_names"])
 
+    @property
+    def transform(self) -> str | None:
+        """What `ingest` applied to the values, such as ``"log1p"``, or None."""
+        return self._header.get("transform")
+
     @functools.cached_property
     def labels(self) -> Labels:
         """For each mode, an array of its labels, or None if it has none."""
@@ -144,6 +149,7 @@ class Tensor:
 
     def _title(self) -> str:
         kind = f"sparse, {self.nnz:,} entries" if self.is_sparse else "dense"
+        kind += f", after {self.transform}" if self.transform else ""
         size = bytes_text(self.nnz * self._source.cell_bytes)
         return f"Tensor {shape_text(self.shape)} ({kind}, {self.dtype}, {size})"
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -16,9 +15,17 @@ from slabwise.kernels.text import Lines, parse_lines
 from slabwise.limits import MAX_MODE_LENGTH
 from slabwise.readers.coordinates.header import split_line
 from slabwise.readers.inputs import Batch
-from slabwise.readers.text import COMPRESSIONS, MAX_LINE_LENGTH, line_too_long, open_text, quoted
+from slabwise.readers.remote import File
+from slabwise.readers.text import (
+    MAX_LINE_LENGTH,
+    line_too_long,
+    open_text,
+    quoted,
+    read_lines,
+    text_size,
+)
 
-_NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)([ed][-+]?\d+)?|nan|inf|infinity)", re.I | re.A)
+_NUMBER = re.compile(r"[-+]?((\d++(\.\d*+)?|\.\d++)([ed][-+]?\d+)?|nan|inf|infinity)", re.I | re.A)
 _MAX_BLOCK = MAX_LINE_LENGTH  # characters: with its results, a block stays in the cache
 _MIN_BLOCK = 2**16
 
@@ -37,7 +44,7 @@ class LineFormat:
 
 
 def read_entries(
-    path: Path, encoding: str | None, skip: int, layout: LineFormat, workspace: Workspace
+    path: File, encoding: str | None, skip: int, layout: LineFormat, workspace: Workspace
 ) -> Iterator[Batch]:
     """Batches of the indices as they are written, and of the values, from line ``skip + 1``."""
     bounds = [layout.bounds(mode) for mode in range(len(layout.bases))]
@@ -45,13 +52,12 @@ def read_entries(
     # A block and its results take up to 16 bytes a character, and all get a quarter of the budget.
     threads = max(1, min(workspace.threads, workspace.memory // (64 * _MIN_BLOCK) - 1))
     size = max(_MIN_BLOCK, min(_MAX_BLOCK, workspace.memory // (64 * (threads + 1))))
-    total = None if path.suffix.lower() in COMPRESSIONS else path.stat().st_size
 
     def parse(block: bytes) -> tuple[bytes, Lines]:
         return block, parse_lines(block, lowest, highest, layout.has_value)
 
     n_before = skip
-    with workspace.progress(f"Reading {path.name}", total) as progress:
+    with workspace.progress(f"Reading {path.name}", text_size(path)) as progress:
         for block, lines in ordered_map(parse, _blocks(path, encoding, skip, size), threads):
             if len(block) - block.rfind(b"\n", 0, -1) > MAX_LINE_LENGTH + 1:
                 raise line_too_long(path, n_before + lines.n_lines)
@@ -68,7 +74,24 @@ def read_entries(
                 yield lines.coords, lines.values
 
 
-def _blocks(path: Path, encoding: str | None, skip: int, size: int) -> Iterator[bytes]:
+def read_rows(path: File, encoding: str | None, skip: int, width: int) -> Iterator[np.ndarray]:
+    """The rows of a matrix that has one on each line, as GenTen and Tensor Toolbox write it."""
+    layout = LineFormat((), (), has_value=True)
+    with open_text(path, encoding) as file:
+        for number, line in islice(enumerate(read_lines(file, path), 1), skip, None):
+            try:
+                row = [parse_line(word, layout)[1] for word in split_line(line)]
+                if len(row) not in (0, width):
+                    raise InputError(
+                        f"expected {width:,} values, but found {len(row):,}. Correct it."
+                    )
+            except InputError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
+            if row:
+                yield np.array(row)
+
+
+def _blocks(path: File, encoding: str | None, skip: int, size: int) -> Iterator[bytes]:
     """Runs of whole lines. Only the last line of a run can be longer than ``size``."""
     with open_text(path, encoding) as file:
         for _ in islice(file, skip):

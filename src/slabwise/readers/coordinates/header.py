@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from slabwise.errors import InputError, note
 from slabwise.limits import MAX_ORDER, check_shape
+from slabwise.readers.remote import File
 from slabwise.readers.text import open_text, quoted, read_lines
 
 SHAPE_COMMENT = "# slabwise shape:"
@@ -29,6 +29,7 @@ class Header:
     dense_order: str | None = None  # "F" or "C" for a list of values with no indices
     mirror: int = 0  # 1 or -1 if one triangle of a symmetric or skew matrix is listed
     last_could_be_index: bool = False
+    by_rows: bool = False  # each line of a matrix holds a row, and not one value
 
 
 def split_line(line: str) -> list[str]:
@@ -36,7 +37,7 @@ def split_line(line: str) -> list[str]:
     return re.findall(r"[^ \t\n]+", re.split("[#%]", line, maxsplit=1)[0])
 
 
-def read_header(path: Path, encoding: str | None, has_value: bool) -> Header:
+def read_header(path: File, encoding: str | None, has_value: bool) -> Header:
     with open_text(path, encoding) as file:
         return _Head(path, read_lines(file, path)).header(has_value)
 
@@ -44,7 +45,7 @@ def read_header(path: Path, encoding: str | None, has_value: bool) -> Header:
 class _Head:
     """A cursor over the lines that hold words."""
 
-    def __init__(self, path: Path, lines: Iterator[str]) -> None:
+    def __init__(self, path: File, lines: Iterator[str]) -> None:
         self.path = path
         self.lines = lines
         self.number = 0
@@ -84,9 +85,12 @@ class _Head:
             (count,) = self.whole(self.words(), 1, "the number of entries")
             base = _GENTEN_BASES[flags[0]] if flags else None
             return Header(order, self.number, shape, count, base, has_value)
+        header = Header(order, self.number, shape, dense_order="C" if keyword == "matrix" else "F")
+        if keyword == "matrix" and len(self.words()) > 1:
+            return replace(header, by_rows=True)
         if keyword == "matrix":
             note(f"{self.path}: read the matrix row by row, as pyttb writes it.")
-        return Header(order, self.number, shape, dense_order="C" if keyword == "matrix" else "F")
+        return header
 
     def matrix_market(self, banner: list[str]) -> Header:
         kind, layout, field, symmetry = [*banner, "", "", "", ""][:4]

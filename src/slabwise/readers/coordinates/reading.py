@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,17 @@ import numpy as np
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
-from slabwise.readers.coordinates.entries import LineFormat, read_entries
+from slabwise.readers.coordinates.entries import LineFormat, read_entries, read_rows
 from slabwise.readers.coordinates.header import Header, read_header
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.options import Options
+from slabwise.readers.remote import File
 from slabwise.sizes import shape_text
 from slabwise.store.spill import SpillFile, Spool
 
 
 def read_coordinates(
-    path: Path, options: Options, workspace: Workspace
+    path: File, options: Options, workspace: Workspace
 ) -> DenseInput | SparseInput:
     takes = ("value", "transform", "index_base", "shape", "encoding")
     options.only(takes, f"{path}, which is read as coordinate text")
@@ -43,7 +43,7 @@ def read_coordinates(
     return _read_sparse(path, options.encoding, header, layout, workspace)
 
 
-def _whole_numbers(given: Any, name: str, path: Path, order: int) -> tuple[int, ...]:
+def _whole_numbers(given: Any, name: str, path: File, order: int) -> tuple[int, ...]:
     try:
         numbers = tuple(operator.index(each) for each in given)
     except TypeError:
@@ -56,7 +56,7 @@ def _whole_numbers(given: Any, name: str, path: Path, order: int) -> tuple[int, 
     return numbers
 
 
-def _bases(path: Path, header: Header, given: Any) -> tuple[int | None, ...]:
+def _bases(path: File, header: Header, given: Any) -> tuple[int | None, ...]:
     if given is None:
         return (header.base,) * header.order
     each = given if isinstance(given, Iterable) else [given] * header.order
@@ -66,7 +66,7 @@ def _bases(path: Path, header: Header, given: Any) -> tuple[int | None, ...]:
     return bases
 
 
-def _lengths(path: Path, header: Header, given: Any) -> tuple[int | None, ...]:
+def _lengths(path: File, header: Header, given: Any) -> tuple[int | None, ...]:
     if given is None:
         return header.shape or (None,) * header.order
     shape = _whole_numbers(given, "shape", path, header.order)
@@ -80,7 +80,7 @@ def _lengths(path: Path, header: Header, given: Any) -> tuple[int | None, ...]:
 
 
 def _read_sparse(
-    path: Path, encoding: str | None, header: Header, layout: LineFormat, workspace: Workspace
+    path: File, encoding: str | None, header: Header, layout: LineFormat, workspace: Workspace
 ) -> SparseInput:
     spool, count, extents = Spool(workspace, workspace.memory // 5), 0, []
     for coords, values in read_entries(path, encoding, header.n_lines, layout, workspace):
@@ -94,9 +94,9 @@ def _read_sparse(
     needed = (largest + 1 - bases).tolist()
     shape = tuple(length or need for length, need in zip(layout.lengths, needed, strict=True))
     if any(map(operator.gt, needed, shape)):  # only now is that known: go back for the line
-        settled = LineFormat(tuple(bases.tolist()), layout.lengths, layout.has_value)
+        known = LineFormat(tuple(bases.tolist()), layout.lengths, layout.has_value)
         try:
-            for _ in read_entries(path, encoding, header.n_lines, settled, workspace):
+            for _ in read_entries(path, encoding, header.n_lines, known, workspace):
                 pass
         except InputError as error:
             raise InputError(f"{error} {_why_from_zero(smallest)}") from None
@@ -110,7 +110,8 @@ def _read_sparse(
     batches = _from_zero(spool.drain(), bases.astype(np.uint32))
     if header.mirror:
         batches = _mirrored(path, batches, header.mirror)
-    return SparseInput(shape, batches, np.dtype(np.float64))
+    settled = {"index_base": bases.tolist()} if header.base is None else {}
+    return SparseInput(shape, batches, np.dtype(np.float64), settled=settled)
 
 
 def _why_from_zero(smallest: Sequence[int] | np.ndarray) -> str:
@@ -130,7 +131,7 @@ def _from_zero(batches: Iterator[Batch], bases: np.ndarray) -> Iterator[Batch]:
         yield coords, values
 
 
-def _mirrored(path: Path, batches: Iterator[Batch], sign: int) -> Iterator[Batch]:
+def _mirrored(path: File, batches: Iterator[Batch], sign: int) -> Iterator[Batch]:
     sides: set[bool] = set()
     for coords, values in batches:
         off = coords[:, 0] != coords[:, 1]
@@ -146,12 +147,16 @@ def _mirrored(path: Path, batches: Iterator[Batch], sign: int) -> Iterator[Batch
 
 
 def _read_dense(
-    path: Path, encoding: str | None, header: Header, workspace: Workspace
+    path: File, encoding: str | None, header: Header, workspace: Workspace
 ) -> DenseInput:
     assert header.shape is not None
     spill, layout = SpillFile(workspace), LineFormat((), (), has_value=True)
-    batches = read_entries(path, encoding, header.n_lines, layout, workspace)
-    count = sum(len(spill.append(values)) for _, values in batches)
+    runs: Iterator[np.ndarray]
+    if header.by_rows:
+        runs = read_rows(path, encoding, header.n_lines, header.shape[-1])
+    else:
+        runs = (run for _, run in read_entries(path, encoding, header.n_lines, layout, workspace))
+    count = sum(len(spill.append(values)) for values in runs)
     if not header.mirror:
         _check_count(path, math.prod(header.shape), count)
         return DenseInput(spill.mapped(np.float64, header.shape, header.dense_order))
@@ -164,7 +169,7 @@ def _read_dense(
     return DenseInput(matrix)
 
 
-def _check_count(path: Path, declared: int | None, found: int) -> None:
+def _check_count(path: File, declared: int | None, found: int) -> None:
     if declared not in (None, found):
         raise InputError(
             f"{path} has {found:,} entries, but its header calls for {declared:,}. "

@@ -1,6 +1,5 @@
 """A graph from a table of nodes and a table of edges."""
 
-import functools
 import os
 import re
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import scipy.sparse
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
+from slabwise.lookup import LabelFinder
 from slabwise.readers.graphs.columns import Columns, edge_columns, listed, node_columns
 from slabwise.readers.graphs.graph import DROP_CURE, MOST_WEIGHT, WEIGHT_CURE, Graph, drops_edges
 from slabwise.readers.graphs.naming import numbered
@@ -19,8 +19,8 @@ from slabwise.readers.graphs.room import check_room
 from slabwise.readers.objects import is_data_frame
 from slabwise.readers.options import Options
 from slabwise.readers.paths import find_files
-from slabwise.readers.tables.numbering import Distinct, Numbering
-from slabwise.readers.tables.parts import MISSING_WORDS, Part
+from slabwise.readers.tables.numbering import Numbering
+from slabwise.readers.tables.parts import MISSING_WORDS, Distinct, Part
 from slabwise.readers.tables.scanning import Scan
 from slabwise.readers.tables.table import open_table
 from slabwise.readers.text import quoted
@@ -169,21 +169,13 @@ class _Finder:
     """
 
     def __init__(self, ids: np.ndarray, where: str, drop: bool) -> None:
-        self._ids, self._where, self._drop = pd.Index(ids), where, drop
-        if self._ids.has_duplicates:
-            twice = self._ids[self._ids.duplicated()][0]
+        self._finder, self._where, self._drop = LabelFinder(ids), where, drop
+        if (repeats := pd.Index(ids).duplicated()).any():
+            twice = ids[repeats][0]
             raise InputError(f"The id {quoted(twice)} comes twice in {where}. Give it one row.")
 
-    @functools.cached_property
-    def _as_text(self) -> pd.Index:
-        return pd.Index(list(map(str, self._ids)), object)
-
     def rows(self, cells: Distinct, place: Callable[[int], str]) -> np.ndarray:
-        if "O" in (cells.ids.dtype.kind, self._ids.dtype.kind):
-            found = self._as_text.get_indexer(pd.Index(list(map(str, cells.ids)), object))
-        else:
-            found = self._ids.get_indexer(cells.ids)
-        rows = found.astype(np.int32)[cells.codes]
+        rows = self._finder.find(cells.ids).astype(np.int32)[cells.codes]
         if not self._drop and (rows < 0).any():
             row = int(rows.argmin())
             raise InputError(

@@ -1,4 +1,4 @@
-"""How a text table is laid out: its separator, and the row that names its columns."""
+"""The head of a text table: what splits its cells, and where its rows start."""
 
 import csv
 import re
@@ -6,106 +6,126 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from slabwise.errors import InputError, note
+from slabwise.readers.options import Options
+from slabwise.readers.remote import File
+from slabwise.readers.tables.headers import is_header, is_number
 from slabwise.readers.tables.parts import plain_name
 from slabwise.readers.text import MAX_LINE_LENGTH, open_text, quoted, read_lines
 
-_SEPARATORS = "\t;|,"  # in a tie the comma loses, as it may be a decimal comma
-_GAPS = {"::": "::", " ": r"[ \t]+"}  # what splits cells but is no separator that CSV knows
-_SAMPLE_LINES = 100
-_NUMBER = re.compile(r"[-+]?[.,]?\d+([.,]\d+)*(e[-+]?\d+)?", re.IGNORECASE)
+_SEPARATORS = ("\t", ";", "|", ",")  # in a tie the comma loses, as it may be a decimal comma
+_SPELLINGS = {r"\t": "\t", "tab": "\t", r"\s+": " "}
+_HEAD_LINES = 100
 
 
 @dataclass(frozen=True)
 class Dialect:
     """The rows start below line ``n_lines``. Of those lines, ``n_titles`` are a title or notes.
 
-    With a ``gap``, the text has the ``separator`` only once it has been through `with_tabs`.
+    ``numeric`` tells which columns hold numbers in the first rows.
     """
 
-    separator: str
+    sep: str
     columns: list[str]
+    has_header: bool
     n_lines: int
     n_titles: int
-    gap: str | None = None
+    numeric: list[bool]
 
 
 class Record(NamedTuple):
-    """A row that is not empty, on the lines from ``start`` up to ``end``, counted from 0."""
+    """A row, on the lines from ``start`` up to ``end``, counted from 0.
+
+    ``width`` is the number of cells without the empty ones at the end.
+    """
 
     start: int
     end: int
     cells: list[str]
-
-    @property
-    def width(self) -> int:
-        """The number of cells without the empty ones at the end."""
-        return max((at + 1 for at, cell in enumerate(self.cells) if cell.strip()), default=0)
+    width: int
 
 
-def read_records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+def delimiter(sep: str) -> str:
+    """The one byte that splits cells once the text has been through `with_delimiter`."""
+    return sep if len(sep.encode()) == 1 and sep != " " else "\t"
+
+
+def with_delimiter(text: str, sep: str) -> str:
+    """Whole lines, with tabs where a run of spaces, or a ``sep`` such as ``::``, splits them."""
+    if delimiter(sep) == sep:
+        return text
+    gap = r"[ \t]++" if sep == " " else re.escape(sep)
+    if sep == " " and any(mark in f"\n{text}" for mark in ("  ", "\t", "\n ", " \n")):
+        text = re.sub(r"(?m)^[ \t]++|(?<![ \t])[ \t]++$", "", text)
+    elif '"' not in text:
+        return text.replace(sep, "\t")
+    if '"' not in text:
+        return re.sub(gap, "\t", text)
+    cell = rf'(?<![^\n\t{re.escape(sep[-1])}])(?:"[^"\n]*+")++'
+    return re.sub(rf"({cell})|{gap}", lambda match: match[1] or "\t", text)
+
+
+def read_records(lines: Iterable[str], mark: str) -> Iterator[Record]:
+    """Rows with their line numbers and of any length, as the head and messages need them."""
     csv.field_size_limit(max(csv.field_size_limit(), 100 * MAX_LINE_LENGTH))
-    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    reader, start = csv.reader(lines, delimiter=mark, skipinitialspace=True), 0
     for cells in reader:
+        width = len(cells)
+        while width and not cells[width - 1].strip():
+            width -= 1
         if cells:
-            yield Record(start, reader.line_num, cells)
+            yield Record(start, reader.line_num, cells, width)
         start = reader.line_num
 
 
-def with_tabs(text: str, gap: str | None) -> str:
-    """Whole lines that are split by ``gap``, as lines that are split by tabs."""
-    if gap is None:
-        return text
-    if gap == " " and any(mark in f"\n{text}" for mark in ("  ", "\t", "\n ", " \n")):
-        text = re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text)
-    elif '"' not in text:
-        return text.replace(gap, "\t")
-    if '"' not in text:
-        return re.sub(_GAPS[gap], "\t", text)
-    cell = rf'(?<![^\n\t{gap[0]}])("[^"\n]*")+'
-    return re.sub(rf"({cell})|{_GAPS[gap]}", lambda match: match[1] or "\t", text)
+def head_records(
+    path: File, options: Options, expected: Sequence[object] = ()
+) -> tuple[str, list[Record]]:
+    """The separator, and the first rows that are not empty.
 
-
-def find_dialect(path: Path, encoding: str | None, expected: Sequence[object]) -> Dialect:
-    """The header is the first row with the ``expected`` names, or else the first full row.
-
-    With no header, the columns are column1, column2 and so on. A file is read so if those are
-    the names expected, if its first row is all numbers, or if no name is expected and the first
-    full row is like the rows below it.
+    Without ``sep``, it is the one that shows the ``expected`` names, or splits most rows alike.
     """
-    with open_text(path, encoding) as file:
-        lines = list(islice(read_lines(file, path), _SAMPLE_LINES))
-    wanted = set(map(plain_name, expected))
-    numbered = bool(wanted) and all(re.fullmatch(r"column\d+", name) for name in wanted)
-    samples = {separator: _sample(lines, separator) for separator in _SEPARATORS}
-    if not all(samples.values()):
+    lines, room = [], MAX_LINE_LENGTH
+    with open_text(path, options.encoding) as file:
+        for line in islice(read_lines(file, path), _HEAD_LINES):
+            lines.append(line)
+            if (room := room - len(line)) < 0 and len(lines) > 3:
+                break
+
+    def split(sep: str) -> list[Record]:
+        records = read_records((with_delimiter(line, sep) for line in lines), delimiter(sep))
+        return [record for record in records if record.width]
+
+    if options.sep is not None:
+        sep = _SPELLINGS.get(options.sep, options.sep)
+    else:
+        wanted, text = set(map(plain_name, expected)), "".join(lines)
+        present = [each for each in _SEPARATORS if each in text] or ["\t"]
+        sep = max(present, key=lambda each: _score(split(each), wanted))
+        gaps = (gap for gap in ("::", " ") if gap in text)
+        sep = next((gap for gap in gaps if _is_gap(split(gap), split(sep), sep, wanted)), sep)
+    if not (records := split(sep)):
         raise InputError(f"{path} is empty. Check the step that made it.")
-    separator = max(samples, key=lambda each: _score(samples[each], wanted))
-    records, gap = samples[separator], None
-    for rival in _GAPS:
-        split = _sample([with_tabs(line, rival) for line in lines], "\t")
-        if _splits_better(split, records, separator, set() if numbered else wanted):
-            separator, records, gap = "\t", split, rival
-            break
-    header = max(records, key=lambda record: _n_found(record, wanted))
-    if not _n_found(header, wanted):
-        first = next((record for record in records if record.width > 1), records[0])
-        header = _first_full(records, gap)
-        if gap or not (numbered or _all_numbers(first)):
-            first = header
-        below = records[records.index(first) + 1 :]
-        if numbered or _all_numbers(first) or not (wanted or _is_header(first, below, path)):
-            columns = [f"column{at + 1}" for at in range(len(first.cells))]
-            return Dialect(separator, columns, first.start, records.index(first), gap)
-    columns = [cell.strip() for cell in header.cells[: header.width]]
-    return Dialect(separator, columns, header.end, records.index(header), gap)
+    return sep, records
 
 
-def _sample(lines: list[str], separator: str) -> list[Record]:
-    return [record for record in read_records(lines, separator) if record.width]
+def _score(records: list[Record], wanted: set[str]) -> tuple[int, int]:
+    lengths = Counter(len(record.cells) for record in records if record.width > 1)
+    n_found = max((_n_found(record, wanted) for record in records), default=0)
+    return n_found, max(lengths.values(), default=0)
+
+
+def _is_gap(split: list[Record], records: list[Record], sep: str, wanted: set[str]) -> bool:
+    """Whether spaces or ``::`` do better than ``sep``. Cells may well hold spaces."""
+    if not (split and records):
+        return False
+    if wanted:
+        return _score(split, wanted)[0] > _score(records, wanted)[0]
+    cells = [cell for record in split[len(split) // 2 :] for cell in record.cells]
+    numeric = all(is_number(cell) for cell in cells if sep == "\t" or sep in cell)
+    return _usual_width(split) > _usual_width(records) and (_usual_width(records) == 1 or numeric)
 
 
 def _usual_width(records: list[Record]) -> int:
@@ -113,62 +133,76 @@ def _usual_width(records: list[Record]) -> int:
     return Counter(record.width for record in reversed(records)).most_common(1)[0][0]
 
 
-def _splits_better(
-    split: list[Record], records: list[Record], separator: str, wanted: set[str]
-) -> bool:
-    """Whether a gap does better than the best ``separator``. Cells may well hold spaces."""
-    if not split:
-        return False
-    if wanted:
-        return _score(split, wanted)[0] > _score(records, wanted)[0]
-    if _usual_width(split) <= _usual_width(records):
-        return False
-    cells = [cell for record in split[len(split) // 2 :] for cell in record.cells]
-    doubtful = [cell for cell in cells if separator == "\t" or separator in cell]
-    return _usual_width(records) == 1 or all(map(_NUMBER.fullmatch, doubtful))
+def _n_found(record: Record, wanted: set[str]) -> int:
+    cells = record.cells if wanted and record.width > 1 else ()
+    return len(wanted.intersection(map(plain_name, cells)))
 
 
-def _first_full(records: list[Record], gap: str | None) -> Record:
+def find_dialect(path: File, options: Options, expected: Sequence[object]) -> Dialect:
+    """The header is the first row with the ``expected`` names, or else the first full row.
+
+    With no header the columns are column1, column2 and so on, and to expect those says so.
+    """
+    numbered = bool(expected) and all(re.fullmatch(r"column\d+", plain_name(x)) for x in expected)
+    sep, records = head_records(path, options, () if numbered else expected)
+    wanted = set(map(plain_name, expected))
+    top = max(records, key=lambda record: _n_found(record, wanted))
+    has_header, is_named = options.header, _n_found(top, wanted) > 0
+    if not is_named:
+        top = _first_full(records, sep)
+    first = top if delimiter(sep) != sep else _first_of_data(records, top, numbered)
+    if has_header is None:
+        verdict = is_named or is_header(top.cells, _rows_below(records, top))
+        if verdict and numbered and not is_named:
+            note(f"{path}: read {_shown(top, sep)} as data. If it is a header, pass header=True.")
+        if verdict is None and not wanted:
+            raise InputError(
+                f"{path}, line {top.start + 1}: {_shown(top, sep)} may be a header or a row of "
+                "data. Say which with header=True or header=False, or --header or --no-header."
+            )
+        is_data = numbered or _all_numbers(first) or not (wanted or verdict)
+        has_header = is_named or not is_data or (verdict is True and top != first and not numbered)
+    if not has_header:
+        top = first
+    columns = [cell.strip() for cell in top.cells[: top.width]]
+    if not has_header or (numbered and not is_named):
+        columns = [f"column{at + 1}" for at in range(len(top.cells))]
+    n_titles, n_lines = records.index(top), top.end if has_header else top.start
+    sample = [x.cells for x in records[n_titles + has_header :][:5] if len(x.cells) >= len(columns)]
+    numeric = [any(is_number(row[at]) for row in sample) for at in range(len(columns))]
+    return Dialect(sep, columns, has_header, n_lines, n_titles, numeric)
+
+
+def _first_full(records: list[Record], sep: str) -> Record:
     """Spaces split a title or a comment too, so there it cannot be told by being short."""
-    if gap is None:
+    if delimiter(sep) == sep:
         usual = Counter(record.width for record in records).most_common(1)[0][0]
         return next(record for record in records if record.width >= usual)
     rows = [record for record in records if not record.cells[0].startswith(("#", "%"))] or records
     usual = _usual_width(rows)
-    return next(row for row in rows if row.width == usual or _n_numbers(row) > row.width / 2)
+    full = (x for x in rows if x.width == usual or sum(map(is_number, x.cells)) > x.width / 2)
+    return next(full)
 
 
-def _n_numbers(record: Record) -> int:
-    return sum(bool(_NUMBER.fullmatch(cell.strip())) for cell in record.cells)
-
-
-def _is_header(first: Record, below: list[Record], path: Path) -> bool:
-    """A word above numbers is a name. A number, or a cell that comes again below, is data."""
-    columns = zip(*(record.cells for record in below if record.width >= first.width), strict=False)
-    pairs = [(cell.strip(), column) for cell, column in zip(first.cells, columns, strict=False)]
-    for cell, column in pairs:
-        numbers = all(_NUMBER.fullmatch(each.strip()) for each in column)
-        if numbers and cell and not re.search(r"\d", cell):
-            return True
-    if _n_numbers(first) or any(cell and cell in column for cell, column in pairs):
-        return False
-    if pairs and not any(map(_n_numbers, below)):
-        note(
-            f"{path}: took {quoted(', '.join(first.cells))} as the header. If the file has none, "
-            "name its columns as column1, column2 and so on."
-        )
-    return True
-
-
-def _score(records: list[Record], wanted: set[str]) -> tuple[int, int]:
-    """How well a separator does: by the names that it reveals, then by rows of equal length."""
-    lengths = Counter(len(record.cells) for record in records if record.width > 1)
-    return max(_n_found(record, wanted) for record in records), max(lengths.values(), default=0)
-
-
-def _n_found(record: Record, wanted: set[str]) -> int:
-    return len(wanted.intersection(map(plain_name, record.cells))) if record.width > 1 else 0
+def _first_of_data(records: list[Record], full: Record, numbered: bool) -> Record:
+    """In a file with no header, a first row that lacks a cell is a fault and no title."""
+    for record in records[: records.index(full)]:
+        is_like = numbered or len(record.cells) == len(full.cells) or _all_numbers(record)
+        if record.width > 1 and is_like and not record.cells[0].startswith(("#", "%")):
+            return record
+    return full
 
 
 def _all_numbers(record: Record) -> bool:
-    return all(re.fullmatch(r"[-+]?[\d.,]*(e[-+]?\d+)?", cell.strip()) for cell in record.cells)
+    return all(is_number(cell) for cell in record.cells if cell.strip())
+
+
+def _rows_below(records: list[Record], top: Record) -> list[list[str]]:
+    below = records[records.index(top) + 1 :]
+    return [
+        each.cells for each in below if len(each.cells) >= top.width and each.cells != top.cells
+    ]
+
+
+def _shown(record: Record, sep: str) -> str:
+    return quoted(sep.join(record.cells))

@@ -15,7 +15,7 @@ from slabwise.readers.tables.parts import MISSING_WORDS, Chunk
 class Frame:
     """A DataFrame. One of Dask's is computed a partition at a time."""
 
-    name, is_text = "The DataFrame", False
+    name, is_text, has_header = "The DataFrame", False, True
 
     def __init__(self, frame: Any, workspace: Workspace) -> None:
         self._frame, self._workspace = frame, workspace
@@ -27,6 +27,9 @@ class Frame:
     def dtype(self, column: int) -> np.dtype:
         return number_dtype(self._dtypes[column])
 
+    def is_numeric(self, column: int) -> bool:
+        return self._dtypes[column].kind in "iuf"
+
     def chunks(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[Chunk]:
         wanted = [*ids, *numbers]
         step = rows_per_chunk(len(wanted), self._workspace)
@@ -37,7 +40,7 @@ class Frame:
             for start in range(0, len(frame), step)
         )
         columns = ({at: run.iloc[:, at] for at in wanted} for run in runs)
-        return typed_chunks(self.name, columns, ids, numbers)
+        return _typed_chunks(self.name, columns, ids, numbers)
 
 
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
@@ -56,7 +59,7 @@ def number_dtype(dtype: Any) -> np.dtype:
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
 
 
-def typed_chunks(
+def _typed_chunks(
     name: str, runs: Iterable[dict[int, pd.Series]], ids: Sequence[int], numbers: Sequence[int]
 ) -> Iterator[Chunk]:
     """Chunks from successive runs of rows, each a Series for every position that is asked for."""

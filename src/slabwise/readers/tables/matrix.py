@@ -47,6 +47,9 @@ class Matrix:
     def dtype(self, column: int) -> np.dtype:
         return np.dtype(np.float64)
 
+    def is_numeric(self, column: int) -> bool:
+        return True
+
     def chunks(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[Chunk]:
         n_rows, width = self.source.shape
         wanted = [at for at in (*numbers, *ids) if at < width]

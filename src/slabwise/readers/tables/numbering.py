@@ -2,30 +2,19 @@
 
 import sys
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from slabwise.errors import InputError
 from slabwise.readers.labels import plain_labels, sorted_labels
+from slabwise.readers.tables.parts import Distinct
 from slabwise.readers.text import quoted
 
+MAX_ID_LENGTH = 100_000
 _BYTES_AN_ID = 64  # its slot in a hash table, its number, and the sort
 _BYTES_AN_OBJECT = 96  # more for a Python object, beside its own size
-
-
-class Distinct(NamedTuple):
-    """The cells of one chunk as positions in ``ids``. A missing cell is -1."""
-
-    codes: np.ndarray
-    ids: pd.Index
-
-    def where(self, text: str) -> np.ndarray:
-        """Which cells are ``text``."""
-        if self.ids.dtype == object and (found := self.ids.to_numpy() == text).any():
-            return self.codes == found.argmax()
-        return np.zeros(len(self.codes), bool)
 
 
 class Numbering:
@@ -43,6 +32,8 @@ class Numbering:
 
     def split(self, cells: Any) -> Distinct:
         """Find the distinct ids in ``cells``, and number none yet: rows may still be dropped."""
+        if isinstance(cells, Distinct):
+            return cells
         try:
             codes, distinct = pd.factorize(cells)
         except (TypeError, NotImplementedError) as error:
@@ -72,11 +63,24 @@ class Numbering:
             self._count += len(fresh)
             self.n_bytes += _BYTES_AN_ID * len(fresh)
             if ids.dtype == object:
-                self.n_bytes += sum(map(sys.getsizeof, ids[fresh])) + _BYTES_AN_OBJECT * len(fresh)
+                self.n_bytes += self._object_bytes(ids.to_numpy()[fresh])
             levels.append(pd.Series(numbers[fresh], ids[fresh]))
         while len(levels) > 1 and 4 * len(levels[-1]) > len(levels[-2]):
             levels[-2:] = [_joined(levels[-2:], ids.dtype)]
         return numbers[codes]
+
+    def _object_bytes(self, ids: np.ndarray) -> int:
+        """Long text counts three times, as it is copied several times on its way into a store."""
+        sizes = np.fromiter(map(sys.getsizeof, ids), np.int64, len(ids))
+        for text in map(str, ids[sizes > MAX_ID_LENGTH]):
+            if len(text) > MAX_ID_LENGTH:
+                raise InputError(
+                    f"Column {quoted(self.name)} holds an id of {len(text):,} characters, "
+                    f"{quoted(text)}, and the limit is {MAX_ID_LENGTH:,}. Use shorter ids."
+                )
+        return int(sizes.sum() + np.maximum(2 * (sizes - 128), 0).sum()) + _BYTES_AN_OBJECT * len(
+            ids
+        )
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
         """The labels in order, and the position among them of each number that was given."""

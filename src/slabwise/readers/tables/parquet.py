@@ -1,88 +1,136 @@
-"""Parquet files, streamed by DuckDB. Folders named ``key=value`` count as columns."""
+"""Parquet files, streamed by Arrow a page at a time."""
 
-import glob
+import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet, types
 
-from slabwise.engine.workspace import Workspace, over_budget
+from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
-from slabwise.readers.tables.database import connect
-from slabwise.readers.tables.frames import rows_per_chunk, typed_chunks
-from slabwise.readers.tables.parts import Chunk, plain_name
+from slabwise.readers.remote import File, RemoteFile, local_copy
+from slabwise.readers.tables.arrow import distinct_ids
+from slabwise.readers.tables.frames import as_numbers, rows_per_chunk
+from slabwise.readers.tables.parts import Chunk, Distinct
+from slabwise.readers.text import quoted
 
-_SOURCE = "read_parquet($path, hive_partitioning = $folders, hive_types_autocast = false)"
-_VECTOR_ROWS = 2048
-_WHOLE_TYPES = {"BOOLEAN"} | {
-    sign + size for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
-}
+_PAGE_ROWS = 1024  # writers look at a page's size only after so many rows
 
 
 class ParquetFile:
-    is_text = False
+    is_text, has_header = False, True
 
-    def __init__(self, path: Path, workspace: Workspace) -> None:
-        self.name = str(path)
-        self._path, self._workspace = path, workspace
-        self._folders = False
-        self._describe()
-        # DuckDB would let a folder's value replace a column of that name in the file.
-        keys = {
-            plain_name(part.split("=")[0]) for part in path.absolute().parent.parts if "=" in part
-        }
-        if keys and keys.isdisjoint(map(plain_name, self.columns)):
-            self._folders = True
-            self._describe()
-
-    def _describe(self) -> None:
-        with self._query(f"SELECT * FROM {_SOURCE} LIMIT 0") as result:
-            self.columns = [str(column[0]) for column in result.description]
-            self._types = [str(column[1]) for column in result.description]
+    def __init__(self, path: File, workspace: Workspace) -> None:
+        self.name, self._workspace = str(path), workspace
+        is_web = isinstance(path, RemoteFile) and path.is_web
+        self._path = local_copy(path, workspace) if is_web else path
+        with self._opened() as file:
+            self._schema = file.schema_arrow
+        self.columns = list(self._schema.names)
 
     def dtype(self, column: int) -> np.dtype:
-        kind = self._types[column]
-        return np.dtype("int64" if kind in _WHOLE_TYPES else "f4" if kind == "FLOAT" else "f8")
+        kind = self._schema.field(column).type
+        kind = kind.value_type if types.is_dictionary(kind) else kind
+        is_whole = types.is_integer(kind) or types.is_boolean(kind)
+        return np.dtype(
+            "int64" if is_whole else "f4" if kind in (pa.float16(), pa.float32()) else "f8"
+        )
+
+    def is_numeric(self, column: int) -> bool:
+        kind = self._schema.field(column).type
+        return types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
 
     def chunks(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[Chunk]:
-        return typed_chunks(self.name, self._runs(ids, numbers), ids, numbers)
-
-    def _runs(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[dict[int, pd.Series]]:
-        wanted = {at: f"#{at + 1}" for at in numbers} | {at: self._id_sql(at) for at in ids}
-        n_vectors = max(1, rows_per_chunk(len(wanted), self._workspace) // _VECTOR_ROWS)
+        fields = {at: self._schema.field(at) for at in (*ids, *numbers)}
+        for field in fields.values():
+            if types.is_nested(field.type):
+                raise InputError(
+                    f"{self.name}: column {quoted(field.name)} holds lists or records. Give each "
+                    "row one number, date or string."
+                )
+        names = [field.name for field in fields.values()]
+        texts = [fields[at].name for at in ids if types.is_string(fields[at].type)]
         with (
-            self._query(f"SELECT {', '.join(wanted.values())} FROM {_SOURCE}") as result,
-            self._workspace.progress(f"Reading {self._path.name}", None) as progress,
+            self._opened(texts) as file,
+            self._workspace.progress(f"Reading {self._path.name}", file.metadata.num_rows) as bar,
         ):
-            while len(frame := result.fetch_df_chunk(n_vectors)):
-                yield {at: frame.iloc[:, index] for index, at in enumerate(wanted)}
-                progress.advance(len(frame))
+            n_before, step = 0, self._rows_per_batch(file.metadata, set(names))
+            for batch in file.iter_batches(step, columns=names, use_threads=False):
+                cells = {at: batch.column(field.name) for at, field in fields.items()}
+                values = np.empty((len(numbers), len(batch)))
+                for index, at in enumerate(numbers):
+                    values[index] = _numbers(cells[at])
+                named = [_ids(cells[at], fields[at]) for at in ids]
+                yield Chunk(named, values, partial(self._cell, cells, n_before))
+                n_before += len(batch)
+                bar.advance(len(batch))
 
-    def _id_sql(self, column: int) -> str:
-        """Types that pandas has stay. The rest become text: as floats, long ids would merge."""
-        kind, cell = self._types[column], f"#{column + 1}"
-        if kind == "TIMESTAMP WITH TIME ZONE":  # else the labels would follow this machine's zone
-            return f"make_timestamp(epoch_us({cell}))"
-        if kind in _WHOLE_TYPES or kind in ("FLOAT", "DOUBLE", "DATE", "TIMESTAMP", "TIMESTAMP_NS"):
-            return cell
-        return f"nullif({cell}::VARCHAR, '__HIVE_DEFAULT_PARTITION__')"  # a folder of missing ids
+    def _rows_per_batch(self, metadata: Any, names: set[str]) -> int:
+        """Fewer if the cells are long. A page is read whole, so one must fit in the budget."""
+        leaves = [at for at, leaf in enumerate(metadata.schema) if leaf.path in names]
+        row_bytes = page_bytes = 1
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            size = sum(group.column(at).total_uncompressed_size for at in leaves)
+            row_bytes = max(row_bytes, size // max(group.num_rows, 1))
+            page_bytes = max(page_bytes, size * _PAGE_ROWS // max(group.num_rows, _PAGE_ROWS))
+        if page_bytes > 2**24:
+            self._workspace.require(4 * page_bytes, f"Reading the long rows of {self.name}")
+        most = max(self._workspace.memory // (32 * row_bytes), 1)
+        return min(rows_per_chunk(len(names), self._workspace), most)
+
+    def _cell(self, cells: dict[int, Any], n_before: int, row: int, at: int) -> tuple[str, str]:
+        return f"{self.name}, row {n_before + row} (counting from 0)", str(cells[at][row])
 
     @contextmanager
-    def _query(self, query: str) -> Iterator[duckdb.DuckDBPyConnection]:
-        try:
-            with connect(self._workspace) as connection, connection.cursor() as database:
-                path = glob.escape(str(self._path.absolute()))
-                yield database.execute(query, {"path": path, "folders": self._folders})
-        except duckdb.Error as error:
-            if "Out of Memory" in str(error):  # while streaming, it comes under another class
-                memory = self._workspace.memory
-                needed = max(4 * memory, 10**9)
-                cure = ", or write smaller row groups"
-                raise over_budget(f"Reading {self.name}", needed, memory, cure) from error
-            raise InputError(
-                f"Cannot read {self.name} as Parquet: {str(error).splitlines()[0]}. "
-                "Check that the file is whole and is what its name says."
-            ) from error
+    def _opened(self, texts: Sequence[str] = ()) -> Iterator[Any]:
+        """Each distinct string of the columns ``texts`` is read once."""
+        is_local = isinstance(self._path, Path)
+        with nullcontext() if is_local else self._path.open("rb") as stream:
+            try:
+                with pa.OSFile(str(self._path)) if is_local else nullcontext(stream) as source:
+                    yield parquet.ParquetFile(
+                        source,
+                        read_dictionary=texts,
+                        buffer_size=2**16 if is_local else 0,
+                        pre_buffer=False,
+                        page_checksum_verification=True,
+                    )
+            except (pa.ArrowException, OSError, UnicodeError, OverflowError) as error:
+                cause = str(error).partition("\n")[0].rstrip(". ")
+                raise InputError(
+                    f"Cannot read {self.name} as Parquet: {cause}. "
+                    "Check that the file is whole and is what its name says."
+                ) from error
+
+
+def _numbers(cells: pa.Array) -> np.ndarray:
+    kind = cells.type
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if types.is_decimal(kind):  # by way of text, as the direct cast is not correctly rounded
+        return cells.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return as_numbers(pd.Series(cells.to_pylist(), dtype=object))
+
+
+def _ids(cells: pa.Array, field: pa.Field) -> Any:
+    """Periods are stored as counts, with their length in the field's type or its metadata."""
+    kind, facts = field.type, field.metadata or {}
+    if isinstance(kind, pa.BaseExtensionType):
+        freq = getattr(kind, "freq", None)
+        if freq is None:
+            return pd.Series(cells.to_pylist(), dtype=object)
+        cells = cells.storage
+    elif facts.get(b"ARROW:extension:name") == b"pandas.period":
+        freq = json.loads(facts[b"ARROW:extension:metadata"])["freq"]
+    elif types.is_floating(kind):  # NaN is missing too
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    else:
+        return distinct_ids(cells)
+    codes, counts = distinct_ids(cells)
+    return Distinct(codes, pd.PeriodIndex.from_ordinals(counts, freq=freq).astype(object))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 
 from slabwise.errors import InputError
 from slabwise.readers.text import quoted
@@ -14,8 +15,21 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
 """What stands for a missing number, in lower case. Only an empty cell is a missing id."""
 
 
+class Distinct(NamedTuple):
+    """The cells of one chunk as positions in ``ids``. A missing cell is -1."""
+
+    codes: np.ndarray
+    ids: pd.Index
+
+    def where(self, text: str) -> np.ndarray:
+        """Which cells are ``text``."""
+        if self.ids.dtype == object and (found := self.ids.to_numpy() == text).any():
+            return self.codes == found.argmax()
+        return np.zeros(len(self.codes), bool)
+
+
 class Chunk(NamedTuple):
-    """Some rows, by column.
+    """Some rows, by column. Each of ``ids`` is an array, or is `Distinct` already.
 
     In ``numbers``, float64 (columns, rows) with any strides, NaN is a missing cell, and infinity
     any other that is no finite number. ``cell(row, column)`` gives a cell's place and text.
@@ -27,14 +41,18 @@ class Chunk(NamedTuple):
 
 
 class Part(Protocol):
-    """One file or DataFrame. Columns go by position, so that no name is ever part of a query."""
+    """One file or DataFrame. Columns go by position, as names may repeat or be empty."""
 
     name: str
     columns: list[str]
     is_text: bool
+    has_header: bool
 
     def dtype(self, column: int) -> np.dtype:
         """The type that holds the column's numbers: float32, int64 or float64."""
+
+    def is_numeric(self, column: int) -> bool:
+        """Whether the column holds numbers, by its type or its first cells."""
 
     def chunks(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[Chunk]: ...
 
@@ -61,6 +79,8 @@ def find_column(part: Part, name: object) -> int:
             )
         if found:
             return found[0]
+    cure = " If the cells are split wrongly, name what splits them with sep= or --sep."
     raise InputError(
         f"{part.name} has no column {quoted(name)}. Choose from: {list_columns(part)}."
+        + cure * (part.is_text and len(part.columns) == 1)
     )

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise.errors import InputError, note
-from slabwise.readers.tables.numbering import Distinct, Numbering
-from slabwise.readers.tables.parts import Chunk, Part, find_column
+from slabwise.readers.tables.numbering import Numbering
+from slabwise.readers.tables.parts import Chunk, Distinct, Part, find_column
 from slabwise.readers.text import quoted
 
 _DROP = "drop such rows with drop_missing=True or --drop-missing"
@@ -34,6 +34,7 @@ class Scan:
     In text files, the ids in ``missing_ids`` (in lower case) are missing cells, as empty ones are.
     ``text_cure(name)`` words a further cure for a cell of text in that column of numbers, and
     ``missing_cure`` one for a missing cell. Ids after the first ``n_needed_ids`` may be missing.
+    ``gap_advice`` ends what is said of a missing number.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Scan:
         text_cure: Callable[[str], str] = lambda _: "",
         missing_cure: str = _DROP,
         n_needed_ids: int | None = None,
+        gap_advice: str = "",
     ) -> None:
         self._parts = [(part, _positions(part, [*ids, *numbers])) for part in parts]
         self._drop_missing, self._missing_ids = drop_missing, missing_ids
@@ -58,6 +60,7 @@ class Scan:
             for index in range(len(ids), len(self.names))
         )
         self.n_rows = self.n_dropped = 0
+        self._gap_advice, self._has_gaps = gap_advice, False
 
     def __iter__(self) -> Iterator[Run]:
         n_ids = len(self.numberings)
@@ -82,7 +85,8 @@ class Scan:
             raise InputError(f"{where} has no rows{without}. Check the step that made it.")
         if n_dropped:
             n_read = self.n_rows + n_dropped
-            note(f"{where}: dropped {n_dropped:,} of {n_read:,} rows for a missing cell.")
+            advice = self._gap_advice * self._has_gaps
+            note(f"{where}: dropped {n_dropped:,} of {n_read:,} rows for a missing cell.{advice}")
 
     def _whole_rows(
         self, part: Part, columns: list[int], chunk: Chunk, found: list[Distinct]
@@ -95,6 +99,7 @@ class Scan:
         bad = np.zeros_like(missing) if self._drop_missing else missing.copy()
         bad[len(found) :] |= np.isinf(chunk.numbers)
         if not bad.any():
+            self._has_gaps |= bool(missing[len(found) :].any())
             return np.logical_not(missing.any(axis=0))
         row = int(bad.any(axis=0).argmax())
         index = int(bad[:, row].argmax())
@@ -105,6 +110,7 @@ class Scan:
             cause = f"is missing ({quoted(text)})" if text else "is empty"
             raise InputError(
                 f"{place}: the cell in {column} {cause}. Fill it in, or {self._missing_cure}."
+                + self._gap_advice * (index >= len(found))
             )
         cure = "Correct the cell, or leave it empty to mark it as missing." + self._text_cure(name)
         if re.fullmatch(r"[-+]?[0-9]+([.,'’\s][0-9]+)+", text):

@@ -1,25 +1,29 @@
 """The one table reader: any source, as columns of ids and columns of numbers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from slabwise.engine.workspace import Workspace, over_budget
 from slabwise.errors import InputError
 from slabwise.readers.inputs import Batch
 from slabwise.readers.options import Options
 from slabwise.readers.paths import is_parquet
+from slabwise.readers.remote import File
 from slabwise.readers.tables.frames import Frame
 from slabwise.readers.tables.numbering import Numbering
-from slabwise.readers.tables.parts import MAX_COLUMNS, Part
+from slabwise.readers.tables.partitions import with_partitions
+from slabwise.readers.tables.parts import MAX_COLUMNS, Distinct, Part
 from slabwise.readers.tables.scanning import Run, Scan
+from slabwise.readers.tables.times import TimeColumn
 from slabwise.readers.text import quoted
 from slabwise.store.spill import Spool
 
-_TABLE_OPTIONS = ("modes", "value", "transform", "drop_missing")
+_TABLE_OPTIONS = ("modes", "value", "transform", "drop_missing", "bucket")
+_TEXT_OPTIONS = ("encoding", "decimal", "sep", "header")
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Rows:
 
 
 def open_table(
-    source: list[Path] | Any, options: Options, workspace: Workspace, expected: Sequence[Any] = ()
+    source: list[File] | Any, options: Options, workspace: Workspace, expected: Sequence[Any] = ()
 ) -> list[Part]:
     """The parts of a DataFrame, or of files from ``find_files``. Only their headers are read.
 
@@ -54,13 +58,16 @@ def open_table(
         from slabwise.readers.tables.delimited import DelimitedFile
         from slabwise.readers.tables.parquet import ParquetFile
 
-        for path in source:
-            if is_parquet(path):
-                options.only(_TABLE_OPTIONS, f"the Parquet file {path}")
+        kinds = list(map(is_parquet, source))
+        if all(kinds):
+            options.only(_TABLE_OPTIONS, f"the Parquet file {source[0]}")
+        options.only((*_TABLE_OPTIONS, *_TEXT_OPTIONS), f"the table {source[0]}")
+        for path, is_typed in zip(source, kinds, strict=True):
+            if is_typed:
                 parts.append(ParquetFile(path, workspace))
             else:
-                options.only((*_TABLE_OPTIONS, "encoding", "decimal"), f"the table {path}")
                 parts.append(DelimitedFile(path, options, expected, workspace))
+        parts = with_partitions(parts, source, expected)
     for part in parts:
         if len(part.columns) > MAX_COLUMNS:
             raise InputError(
@@ -77,12 +84,20 @@ def read_rows(
     workspace: Workspace,
     drop_missing: bool = False,
     text_cure: Callable[[str], str] = lambda _: "",
+    *,
+    times: Mapping[int, TimeColumn] | None = None,
+    gap_advice: str = "",
 ) -> Rows:
-    """Parse the columns named in ``ids`` and ``numbers``, once, in bounded memory."""
-    scan = Scan(parts, ids, numbers, drop_missing, text_cure=text_cure)
+    """Parse the columns named in ``ids`` and ``numbers``, once, in bounded memory.
+
+    The ids at the positions in ``times`` become the starts of their buckets, once that is certain.
+    """
+    scan = Scan(parts, ids, numbers, drop_missing, text_cure=text_cure, gap_advice=gap_advice)
     numberings, spool = scan.numberings, Spool(workspace, workspace.memory // 8)
     for run in scan:
         if run.n_kept:
+            for index, column in (times or {}).items():
+                run.ids[index] = _bucketed(run, index, column)
             spool.add(_batch(numberings, run))
             check_room(numberings, workspace)
     scan.finish()
@@ -90,6 +105,19 @@ def read_rows(
     batches = _in_label_order(spool.drain(), [order for _, order in finished])
     labels = tuple(labels for labels, _ in finished)
     return Rows(scan.names, labels, scan.dtypes, scan.n_rows, scan.n_dropped, batches)
+
+
+def _bucketed(run: Run, index: int, column: TimeColumn) -> Distinct:
+    codes, ids = run.ids[index]
+    if (starts := column.starts(ids)) is None:
+        return run.ids[index]
+    if len(bad := np.arange(len(codes))[run.kept][np.isnat(starts)[codes[run.kept]]]):
+        raise InputError(
+            f"{run.place(int(bad[0]))}: {quoted(ids[codes[bad[0]]])} in column "
+            f"{quoted(column.name)} is no time, so it has no bucket. Write it as 2024-01-31 09:30."
+        )
+    places, distinct = pd.factorize(starts)
+    return Distinct(places[codes], pd.Index(distinct))
 
 
 def _batch(numberings: list[Numbering], run: Run) -> Batch:

@@ -1,21 +1,31 @@
 """A table as a sparse tensor: a mode for each column of ids."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from slabwise.checks import check_mode
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.limits import MAX_ORDER
-from slabwise.readers.inputs import SparseInput
+from slabwise.lookup import labels_text
+from slabwise.readers.inputs import Batch, SparseInput
 from slabwise.readers.options import Options
-from slabwise.readers.tables.parts import list_columns
-from slabwise.readers.tables.table import open_table, read_rows
+from slabwise.readers.remote import File
+from slabwise.readers.tables.parts import Part, find_column, list_columns, plain_name
+from slabwise.readers.tables.table import Rows, open_table, read_rows
+from slabwise.readers.tables.times import Bucket, TimeColumn, note_holes
+from slabwise.readers.text import quoted
+
+_UNLISTED = (
+    " A fit takes the cells of dropped rows for zeros. If they were not measured, fit with "
+    'missing="unlisted" or --missing unlisted.'
+)
 
 
-def read_table(source: list[Path] | Any, options: Options, workspace: Workspace) -> SparseInput:
+def read_table(source: list[File] | Any, options: Options, workspace: Workspace) -> SparseInput:
     given: Any = options.modes
     if isinstance(given, str):
         given = given.split(",")
@@ -28,12 +38,83 @@ def read_table(source: list[Path] | Any, options: Options, workspace: Workspace)
             "ingest(..., modes=[...]) or slabwise ingest --modes a,b,c. "
             f"Choose from: {list_columns(parts[0])}."
         )
-    rows = read_rows(parts, modes, values, workspace, options.drop_missing)
+    if options.aggregate == "mean" and not values:
+        raise InputError('aggregate="mean" needs values. Name their column with value= or --value.')
+    used = [find_column(parts[0], name) for name in modes]
+    times = _time_columns(options.bucket, [parts[0].columns[at] for at in used])
+    rows = read_rows(
+        parts, modes, values, workspace, options.drop_missing, times=times, gap_advice=_UNLISTED
+    )
+    labels, places = list(rows.labels), {}
+    for mode, own in enumerate(rows.labels):
+        if mode in times:
+            labels[mode], places[mode] = _buckets(own, times[mode], workspace)
+        else:
+            note_holes(own, rows.names[mode])
+    settled: dict[str, Any] = {"modes": list(map(str, modes))}
+    settled |= {"value": str(values[0])} if values else {}
+    if times:
+        settled["bucket"] = {each.name: each.bucket.freq for each in times.values()}
     return SparseInput(
-        shape=tuple(map(len, rows.labels)),
-        batches=((at, cells[:, 0] if values else np.ones(len(at))) for at, cells in rows.batches),
+        shape=tuple(map(len, labels)),
+        batches=_entries(rows, places),
         dtype=rows.dtypes[0] if values else np.dtype(np.int64),
         mode_names=rows.names[: len(modes)],
-        labels=rows.labels,
+        labels=tuple(labels),
         counting=not values,
+        slab_mode=min(times) if len(times) == 1 else None,
+        all_distinct_note=_forgotten_value(parts[0], used) if options.value is None else None,
+        settled=settled,
     )
+
+
+def _time_columns(bucket: Any, names: list[str]) -> dict[int, TimeColumn]:
+    if bucket is not None and not isinstance(bucket, Mapping):
+        raise InputError(
+            f'bucket must be a dict by mode, such as {{"{names[0]}": "1D"}}, not {bucket!r:.60}.'
+        )
+    columns, spelt = {}, {plain_name(name): name for name in names}
+    for key, freq in (bucket or {}).items():
+        is_loose = isinstance(key, str) and key not in names
+        mode = check_mode(
+            spelt.get(plain_name(key), key) if is_loose else key, names, "bucket's key"
+        )
+        columns[mode] = TimeColumn(names[mode], Bucket(freq))
+    return columns
+
+
+def _buckets(
+    labels: np.ndarray, column: TimeColumn, workspace: Workspace
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every bucket from the first to the last, and the position among them of each label."""
+    starts, name = column.starts(pd.Index(labels, dtype=labels.dtype)), quoted(column.name)
+    if starts is None:
+        raise InputError(
+            f"Dates such as {quoted(labels[-1])} in column {name} may have the day or the month "
+            "first. Write them as 2024-01-31, or pass a DataFrame in which they are parsed."
+        )
+    if np.isnat(starts).any():
+        raise InputError(f"{labels_text(labels[np.isnat(starts)])} in column {name} is no time.")
+    ends = np.array([starts.min(), starts.max()])
+    count = column.bucket.count(*ends)
+    what = f"Column {name}, with {count:,} buckets between {labels_text(ends)},"
+    workspace.require(64 * count, what, ", or take longer buckets, or correct stray times")
+    buckets = column.bucket.between(*ends)
+    return buckets, np.searchsorted(buckets, starts)
+
+
+def _entries(rows: Rows, places: dict[int, np.ndarray]) -> Iterator[Batch]:
+    for coords, cells in rows.batches:
+        for mode, own in places.items():
+            coords[:, mode] = own[coords[:, mode]]
+        yield coords, cells[:, 0] if cells.shape[1] else np.ones(len(coords))
+
+
+def _forgotten_value(part: Part, used: list[int]) -> str | None:
+    for at, name in enumerate(part.columns):
+        if name and at not in used and part.is_numeric(at):
+            return (
+                f"Each row of {part.name} is a cell of its own, so every count is 1. If a column "
+                f"such as {quoted(name)} holds the values, name it with value= or --value."
+            )
+    return None

@@ -1,0 +1,66 @@
+"""Whether a first row names the columns, where no name is known to look for."""
+
+import re
+from collections.abc import Sequence
+
+from slabwise.readers.tables.parts import MISSING_WORDS, plain_name
+
+_NUMBER = re.compile(r"[-+]?+[.,]?+\d++(?:[.,]\d++)*+\.?+(?:e[-+]?\d+)?", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
+_USUAL_NAME = re.compile(
+    r"(user|customer|client|member|person|visitor|session|who|item|product|article|movie|film|book"
+    r"|song|track|artist|page|title|sku|what|rating|score|count|value|weight|node|label|class"
+    r"|source|target|src|dst|from|to|type|date|time|name|id)s?([ _.-]?(id|name))?|.+[ _.]id"
+)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def is_header(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool | None:
+    """True or False where the signs agree, and None where they clash or there are none.
+
+    A header has usual names, or a word above numbers. A row of data has a number or a gap above
+    numbers, or a cell that comes again below.
+    """
+    cells = [cell.strip() for cell in first]
+    columns = [
+        [row[at].strip() for row in below if at < len(row) and not _is_missing(row[at])]
+        for at in range(len(cells))
+    ]
+    pairs = list(zip(cells, columns, strict=True))
+    if sum(bool(_USUAL_NAME.fullmatch(plain_name(cell))) for cell in cells) > 1:
+        return True
+    numeric = [(cell, rest) for cell, rest in pairs if rest and all(map(is_number, rest))]
+    has_number = any(map(is_number, cells))
+    repeats = any(cell in rest and not is_number(cell) for cell, rest in pairs)
+    if any(_is_word(cell, has_number) for cell, _ in numeric):
+        is_like = any(is_number(cell) and not _is_year(cell, rest) for cell, rest in numeric)
+        is_wide = sum(_is_word(cell, has_number) for cell, _ in numeric) > 2
+        return None if (is_like or repeats) and not is_wide else True
+    if repeats or any(cell and _is_missing(cell) for cell, _ in numeric):
+        return False
+    if has_number:
+        is_count = cells == [str(at) for at in range(len(cells))] and 0 < len(numeric) < len(cells)
+        odd = is_count or any(_is_year(cell, rest) for cell, rest in numeric)
+        return None if odd and (is_count or not all(map(is_number, cells))) else False
+    coded = [cell for cell, rest in pairs if cell and rest and all(map(_DIGIT.search, rest))]
+    if coded:  # dates, or ids such as u17
+        return not all(map(_DIGIT.search, coded))
+    return True if not below or any(map(_USUAL_NAME.fullmatch, map(plain_name, cells))) else None
+
+
+def _is_missing(cell: str) -> bool:
+    return cell.strip().lower() in MISSING_WORDS
+
+
+def _is_word(cell: str, beside_number: bool) -> bool:
+    """Beside a number, a cell such as A12 is more likely an id than a name."""
+    return not (_is_missing(cell) or is_number(cell) or (beside_number and _DIGIT.search(cell)))
+
+
+def _is_year(cell: str, rest: list[str]) -> bool:
+    """Whether a number looks like the name of a column of smaller ones."""
+    lengths = (len(re.split("[.,]", each)[0]) for each in rest)
+    return bool(re.fullmatch(r"(19|20)\d\d", cell)) and 4 not in lengths
