@@ -46,6 +46,7 @@ def test_a_header_is_told_from_a_row(tmp_path, text, columns, n_lines):
         "guest,tea,3\n2,rum,4\n3,gin,5\n",
         "shop,dish,2024\nbo,rum,4\ncy,gin,5\n",
         "0,1,2\nbo,rum,4\ncy,gin,5\n",
+        "book,film,3\nbo,rum,4\n",
         "ann,tea,many\nann,rum,4\n",
     ],
 )

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.engine.workspace import Workspace, ordered_map
+from slabwise.engine.threads import ordered_map
+from slabwise.engine.workspace import Workspace
 from slabwise.readers.inputs import Batch
 from slabwise.store.spill import SpillFile
 

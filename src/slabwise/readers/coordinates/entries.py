@@ -9,7 +9,8 @@ from typing import TextIO
 
 import numpy as np
 
-from slabwise.engine.workspace import Workspace, ordered_map
+from slabwise.engine.threads import ordered_map
+from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.kernels.text import Lines, parse_lines
 from slabwise.limits import MAX_MODE_LENGTH

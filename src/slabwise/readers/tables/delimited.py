@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from slabwise.engine.workspace import Workspace, ordered_map
+from slabwise.engine.threads import ordered_map
+from slabwise.engine.workspace import Workspace
 from slabwise.errors import note
 from slabwise.readers.options import Options
 from slabwise.readers.remote import File

@@ -30,15 +30,14 @@ def is_header(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool | No
         for at in range(len(cells))
     ]
     pairs = list(zip(cells, columns, strict=True))
-    if sum(bool(_USUAL_NAME.fullmatch(plain_name(cell))) for cell in cells) > 1:
-        return True
     numeric = [(cell, rest) for cell, rest in pairs if rest and all(map(is_number, rest))]
     has_number = any(map(is_number, cells))
+    n_usual = sum(bool(_USUAL_NAME.fullmatch(plain_name(cell))) for cell in cells)
+    n_words = sum(_is_word(cell, has_number) for cell, _ in numeric)
     repeats = any(cell in rest and not is_number(cell) for cell, rest in pairs)
-    if any(_is_word(cell, has_number) for cell, _ in numeric):
+    if n_words or n_usual > 1:
         is_like = any(is_number(cell) and not _is_year(cell, rest) for cell, rest in numeric)
-        is_wide = sum(_is_word(cell, has_number) for cell, _ in numeric) > 2
-        return None if (is_like or repeats) and not is_wide else True
+        return None if (is_like or repeats) and max(n_words, n_usual) < 3 else True
     if repeats or any(cell and _is_missing(cell) for cell, _ in numeric):
         return False
     if has_number:
@@ -48,7 +47,7 @@ def is_header(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool | No
     coded = [cell for cell, rest in pairs if cell and rest and all(map(_DIGIT.search, rest))]
     if coded:  # dates, or ids such as u17
         return not all(map(_DIGIT.search, coded))
-    return True if not below or any(map(_USUAL_NAME.fullmatch, map(plain_name, cells))) else None
+    return True if n_usual or not below else None
 
 
 def _is_missing(cell: str) -> bool:
