@@ -18,7 +18,7 @@ from slabwise.engine.cluster import LOST, POLL_SECONDS, Cluster
 from slabwise.engine.cutting import Tasks, split_tasks
 from slabwise.engine.executor import Executor
 from slabwise.engine.flow import Step
-from slabwise.engine.graph import GraphFlow, Partition, Place
+from slabwise.engine.graph import GraphFlow, Place, TaskSet
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.runs import Run
@@ -111,7 +111,7 @@ class ClusterRun(Run):
         recipe = pickle.dumps(None if self._sends_slabs else source)
         self._spec = RunSpec("", recipe, layout.kept_bytes, layout.threads)
         self._names: list[str] = []
-        self._planned = self._for_reduce = self._partition(layout.tasks)
+        self._planned = self._for_reduce = self._task_set(layout.tasks)
         self._n_pieces, self._may_split = 1, True
         # If the scheduler is in this process, the workers can be reached without a hop through it.
         scheduler = getattr(self._client.cluster, "scheduler", None)
@@ -138,19 +138,19 @@ class ClusterRun(Run):
 
     def release(self) -> None:
         """A worker lets go of the slabs that it read by itself, when another run begins."""
-        for partition in (self._planned, self._for_reduce):
-            if isinstance(partition.sent, _SentSlabs):
-                partition.sent.futures.clear()
+        for task_set in (self._planned, self._for_reduce):
+            if isinstance(task_set.sent, _SentSlabs):
+                task_set.sent.futures.clear()
 
     def close(self) -> None:
         self.release()
         with suppress(*LOST, RuntimeError, distributed.client.ClosedClientError):
             self._client.run(_end_runs, self._names, on_error="ignore")
 
-    def _partition(self, tasks: Tasks) -> Partition:
+    def _task_set(self, tasks: Tasks) -> TaskSet:
         self._names.append(uuid.uuid4().hex)
         spec = replace(self._spec, name=self._names[-1])
-        return Partition(spec, tasks, _SentSlabs(tasks) if self._sends_slabs else None)
+        return TaskSet(spec, tasks, _SentSlabs(tasks) if self._sends_slabs else None)
 
     def _split_for(self, n_workers: int) -> None:
         """Split the tasks if workers have joined that would have none."""
@@ -160,7 +160,7 @@ class ClusterRun(Run):
         evenly = n_threads // math.gcd(n_threads, len(tasks))
         self._n_pieces = min(evenly, 4 * n_threads // len(tasks))
         self.release()
-        self._for_reduce = self._partition(split_tasks(self._source, tasks, self._n_pieces))
+        self._for_reduce = self._task_set(split_tasks(self._source, tasks, self._n_pieces))
 
     def _record(self, work: _Submission) -> None:
         # Pickled, since the method may go on to change the arrays in it.

@@ -44,10 +44,6 @@ class Flow(ABC):
         """One read: the pass's folds, and the tree of its merges."""
         return self.tree(a_pass.merge, self.each(a_pass.fold, *args))
 
-    def fold(self, function: Step, merge: Step, *args: Any) -> Any:
-        """``each``, then ``tree``."""
-        return self.tree(merge, self.each(function, *args))
-
     @abstractmethod
     def call(self, function: Callable[..., T], *args: Any) -> Handle[T]:
         """One task. It must not change its arguments."""

@@ -23,7 +23,7 @@ class Place(NamedTuple):
     n_tasks: int
 
 
-class Partition(NamedTuple):
+class TaskSet(NamedTuple):
     """The tasks of a read. ``spec.here()`` gives one its ``Executor``, wherever it runs.
 
     If workers cannot read the source, ``sent`` is the state that holds each task's slabs.
@@ -46,7 +46,7 @@ class GraphFlow(Flow):
     """
 
     def __init__(
-        self, planned: Partition, for_reduce: Partition | None = None, *, remote: bool = False
+        self, planned: TaskSet, for_reduce: TaskSet | None = None, *, remote: bool = False
     ) -> None:
         self._planned, self._for_reduce, self._remote = planned, for_reduce or planned, remote
         self.graph: dict[Any, Any] = {}
@@ -104,16 +104,16 @@ class GraphFlow(Flow):
         """The key of what a ``build`` returned: a handle, a list of them, or None."""
         return (result if isinstance(result, TaskRef) else self.call(_result, result)).key
 
-    def _fold(self, partition: Partition, function: Step, args: Sequence[Any]) -> list[Any]:
+    def _fold(self, task_set: TaskSet, function: Step, args: Sequence[Any]) -> list[Any]:
         self.n_reads += 1
-        spec, tasks, sent = partition
-        runner, slabs = (_read, tasks) if sent is None else (_use, self._parts(partition, sent))
+        spec, tasks, sent = task_set
+        runner, slabs = (_read, tasks) if sent is None else (_use, self._parts(task_set, sent))
         return [
             self._add(function, args, task, Place(task, len(tasks)), (runner, spec, task, own))
             for task, own in enumerate(slabs)
         ]
 
-    def _parts(self, partition: Partition, state: State) -> list[Any]:
+    def _parts(self, task_set: TaskSet, state: State) -> list[Any]:
         handles = []
         for part, value in enumerate(state.values):
             key = self._key("state")
@@ -121,7 +121,7 @@ class GraphFlow(Flow):
                 self.borrowed[key] = (state, part)
             else:
                 self.graph[key] = DataNode(key, value)
-            self.places[key] = partition.place_of(part, len(state.values))
+            self.places[key] = task_set.place_of(part, len(state.values))
             handles.append(TaskRef(key))
         return handles
 

@@ -73,10 +73,10 @@ class ThreadRun(Run):
     def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
         from dask.local import get_async
 
-        from slabwise.engine.graph import GraphFlow, Partition
+        from slabwise.engine.graph import GraphFlow, TaskSet
 
         executor, layout = self._executor, self.layout
-        flow = GraphFlow(Partition(executor, layout.tasks))
+        flow = GraphFlow(TaskSet(executor, layout.tasks))
         keys: Any = [flow.key_of(build(flow, *args)), *flow.kept.values()]
         executor.progress = progress or Progress()
         executor.share = 1 / max(flow.n_reads * len(layout.tasks), 1)

@@ -12,7 +12,6 @@ from typing import Any
 import locket
 
 from slabwise.engine.progress import Progress, progress_bar
-from slabwise.engine.threads import ordered_map as ordered_map
 from slabwise.errors import InputError, SlabwiseError
 from slabwise.sizes import bytes_text
 

@@ -1,4 +1,4 @@
-"""``Plan``: what a job will take, worked out before it runs."""
+"""``Plan``: what a fit will take, worked out before it runs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +21,7 @@ class Plan(Summarised):
     n_reads : int
         Trips over the data in a sweep.
     peak_memory : int
-        The most bytes that the job adds to a process.
+        The most bytes that the fit adds to a process.
     memory : int
         The budget that the plan keeps to, in bytes.
     graph : dict
@@ -59,8 +59,8 @@ class Plan(Summarised):
 
 
 def make_plan(layout: Layout, build: Step, *args: Any) -> Plan:
-    from slabwise.engine.graph import GraphFlow, Partition
+    from slabwise.engine.graph import GraphFlow, TaskSet
 
-    flow = GraphFlow(Partition(None, layout.tasks))
+    flow = GraphFlow(TaskSet(None, layout.tasks))
     build(flow, *args)
     return Plan(len(flow.graph), flow.n_reads, layout.peak_memory, layout.budget, flow.graph)

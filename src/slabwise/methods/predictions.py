@@ -18,7 +18,7 @@ from slabwise.readers.files import table_source
 from slabwise.readers.options import Options
 from slabwise.readers.tables.numbering import Distinct
 from slabwise.readers.tables.parts import Chunk, Part, find_column, list_columns, plain_name
-from slabwise.readers.tables.scanning import Run, Scan
+from slabwise.readers.tables.scanning import RowBatch, Scan
 from slabwise.readers.tables.table import open_table
 from slabwise.readers.text import quoted
 from slabwise.store.labels import default_names
@@ -77,14 +77,14 @@ class KeepingScan:
         keeping: list[Any] = [_KeepingPart(part, keep, self._kept) for part in parts]
         self._scan = Scan(keeping, *scanned)
 
-    def __iter__(self) -> Iterator[tuple[Run, dict[str, Any]]]:
+    def __iter__(self) -> Iterator[tuple[RowBatch, dict[str, Any]]]:
         for run in self._scan:
             yield run, dict(self._kept)
         if not (n_read := self._scan.n_rows + (n_dropped := self._scan.n_dropped)):
             none = Distinct(np.zeros(0, int), pd.Index([], object))
             n_ids = len(self._scan.numberings)
             numbers = np.zeros((0, len(self._scan.names) - n_ids))
-            yield Run([none] * n_ids, numbers, slice(None), 0, str), self._kept
+            yield RowBatch([none] * n_ids, numbers, slice(None), 0, str), self._kept
         if n_dropped:
             note(f"{n_dropped:,} of {n_read:,} rows have a missing cell, and so no prediction.")
 
@@ -120,7 +120,7 @@ class KnownLabels:
         self._unknown = check_choice("unknown", unknown, ("error", *fates))
         self._finder, self._n_unknown, self._example = LabelFinder(labels), 0, ""
 
-    def positions(self, run: Run, index: int) -> np.ndarray:
+    def positions(self, run: RowBatch, index: int) -> np.ndarray:
         """Of the run's whole rows, in its column of ids ``index``. An unknown one's is -1."""
         codes, ids = run.ids[index]
         places = self._finder.find(ids)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from slabwise.engine.threads import ordered_map
 from slabwise.engine.windows import SourceArray
-from slabwise.engine.workspace import Workspace, ordered_map
+from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.readers.describing import cast, refuse_infinite

@@ -55,7 +55,7 @@ class KeyCode:
         return coords
 
 
-class _Run(NamedTuple):
+class _SortedRun(NamedTuple):
     keys: Any  # an array, or a spilled one
     values: Any
     samples: np.ndarray
@@ -137,15 +137,15 @@ class SortedEntries:
         if filled:
             yield run[0][:filled], run[1][:filled]
 
-    def _sorted_run(self, run: tuple[np.ndarray, np.ndarray]) -> _Run:
+    def _sorted_run(self, run: tuple[np.ndarray, np.ndarray]) -> _SortedRun:
         keys, values = _summed(*run, np.argsort(run[0]))
         sums = values.real
         summary = keys[:: self._stride].copy(), sums.min(initial=0), sums.max(initial=0)
         with self._lock:
             self._room -= keys.nbytes + values.nbytes
             if self._room >= 0:
-                return _Run(keys, values, *summary)
-            return _Run(self._spill.append(keys), self._spill.append(values), *summary)
+                return _SortedRun(keys, values, *summary)
+            return _SortedRun(self._spill.append(keys), self._spill.append(values), *summary)
 
     def _merged(self, low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:
         """The entries with ``low <= key < high``. None is no bound."""

@@ -1,6 +1,7 @@
 """Memory maps whose pages leave the process with the arrays that show them."""
 
 import mmap
+import sys
 import weakref
 from contextlib import suppress
 from typing import IO, Any
@@ -46,7 +47,8 @@ def transient(view: np.ndarray, whole: np.memmap) -> np.ndarray:
     length = high + _HUGE_PAGE - start
     if view.flags.c_contiguous:
         _fetched(view.reshape(-1).view(np.uint8), mapping, start, length)
-    weakref.finalize(view, mapping.madvise, mmap.MADV_DONTNEED, start, length).atexit = False
+    if sys.platform != "win32":  # which trims a process's unused pages by itself
+        weakref.finalize(view, mapping.madvise, mmap.MADV_DONTNEED, start, length).atexit = False
     return view
 
 

@@ -1,14 +1,14 @@
 """A scratch file of arrays, for work that does not fit in memory."""
 
 import functools
-import os
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -41,30 +41,32 @@ class SpillFile:
 
     def __init__(self, owner: ScratchOwner) -> None:
         self._owner, self._end = owner, 0
+        self._lock = threading.Lock()  # threads share the position in the file
 
     @functools.cached_property
     def _folder(self) -> Path:
         return self._owner.folder()
 
     @functools.cached_property
-    def _file(self) -> IO[bytes]:
-        return self._owner.enter_context(tempfile.TemporaryFile(dir=self._folder))
+    def _file(self) -> Any:
+        return self._owner.enter_context(tempfile.TemporaryFile(buffering=0, dir=self._folder))
 
     def write(self, position: int, array: np.ndarray) -> None:
         content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        with writing_scratch(self._folder):
+        with self._lock, writing_scratch(self._folder):
+            self._file.seek(position)
             while len(content):
-                n_written = os.pwrite(self._file.fileno(), content.data, position)
-                content, position = content[n_written:], position + n_written
+                content = content[self._file.write(content.data) :]
 
     def read(self, position: int, count: int, dtype: np.dtype) -> np.ndarray:
         array = np.empty(count, dtype)
         rest = array.view(np.uint8)
-        with writing_scratch(self._folder):
+        with self._lock, writing_scratch(self._folder):
+            self._file.seek(position)
             while len(rest):
-                if not (n_read := os.preadv(self._file.fileno(), [rest.data], position)):
+                if not (n_read := self._file.readinto(rest.data)):
                     raise OSError("a file in it was cut short")
-                rest, position = rest[n_read:], position + n_read
+                rest = rest[n_read:]
         return array
 
     def append(self, array: np.ndarray) -> "SpilledArray":
@@ -74,7 +76,8 @@ class SpillFile:
 
     def mapped(self, dtype: Any, shape: Any = None, order: Any = "C") -> np.memmap:
         """All that was appended, as one array, which may outlive the file's owner."""
-        return np.memmap(self._file, dtype, "r", shape=shape, order=order)
+        with self._lock:
+            return np.memmap(self._file, dtype, "r", shape=shape, order=order)
 
     def clear(self) -> None:
         """Give the space back. What was appended can no longer be read."""

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -184,6 +185,7 @@ def _publish(draft: Folder, target: Folder, overwrite: bool) -> None:
     """Give the draft the target's name. A store that had that name gets the draft's."""
     with suppress(OSError):
         shutil.copymode(target.path, draft.path)
+        target.path.rmdir()  # only if it is empty; Windows renames onto no folder at all
     draft.sync()
     with target.reporting("write"):
         try:
@@ -202,6 +204,8 @@ def _publish(draft: Folder, target: Folder, overwrite: bool) -> None:
 
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two names in one step, where the system can."""
+    if sys.platform != "linux":
+        return False
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     arguments = (_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
     return rename is not None and rename(*arguments) == 0

@@ -97,7 +97,7 @@ def multiply_slabs(slabs: Iterator[Any], recipe: Recipe) -> Pieces:
             del cells
         else:
             whole = dict(zip(recipe.indices, boxes.whole(recipe.extents), strict=True)) | panel
-            entries = _Entries.of(slab, recipe.indices).inside(panel)
+            entries = _Listing.of(slab, recipe.indices).inside(panel)
             _add_sparse(entries, whole | {recipe.indices[0]: slab.slices}, recipe.partners, pieces)
             del entries
         del slab
@@ -138,7 +138,7 @@ def _add_dense(
         _add_dense(pairing.multiply(dtype, 1), narrowed, partners[1:], dtype, pieces)
 
 
-class _Entries(NamedTuple):
+class _Listing(NamedTuple):
     """Sparse entries. ``coords`` has a column for each of ``indices``, and the first is sorted."""
 
     coords: np.ndarray
@@ -146,7 +146,7 @@ class _Entries(NamedTuple):
     indices: Indices
 
     @classmethod
-    def of(cls, slab: SparseSlab, indices: Indices) -> "_Entries":
+    def of(cls, slab: SparseSlab, indices: Indices) -> "_Listing":
         coords = np.empty((len(slab.values), len(indices)), np.uint32, "F")
         slices = np.arange(slab.slices.start, slab.slices.stop, dtype=np.uint32)
         coords[:, 0], coords[:, 1:] = np.repeat(slices, np.diff(slab.offsets)), slab.coords
@@ -155,10 +155,10 @@ class _Entries(NamedTuple):
     def column(self, index: int) -> np.ndarray:
         return self.coords[:, self.indices.index(index)]
 
-    def taken(self, which: Any) -> "_Entries":
-        return _Entries(self.coords[which], self.values[which], self.indices)
+    def taken(self, which: Any) -> "_Listing":
+        return _Listing(self.coords[which], self.values[which], self.indices)
 
-    def inside(self, sides: Sides) -> "_Entries":
+    def inside(self, sides: Sides) -> "_Listing":
         entries = self
         if side := sides.get(self.indices[0]):
             ends = np.array([side.start, side.stop], np.uint32)
@@ -179,7 +179,7 @@ class _Entries(NamedTuple):
 
 
 def _add_sparse(
-    entries: _Entries, sides: Sides, partners: Sequence[Partner], pieces: Pieces, used: Indices = ()
+    entries: _Listing, sides: Sides, partners: Sequence[Partner], pieces: Pieces, used: Indices = ()
 ) -> None:
     """``used`` are the indices that earlier partners have summed."""
     if not len(entries.values):
@@ -192,7 +192,7 @@ def _add_sparse(
     summed = tuple(index for index in entries.indices if index in partner.indices)
     for part in partner.parts(sides):
         if isinstance(partner.reader.source, SparseSource):
-            _add_matches(entries, _Entries.of(part, partner.indices).inside(sides), sides, pieces)
+            _add_matches(entries, _Listing.of(part, partner.indices).inside(sides), sides, pieces)
             continue
         box = dict(zip(partner.indices, part.box, strict=True))
         inside = entries.inside({i: side for i, side in box.items() if side != sides[i]})
@@ -214,7 +214,7 @@ def _roles(own: Indices, other: Indices) -> tuple[list[int], list[int], list[int
     )
 
 
-def _add_rows(entries: _Entries, block: IndexedArray, sides: Sides, pieces: Pieces) -> None:
+def _add_rows(entries: _Listing, block: IndexedArray, sides: Sides, pieces: Pieces) -> None:
     from slabwise.kernels.scatter import add_rows
 
     rows, summed, columns = _roles(entries.indices, block.indices)
@@ -228,12 +228,12 @@ def _add_rows(entries: _Entries, block: IndexedArray, sides: Sides, pieces: Piec
         add_rows(total, run.places(rows, sides), run.values, gathered)
 
 
-def _add_matches(entries: _Entries, others: _Entries, sides: Sides, pieces: Pieces) -> None:
+def _add_matches(entries: _Listing, others: _Listing, sides: Sides, pieces: Pieces) -> None:
     from slabwise.kernels.scatter import add_matches
 
     rows, summed, columns = _roles(entries.indices, others.indices)
 
-    def keys(of: _Entries) -> np.ndarray:
+    def keys(of: _Listing) -> np.ndarray:
         stops = [sides[index].stop for index in of.indices]
         return KeyCode(stops, [of.indices.index(index) for index in summed]).pack(of.coords)
 

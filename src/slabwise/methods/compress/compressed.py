@@ -11,7 +11,7 @@ from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
 from slabwise.lookup import label_index
 from slabwise.machine import free_memory
-from slabwise.methods.compress.residuals import Network, matched, slice_residuals
+from slabwise.methods.compress.residuals import TensorNetwork, matched, slice_residuals
 from slabwise.readers.opening import open_input
 from slabwise.sizes import bytes_text
 from slabwise.store.indexing import parse_key
@@ -30,7 +30,7 @@ class CompressedModel(Summarised):
     labels: Labels
 
     @property
-    def _network(self) -> Network:
+    def _network(self) -> TensorNetwork:
         raise NotImplementedError
 
     @property

@@ -51,13 +51,13 @@ class Request(NamedTuple):
     rng: np.random.Generator
 
 
-class Fitted(NamedTuple):
+class TuckerFit(NamedTuple):
     model: Tucker
     history: list[float]
     converged: bool
 
 
-def by_descent(source: Source, request: Request, session: Session, what: str) -> Fitted:
+def by_descent(source: Source, request: Request, session: Session, what: str) -> TuckerFit:
     found, ranks = survey_of(source, session), request.ranks
     refuse_infinite(found.infinite)
     norm, n_cells = checked_norm(found), math.prod(source.shape)
@@ -85,7 +85,7 @@ def by_descent(source: Source, request: Request, session: Session, what: str) ->
             "the observed cells do not pin it down. Lower the ranks."
         )
     core, factors = unit_columns(model) if request.non_negative else model.orthonormal()
-    return Fitted(Tucker(core * norm, factors), history, converged)
+    return TuckerFit(Tucker(core * norm, factors), history, converged)
 
 
 @dataclass(frozen=True)
@@ -236,7 +236,9 @@ def _newton_step(slope: np.ndarray, pairs: deque, guess: Callable, first: float)
     return step
 
 
-def _descend(misfit: _Whole, model: Tucker, n_steps: int, tol: float, is_bounded: bool) -> Fitted:
+def _descend(
+    misfit: _Whole, model: Tucker, n_steps: int, tol: float, is_bounded: bool
+) -> TuckerFit:
     """No step lowers the fit. Entries that rest on their bound are left out of it."""
     value, gradient = misfit(model)
     x, slope, history = _flat(model), _flat(gradient), [1 - math.sqrt(2 * value)]
@@ -251,12 +253,12 @@ def _descend(misfit: _Whole, model: Tucker, n_steps: int, tol: float, is_bounded
             if new_value < value:
                 break
         else:  # rounding has the last word
-            return Fitted(model, history, True)
+            return TuckerFit(model, history, True)
         if (s := moved - x) @ (y := free * (_flat(gradient) - slope)) > 0:
             pairs.append((s, y))
         x, value, slope, model = moved, new_value, _flat(gradient), _shaped(moved, model)
         history.append(1 - math.sqrt(2 * value))
         misfit.progress.show(f"fit {history[-1]:.6f}")
         if len(history) > 3 and history[-1] - history[-4] < 3 * tol:
-            return Fitted(model, history, True)
-    return Fitted(model, history, False)
+            return TuckerFit(model, history, True)
+    return TuckerFit(model, history, False)

@@ -22,7 +22,7 @@ def _runs(indices: Sequence[np.ndarray], width: int) -> Iterator[list[np.ndarray
 
 
 class Tucker(NamedTuple):
-    """A `Network`: a core, which may be mapped from a file, times a factor along each axis."""
+    """A `TensorNetwork`: a core, perhaps mapped from a file, times a factor along each axis."""
 
     core: np.ndarray
     factors: list[np.ndarray]
@@ -81,7 +81,7 @@ class Tucker(NamedTuple):
 
 
 class Train(NamedTuple):
-    """A `Network`: a cell is the product of one matrix from each of ``arrays``."""
+    """A `TensorNetwork`: a cell is the product of one matrix from each of ``arrays``."""
 
     arrays: list[np.ndarray]
 

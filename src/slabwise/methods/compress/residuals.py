@@ -26,7 +26,7 @@ _ERRORS, _DATA, _COUNT, _MODEL = range(4)
 _SIDES = ("the data", "the model")
 
 
-class Network(Protocol):
+class TensorNetwork(Protocol):
     """The arrays of a model, and the tensor that they stand for."""
 
     @property
@@ -77,7 +77,7 @@ def matched(
 
 
 def slice_residuals(
-    network: Network, source: Source, mode: int, missing: Any, session: Session
+    network: TensorNetwork, source: Source, mode: int, missing: Any, session: Session
 ) -> dict[str, np.ndarray]:
     """The columns of the table that ``residuals`` describes."""
     has_zeros = not lists_gaps(source, missing) and not isinstance(source, DenseSource)
@@ -108,7 +108,12 @@ def slice_residuals(
 
 
 def residual_sums(
-    slabs: Iterator[Any], network: Network, modes: Sequence[int], mode: int, unit: float, block: int
+    slabs: Iterator[Any],
+    network: TensorNetwork,
+    modes: Sequence[int],
+    mode: int,
+    unit: float,
+    block: int,
 ) -> np.ndarray:
     sums, back = np.zeros((4, network.shape[mode])), np.argsort(modes)
     axes, axis = list(range(len(modes))), back[mode]

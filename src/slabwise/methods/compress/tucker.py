@@ -15,7 +15,7 @@ from slabwise.errors import InputError
 from slabwise.kernels.chains import chain
 from slabwise.methods.compress.cores import hooi, hosvd, peak_signs
 from slabwise.methods.compress.corners import best_corner, turned
-from slabwise.methods.compress.descent import Fitted, Request, by_descent
+from slabwise.methods.compress.descent import Request, TuckerFit, by_descent
 from slabwise.methods.compress.model import TuckerModel
 from slabwise.methods.compress.networks import Tucker
 from slabwise.methods.compress.reducing import (
@@ -136,16 +136,16 @@ def _within(
     return Tucker(core, factors), vouched_fit(kept, error), found.n_reads
 
 
-def _at_ranks(source: Source, request: Request, session: Session) -> Fitted:
+def _at_ranks(source: Source, request: Request, session: Session) -> TuckerFit:
     what = f"Tucker at ranks {shape_text([request.ranks[n] for n in np.argsort(source.modes)])}"
     if not (request.non_negative or request.unlisted):
         with suppress(GapsError):  # of an array, it is the first read that finds them
             return _by_subspaces(source, request, session, what)
     model, history, converged = by_descent(source, request, session, what)
-    return Fitted(_with_signs(model), history, converged)
+    return TuckerFit(_with_signs(model), history, converged)
 
 
-def _by_subspaces(source: Source, request: Request, session: Session, what: str) -> Fitted:
+def _by_subspaces(source: Source, request: Request, session: Session, what: str) -> TuckerFit:
     if source.survey is not None:
         refuse_non_finite(source.survey)
     # For a matrix the truncated SVD is the best model, and a read is only half a power step.
@@ -159,7 +159,7 @@ def _by_subspaces(source: Source, request: Request, session: Session, what: str)
         spaces = Subspaces(run, widths, request.rng)
         (core, turns), history = _iterate(spaces, request, progress)
     factors = [spaces.bases.pop(0) @ turn for turn in turns]
-    return Fitted(_with_signs(Tucker(core * spaces.norm, factors)), history, True)
+    return TuckerFit(_with_signs(Tucker(core * spaces.norm, factors)), history, True)
 
 
 def _check_ranks(given: Any, shape: Sequence[int]) -> tuple[int, ...]:

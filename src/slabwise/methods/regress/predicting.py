@@ -23,7 +23,7 @@ from slabwise.methods.regress.opening import (
 from slabwise.readers.options import Options
 from slabwise.readers.tables.matrix import Matrix, column_names, free_name
 from slabwise.readers.tables.parts import Part
-from slabwise.readers.tables.scanning import Run
+from slabwise.readers.tables.scanning import RowBatch
 from slabwise.store.sources import SparseSource
 
 _FATES = {"base": "were taken for the first category"} | NO_VALUE
@@ -71,7 +71,7 @@ class Predictor:
         for known, _ in self._categories:
             known.tell_of_unknown()
 
-    def _linear_part(self, part: Part) -> tuple[list[str], Callable[[Run], np.ndarray]]:
+    def _linear_part(self, part: Part) -> tuple[list[str], Callable[[RowBatch], np.ndarray]]:
         """The columns of numbers to read, and what those add to the margins of each next run."""
         numbers, start = self._design.numbers, 0
         if not (isinstance(part, Matrix) and isinstance(part.source, SparseSource)):
@@ -80,7 +80,7 @@ class Predictor:
         factor = np.zeros((part.source.shape[1], len(self._intercept)))
         factor[pd.Index(part.columns).get_indexer(numbers)] = self._slopes
 
-        def product(run: Run) -> np.ndarray:
+        def product(run: RowBatch) -> np.ndarray:
             nonlocal start
             return part.times(slice(start, start := start + len(run.numbers)), factor)[run.kept]
 

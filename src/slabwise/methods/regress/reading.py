@@ -36,7 +36,7 @@ from slabwise.readers.routing import stored_batches
 from slabwise.readers.tables.frames import as_numbers
 from slabwise.readers.tables.matrix import Matrix
 from slabwise.readers.tables.parts import Part
-from slabwise.readers.tables.scanning import Run, Scan
+from slabwise.readers.tables.scanning import RowBatch, Scan
 from slabwise.readers.tables.table import check_room
 from slabwise.readers.text import quoted
 from slabwise.store.location import Folder
@@ -212,7 +212,9 @@ class _CaseScan:
             self._n_counted += len(numbers)
             yield kept, self._blocks(run, kept, numbers, weights) if len(numbers) else []
 
-    def _blocks(self, run: Run, kept: Any, numbers: np.ndarray, weights: Any) -> list[np.ndarray]:
+    def _blocks(
+        self, run: RowBatch, kept: Any, numbers: np.ndarray, weights: Any
+    ) -> list[np.ndarray]:
         codes = [
             numbering.number(each.codes[kept], each.ids)[:, None]
             for numbering, each in zip(self.scan.numberings, run.ids, strict=True)
@@ -230,7 +232,7 @@ class _CaseScan:
             return [numbers]
         return [numbers[:, : self._n_numbers], *codes, *beside, y]
 
-    def _weighed(self, run: Run) -> tuple[Any, np.ndarray | None]:
+    def _weighed(self, run: RowBatch) -> tuple[Any, np.ndarray | None]:
         """Which rows are whole and have a weight above 0, and their weights."""
         given, n_rows = self._table.weights, len(run.numbers)
         if given is None:

@@ -17,7 +17,7 @@ _USUAL = {
 }
 
 
-class Columns(NamedTuple):
+class GraphColumns(NamedTuple):
     """The options of ``read_graph`` for tables, which describes them."""
 
     node: Any
@@ -42,7 +42,7 @@ def listed(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
-def node_columns(part: Part, given: Columns) -> Columns:
+def node_columns(part: Part, given: GraphColumns) -> GraphColumns:
     """``given``, with the defaults for a table of nodes, and names as the table spells them."""
     features, categorical = (
         [_spelt(part, name) for name in given.given(option)]
@@ -67,7 +67,7 @@ def node_columns(part: Part, given: Columns) -> Columns:
     )
 
 
-def edge_columns(part: Part, given: Columns) -> tuple[list[str], list[str]]:
+def edge_columns(part: Part, given: GraphColumns) -> tuple[list[str], list[str]]:
     """The source, the target and, if there is one, the type. Then the weight, if one was named."""
     *ends, kind = (_choose(part, given, each) for each in ("source", "target", "edge_type"))
     weights = [_spelt(part, name) for name in given.given("edge_weight")]
@@ -88,7 +88,7 @@ def edge_columns(part: Part, given: Columns) -> tuple[list[str], list[str]]:
     return names if kind is None else [*names, kind], weights
 
 
-def _choose(part: Part, given: Columns, role: str) -> str | None:
+def _choose(part: Part, given: GraphColumns, role: str) -> str | None:
     if (name := getattr(given, role)) is not None:
         return _spelt(part, name)
     taken = set(map(plain_name, given.given(*_USUAL, "edge_weight", "features", "categorical")))

@@ -7,7 +7,7 @@ from typing import Any
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
-from slabwise.readers.graphs.columns import Columns
+from slabwise.readers.graphs.columns import GraphColumns
 from slabwise.readers.graphs.graph import Graph
 from slabwise.readers.graphs.opencrf import read_opencrf
 from slabwise.readers.options import Options
@@ -82,7 +82,7 @@ def read_graph(
     [[1, 0]]
     """
     options = Options(encoding=encoding, decimal=decimal, index_base=index_base)
-    columns = Columns(
+    columns = GraphColumns(
         node,
         label,
         held_back,

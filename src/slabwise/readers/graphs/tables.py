@@ -12,7 +12,7 @@ import scipy.sparse
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.lookup import LabelFinder
-from slabwise.readers.graphs.columns import Columns, edge_columns, listed, node_columns
+from slabwise.readers.graphs.columns import GraphColumns, edge_columns, listed, node_columns
 from slabwise.readers.graphs.graph import DROP_CURE, MOST_WEIGHT, WEIGHT_CURE, Graph, drops_edges
 from slabwise.readers.graphs.naming import numbered
 from slabwise.readers.graphs.room import check_room
@@ -34,7 +34,7 @@ _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,]0")
 def read_tables(
     nodes: Any,
     edges: Any,
-    given: Columns,
+    given: GraphColumns,
     options: Options,
     unknown_nodes: str,
     workspace: Workspace,
@@ -62,7 +62,7 @@ def _open(name: str, table: Any, options: Options, workspace: Workspace, expecte
     return open_table(find_files(table), options, workspace, expected)
 
 
-class _Column:
+class _IdColumn:
     """The cells of a column of ids, gathered run by run."""
 
     def __init__(self, numbering: Numbering) -> None:
@@ -84,7 +84,7 @@ class _Column:
         return values, np.append(positions, -1).astype(np.int32)[numbers]
 
 
-def _read_nodes(parts: list[Part], names: Columns, workspace: Workspace) -> tuple[dict, int]:
+def _read_nodes(parts: list[Part], names: GraphColumns, workspace: Workspace) -> tuple[dict, int]:
     """Arguments of ``Graph``, and their bytes."""
     marks = listed(names.held_back)
     scan = Scan(
@@ -95,10 +95,10 @@ def _read_nodes(parts: list[Part], names: Columns, workspace: Workspace) -> tupl
         missing_cure="delete the row",
         n_needed_ids=1,
     )
-    columns, blocks, n_bytes = list(map(_Column, scan.numberings)), [], 0
+    columns, blocks, n_bytes = list(map(_IdColumn, scan.numberings)), [], 0
     for run in scan:
         before = scan.n_rows - run.n_kept
-        numbers, *_ = map(_Column.add, columns, run.ids)
+        numbers, *_ = map(_IdColumn.add, columns, run.ids)
         if (repeats := numbers != np.arange(before, scan.n_rows)).any():
             row = int(repeats.argmax())
             raise InputError(
@@ -150,7 +150,7 @@ def _marks(values: np.ndarray, cells: np.ndarray, column: str) -> np.ndarray:
     return np.array([_TRUTH[text.lower()] for text in (*texts, "")])[cells]
 
 
-def _features(numbers: np.ndarray, categories: list, columns: Columns) -> dict[str, Any]:
+def _features(numbers: np.ndarray, categories: list, columns: GraphColumns) -> dict[str, Any]:
     """With categories the matrix is sparse. An empty cell is in none of them."""
     blocks, names = [numbers], list(columns.features)
     for name, (values, cells) in zip(columns.categorical, categories, strict=True):
@@ -195,7 +195,7 @@ def _read_edges(
 ) -> dict[str, Any]:
     scan = Scan(parts, names, weight, missing_cure="delete the row")
     weights = [np.empty((0, len(weight)))]
-    blocks, types = [np.empty((0, 2), np.int32)], _Column(scan.numberings[-1])
+    blocks, types = [np.empty((0, 2), np.int32)], _IdColumn(scan.numberings[-1])
     for run in scan:
         blocks.append(np.column_stack([finder.rows(cells, run.place) for cells in run.ids[:2]]))
         for cells in run.ids[2:]:

@@ -15,7 +15,7 @@ from slabwise.readers.text import quoted
 _DROP = "drop such rows with drop_missing=True or --drop-missing"
 
 
-class Run(NamedTuple):
+class RowBatch(NamedTuple):
     """Some rows, of which ``kept`` picks the ``n_kept`` that have no missing cell.
 
     ``numbers`` is (rows, columns), with any strides. ``place(row)`` words a row's place.
@@ -62,7 +62,7 @@ class Scan:
         self.n_rows = self.n_dropped = 0
         self._gap_advice, self._has_gaps = gap_advice, False
 
-    def __iter__(self) -> Iterator[Run]:
+    def __iter__(self) -> Iterator[RowBatch]:
         n_ids = len(self.numberings)
         for part, columns in self._parts:
             for chunk in part.chunks(columns[:n_ids], columns[n_ids:]):
@@ -74,7 +74,9 @@ class Scan:
                 keep, n_read = self._whole_rows(part, columns, chunk, found), chunk.numbers.shape[1]
                 n_kept = n_read if isinstance(keep, slice) else int(keep.sum())
                 self.n_rows, self.n_dropped = self.n_rows + n_kept, self.n_dropped + n_read - n_kept
-                yield Run(found, chunk.numbers.T, keep, n_kept, partial(_place, chunk, columns[0]))
+                yield RowBatch(
+                    found, chunk.numbers.T, keep, n_kept, partial(_place, chunk, columns[0])
+                )
 
     def finish(self) -> None:
         """Refuse a table with no rows, and tell of those that were dropped."""

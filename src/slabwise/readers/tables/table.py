@@ -17,7 +17,7 @@ from slabwise.readers.tables.frames import Frame
 from slabwise.readers.tables.numbering import Numbering
 from slabwise.readers.tables.partitions import with_partitions
 from slabwise.readers.tables.parts import MAX_COLUMNS, Distinct, Part
-from slabwise.readers.tables.scanning import Run, Scan
+from slabwise.readers.tables.scanning import RowBatch, Scan
 from slabwise.readers.tables.times import TimeColumn
 from slabwise.readers.text import quoted
 from slabwise.store.spill import Spool
@@ -107,7 +107,7 @@ def read_rows(
     return Rows(scan.names, labels, scan.dtypes, scan.n_rows, scan.n_dropped, batches)
 
 
-def _bucketed(run: Run, index: int, column: TimeColumn) -> Distinct:
+def _bucketed(run: RowBatch, index: int, column: TimeColumn) -> Distinct:
     codes, ids = run.ids[index]
     if (starts := column.starts(ids)) is None:
         return run.ids[index]
@@ -120,7 +120,7 @@ def _bucketed(run: Run, index: int, column: TimeColumn) -> Distinct:
     return Distinct(places[codes], pd.Index(distinct))
 
 
-def _batch(numberings: list[Numbering], run: Run) -> Batch:
+def _batch(numberings: list[Numbering], run: RowBatch) -> Batch:
     codes = np.empty((run.n_kept, len(run.ids)), np.uint32)
     for index, (numbering, each) in enumerate(zip(numberings, run.ids, strict=True)):
         codes[:, index] = numbering.number(each.codes[run.kept], each.ids)
