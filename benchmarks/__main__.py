@@ -24,6 +24,7 @@ SUITES = [
     "compression",
     "to_an_error",
     "recommend",
+    "stars",
     "regression",
     "factor_graph",
 ]

@@ -3,8 +3,10 @@
 import tempfile
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from threadpoolctl import threadpool_limits
 
@@ -85,6 +87,74 @@ def _top_row(job, model, users, ratings, engine, settings):
     return _row(job, ours, theirs)
 
 
+def _one_list_row(job, model, ratings, settings):
+    """The median over users, who take turns on the two sides. Each side gets the user's id."""
+    users = np.random.default_rng(0).choice(model.user_ids, 200).tolist()
+    if not installed("implicit"):
+        return _row(job, 1e3 * np.median([timed(model.recommend, u)[0] for u in users]), None)
+    peer, seconds = _peer(settings), []
+    peer.user_factors, peer.item_factors = model.user_factors.copy(), model.item_factors.copy()
+    for turn in np.array_split(users, 10):
+        rows = [ratings[user] for user in turn]  # not counted against the peer
+        ours = [timed(model.recommend, user) for user in turn.tolist()]
+        theirs = []
+        for blas_threads in (settings.threads, 1):
+            with threadpool_limits(blas_threads, "blas"):
+                theirs.append(
+                    [timed(peer.recommend, *pair) for pair in zip(turn, rows, strict=True)]
+                )
+        for mine, several, one in zip(ours, *theirs, strict=True):
+            np.testing.assert_allclose(mine[1]["score"], one[1][1], rtol=1e-3, atol=1e-6)
+            seconds.append((mine[0], several[0], one[0]))
+    ours, *theirs = 1e3 * np.median(seconds, axis=0)
+    return _row(job, ours, min(theirs))
+
+
+def _one_list_rows(settings, engine):
+    for n_items in (1000, 10_000, 200_000):
+        shape = (max(n_items // 10, 1000), n_items)
+        coords, values = zipf_entries(shape, _EXPONENT, 10 * n_items)
+        ratings = scipy.sparse.csr_matrix((values.astype(np.float32), coords.T), shape)
+        model = sw.implicit_als(ratings, rank=_RANK, n_iter_max=5, engine=engine)
+        yield _one_list_row(f"{n_items:,} items", model, ratings, settings)
+        rows = np.random.default_rng(0).standard_normal((n_items, _RANK), np.float32)
+        model = replace(model, item_factors=rows / np.linalg.norm(rows, axis=1, keepdims=True))
+        yield _one_list_row("The same, of equal norm", model, ratings, settings)
+
+
+def _warm_rows(settings, engine):
+    """Today adds ratings anywhere, and a few users and items that are new."""
+    ratings, rng = _ratings(settings).tocoo(), np.random.default_rng(0)
+    fresh = sw.implicit_als(ratings, engine=engine).history
+    for share in (0.01, 0.05):
+        users, items = (rng.random(length) > share / 3 for length in ratings.shape)
+        old = users[ratings.row] & items[ratings.col] & (rng.random(ratings.nnz) > share / 3)
+        table = pd.DataFrame({"user": ratings.row, "item": ratings.col, "value": ratings.data})
+        init = sw.implicit_als(table[old], engine=engine)
+        warm = np.array(sw.implicit_als(table, init=init, n_iter_max=8, engine=engine).history)
+        reached = np.flatnonzero(warm <= fresh[-1])
+        yield f"{1 - old.mean():.1%}", len(fresh), reached[0] + 1 if len(reached) else "over 8"
+
+
+def _list_all(path, out, engine):
+    sw.implicit_als(np.eye(3), rank=_RANK).recommend_all(out=out)  # loads what it needs
+    model = sw.load_model(path)
+    Path("/proc/self/clear_refs").write_text("5")  # Linux then counts the peak from here
+    before = peak_resident()
+    return before, timed(model.recommend_all, 100, out=out, overwrite=True, engine=engine)[0]
+
+
+def _all_rows(settings, engine):
+    model = sw.implicit_als(_ratings(settings), rank=_RANK, n_iter_max=3, engine=engine)
+    engine = sw.Engine(threads=settings.threads, memory="100MB", progress=False)
+    with tempfile.TemporaryDirectory(dir=settings.folder) as folder:
+        model.save(f"{folder}/model")
+        for name in ("lists.parquet", "lists.csv"):
+            paths = f"{folder}/model", f"{folder}/{name}"
+            _, peak, (before, seconds) = in_new_process(_list_all, *paths, engine)
+            yield name, f"{100 * model.shape[0]:,}", seconds, megabytes(peak - before)
+
+
 def _rows(settings, engine):
     ratings = _ratings(settings)
     for solver, long, peer_long in (("cg", 9, 3), ("exact", 3, 1)):
@@ -121,8 +191,16 @@ def _large_rows(settings):
 
 
 def run(settings):
+    engine = sw.Engine(threads=settings.threads, progress=False)
+    if settings.chosen(["one"]):
+        print_table("Milliseconds for one user's top 10", _HEADER, _one_list_rows(settings, engine))
+    if settings.chosen(["warm"]):
+        header = ["New ratings", "A fresh fit", "From yesterday's model"]
+        print_table("Iterations to a fresh fit's objective", header, _warm_rows(settings, engine))
+    if settings.chosen(["all"]):
+        header = ["File", "Rows", "Seconds", "Added by the call"]
+        print_table("Every user's top 100, under 100MB", header, _all_rows(settings, engine))
     if settings.chosen(["cg", "exact", "top", "unpruned"]):
-        engine = sw.Engine(threads=settings.threads, progress=False)
         title = f"Seconds at rank {_RANK} in float32, on {_SHAPE} with 10 million ratings"
         print_table(title, _HEADER, _rows(settings, engine))
     if settings.chosen(["large"]):

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from slabwise.methods.paracomp.fit import paracomp
     from slabwise.methods.paracomp.sparse_factors import sparse_factor_cp
     from slabwise.methods.plan import Plan
-    from slabwise.methods.recommend.fit import implicit_als
+    from slabwise.methods.recommend.fit import explicit_als, implicit_als
     from slabwise.methods.recommend.model import Recommender
     from slabwise.methods.regress.fit import linear_regression, logistic_regression
     from slabwise.methods.regress.model import Regression
@@ -61,6 +61,7 @@ __all__ = [
     "compress_replicas",
     "core_consistency",
     "cp",
+    "explicit_als",
     "factor_match",
     "fit_factor_graph",
     "hopm",
@@ -105,6 +106,7 @@ _HOMES = {
     "compress_replicas": "methods.compress.product",
     "core_consistency": "methods.cp.diagnostics.comparing",
     "cp": "methods.cp.fit",
+    "explicit_als": "methods.recommend.fit",
     "factor_match": "methods.cp.diagnostics.comparing",
     "fit_factor_graph": "methods.factorgraph.fit",
     "hopm": "methods.cp.hopm",

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -187,6 +188,14 @@ class LabelFinder:
             if self._dtype.kind == "O":
                 self._find_respelt(keys, found, wanted)
         return found if self._places is None else np.append(self._places, -1)[found]
+
+    def find_one(self, wanted: Any) -> int:
+        """As `find`, and in a microsecond if ``wanted`` is of the labels' own type."""
+        plain: Any = {"i": (int, np.integer), "O": str}.get(self._dtype.kind, ())
+        if self._places is None and isinstance(wanted, plain):
+            with suppress(KeyError, OverflowError):
+                return self._known.get_loc(wanted)  # type: ignore[return-value]
+        return int(self.find([wanted])[0])
 
     def _find_respelt(self, keys: pd.Index, found: np.ndarray, wanted: Any) -> None:
         """Fill in the times, and the floats, that the labels spell in another way."""

@@ -40,8 +40,23 @@ def test_the_lists_are_those_of_a_full_sort(seed, n_items, n, density):
     seen = rng.random((9, n_items)) < density
     rows = scipy.sparse.csr_array(seen)
     pair = rows.indptr.astype(np.int64), rows.indices.astype(np.uint32)
-    lists = Catalogue(items.astype(np.float32)).best(users.astype(np.float32), pair, n)
+    catalogue = Catalogue(items.astype(np.float32))
+    lists = catalogue.best(users.astype(np.float32), pair, n)
     for scores, its_seen, found, its_scores in zip(users @ items.T, seen, *lists, strict=True):
         best = [item for item in np.argsort(-scores, kind="stable") if not its_seen[item]][:n]
         assert found.tolist() == best + [-1] * (n - len(best))
         assert its_scores[: len(best)].tolist() == scores[best].tolist()
+    alone = catalogue.best_for_one(users[-1:].astype(np.float32), pair[1][pair[0][-2] :], n)
+    assert [each.tolist() for each in alone] == [best, scores[best].tolist()]
+
+
+@pytest.mark.parametrize("spread", [1, 1e-3, 1e-7])
+def test_rough_scores_lose_no_item_however_close_they_are(spread):
+    rng, none = np.random.default_rng(0), np.empty(0, np.uint32)
+    items = (rng.normal(size=13) + spread * rng.normal(size=(1000, 13))).astype(np.float32)
+    users, catalogue = rng.normal(size=(5, 13)).astype(np.float32), Catalogue(items)
+    expected = np.argsort(-(users.astype(float) @ items.T), kind="stable")[:, :20]
+    lists = catalogue.best(users, (np.zeros(6, int), none), 20)
+    np.testing.assert_array_equal(lists.items, expected)
+    for user, *in_batch in zip(users, *lists, strict=True):
+        np.testing.assert_array_equal(catalogue.best_for_one(user[None], none, 20), in_batch)

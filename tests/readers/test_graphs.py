@@ -126,6 +126,11 @@ def test_a_fault_in_a_table_is_named(read, nodes, edges, words):
         read(nodes, edges)
 
 
+def test_tables_take_sep_and_header(read):
+    graph = read("a~1~x\nb~2~y\n", "a~b\n", sep="~", header=False)
+    assert (graph.node_ids.tolist(), graph.edges.tolist()) == (["a", "b"], [[0, 1]])
+
+
 def test_a_table_alone_asks_for_the_edges(read):
     with pytest.raises(sw.InputError, match="give the table of edges"):
         read(NODES)

@@ -10,12 +10,11 @@ from slabwise.cli.options import (
     Report,
     check_outputs,
     data_command,
-    decimal_option,
-    encoding_option,
     given,
     names,
     out_option,
     overwrite_option,
+    table_options,
 )
 from slabwise.cli.reports import model_report
 
@@ -49,8 +48,7 @@ _HEADER = '"node","label","p_'
 @click.option(
     "--index-base", type=int, metavar="0|1", help="The first node's number in OpenCRF text."
 )
-@encoding_option
-@decimal_option
+@table_options
 @click.option("--fit-intercept/--no-fit-intercept", default=None, help="By default one is fitted.")
 @click.option("--parts", type=int, help="The parts to cut the graph into. By default, by its size.")
 @click.option("--partition", metavar="metis|random", help="How to cut it. By default METIS.")

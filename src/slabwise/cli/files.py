@@ -47,6 +47,10 @@ def _model_tables(model: Any) -> dict[str, Any]:
         table = model.summary().table
         return {"coefficients": table.rename_axis([*table.index.names[:-1], "name"])}
     tables = {name: model.to_frame(name).add_prefix("component_") for name in model.mode_names}
+    if isinstance(model, sw.Recommender) and model.global_mean is not None:
+        biases = model.user_biases, model.item_biases
+        for table, bias in zip(tables.values(), biases, strict=True):
+            table["bias"], table["global_mean"] = bias, model.global_mean
     if isinstance(model, sw.Recommender | sw.TrainModel):
         return tables
     if isinstance(model, sw.TuckerModel):

@@ -48,6 +48,7 @@ for command in (
     factorgraph.factor_graph,
     files.export,
     recommend.implicit_als,
+    recommend.explicit_als,
     recommend.recommend,
     regress.regress,
     predict.predict,

@@ -21,6 +21,7 @@ def model_report(model: Any, n_top: int = 3) -> Report:
         return _regression_report(model)
     if isinstance(model, sw.Recommender):
         small = _fields(model, ("shape", "nnz", "rank", "alpha", "l2", "n_iter", "history"))
+        small["global_mean"] = model.global_mean
         return Report(repr(model), {"kind": "recommender"} | small)
     if isinstance(model, sw.TuckerModel | sw.TrainModel):
         kind = "tucker" if isinstance(model, sw.TuckerModel) else "tensor-train"

@@ -1,5 +1,6 @@
 import re
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from support import added_memory, play_counts
 
 import slabwise as sw
 from slabwise.methods.recommend import training
+from slabwise.methods.recommend.columns import ROLES, chosen_columns
 from slabwise.readers import opening
 from slabwise.readers.entries import Entries
 
@@ -101,6 +103,83 @@ def test_threads_and_tasks_change_only_the_rounding():
 def test_bad_input_is_named(ratings, options, words):
     with pytest.raises(sw.InputError, match=re.escape(words)):
         sw.implicit_als(ratings, rank=8, **options)
+
+
+@pytest.mark.parametrize(
+    ("header", "given", "expected"),
+    [
+        ("item_id,user_id,rating", {}, "user_id,item_id,rating"),
+        (",Rating,movieId,CustomerID", {}, "CustomerID,movieId,Rating"),
+        ("product,customer,qty", {}, "customer,product,qty"),
+        ("item,who,n", {}, "who,item,n"),
+        ("user,item,timestamp,stars", {}, "user,item,stars"),
+        ("user,item,timestamp", {}, "user,item"),
+        ("date,user,song", {}, "user,song"),
+        ("who,what,n,artist", {}, "who,what,n"),
+        ("user,song,plays,rating", {}, "user,song,plays"),
+        ("item_id,user_id,rating", {"user": "item_id"}, "item_id,user_id,rating"),
+        ("a,b,c", {"user": "b", "item": "a"}, "b,a,c"),
+        ("artist,tag,n", {}, "which column holds the user"),
+        ("user,item,timestamp,a,b", {}, "which column holds the value"),
+        ("date,user,song,album", {}, "which column holds the item"),
+    ],
+)
+def test_columns_go_by_name_and_doubt_is_refused(header, given, expected):
+    part, named = SimpleNamespace(name="t", columns=header.split(",")), map(given.get, ROLES)
+    if expected.startswith("which"):
+        with pytest.raises(sw.InputError, match=expected):
+            chosen_columns(part, list(named))
+    else:
+        assert chosen_columns(part, list(named)) == expected.split(",")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("item_id,user_id,rating/tea,ann,3/rum,bo,4", {}, ["ann", "bo"]),
+        ("guest,tea,3/2,rum,4/3,gin,5", {"header": False}, ["2", "3", "guest"]),
+        ("user,item,2024/bo,rum,4/cy,gin,5", {"header": True}, ["bo", "cy"]),
+        ("a,b~tea~3/c,d~rum~4", {"sep": "~", "header": False}, ["a,b", "c,d"]),
+        ("ann,tea,NA/bo,rum,4/cy,gin,5", {}, "line 1"),
+        ("ann,tea,/bo,rum,4/cy,gin,5", {}, "line 1"),
+    ],
+)
+def test_a_first_row_is_read_rightly_or_asked_about(text, options, expected, tmp_path):
+    (path := tmp_path / "r.csv").write_text(text.replace("/", "\n") + "\n")
+    for given in (options, {})[: 1 + ("header" in options and "sep" not in options)]:
+        try:
+            found = sw.implicit_als(path, rank=8, n_iter_max=0, **given).user_ids.tolist()
+        except sw.InputError as error:
+            found = str(error)
+        if isinstance(expected, str):
+            assert expected in found
+        else:
+            assert found == expected or (given != options and "header=" in found)
+
+
+def test_init_is_matched_by_id(caplog):
+    old = sw.implicit_als(TABLE[(TABLE.who % 7 > 0) & (TABLE.what > 2)], rank=7)
+    today = TABLE[TABLE.who != 1].iloc[:, ::-1]
+    start = sw.implicit_als(today, init=old, n_iter_max=0)
+    assert "1 user(s) of init are not in these ratings" in caplog.text
+    for mode, known in enumerate((old.user_ids[1:], old.item_ids)):
+        pd.testing.assert_frame_equal(
+            start.to_frame(mode).loc[known], old.to_frame(mode).loc[known]
+        )
+    for ratings, options, words in (
+        (TABLE, {"rank": 64}, "init has rank 7"),
+        (TABLE, {"user": "what", "item": "who"}, "the other way round"),
+        (TABLE.assign(what=TABLE.what + 99), {}, "none of these items"),
+        (R, {}, "a matrix with no labels"),
+    ):
+        with pytest.raises(sw.InputError, match=words):
+            sw.implicit_als(ratings, init=old, **options)
+
+
+def test_yesterday_s_model_reaches_a_fresh_fit_in_a_third_of_the_iterations():
+    old = sw.implicit_als(TABLE[(TABLE.who != 20) & (TABLE.index % 50 > 0)], rank=7)
+    warm, fresh = sw.implicit_als(TABLE, init=old, n_iter_max=5), sw.implicit_als(TABLE, rank=7)
+    assert warm.history[-1] < 1.0005 * fresh.history[-1] < fresh.history[4]
 
 
 def test_too_large_an_l2_is_warned_of_and_a_short_run_is_not():

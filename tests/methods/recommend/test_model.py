@@ -6,10 +6,12 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import zarr
+from ratings import split_filmtrust, split_movielens
 from support import play_counts
 
 import slabwise as sw
 from slabwise.cli.main import main
+from slabwise.methods.recommend import listing
 from slabwise.methods.recommend.fit import fit_and_test
 
 R = play_counts((700, 30))
@@ -53,6 +55,80 @@ def test_users_and_items_go_by_their_own_ids():
             model.recommend(stranger)
     with pytest.raises(sw.InputError, match='"z" was not in the ratings'):
         model.similar_items("z")
+
+
+def test_among_and_exclude_limit_every_kind_of_list(model, caplog):
+    limits, scores = (
+        {"among": {*range(20), 99}, "exclude": ["3", 4]},
+        model.user_factors @ model.item_factors.T,
+    )
+    barred = ~np.isin(np.arange(30), [0, 1, 2, *range(5, 20)])
+    expected = best(scores[5], (R[5] > 0) | barred, 30)
+    everyone = model.recommend_all(30, **limits)
+    for frame in (
+        model.recommend(5, 30, **limits),
+        model.recommend([5], 30, **limits),
+        everyone[everyone["user"] == 5],
+    ):
+        assert frame["item"].tolist() == expected
+    assert 'Left out 1 item(s) of among that were not in the ratings, such as "99"' in caplog.text
+    for listed in (model.recommend_for, model.similar_items):
+        unlimited = listed(7, 30)["item"]
+        assert listed(7, 5, **limits)["item"].tolist() == unlimited[~barred[unlimited]].tolist()[:5]
+    assert model.recommend(5, among=[]).empty
+    assert model.recommend_all(among=[]).empty
+    for among, words in ((["x"], "No item of among"), (barred, "not a mask")):
+        with pytest.raises(sw.InputError, match=words):
+            model.recommend(5, among=among)
+
+
+def test_a_stranger_may_get_the_most_rated_items(model):
+    shares = (R > 0).mean(axis=0)
+    expected = best(shares, np.arange(30) == shares.argmax(), 3)
+    options = {"exclude": shares.argmax(), "unknown": "popular"}
+    frame = model.recommend("new", 3, **options)
+    assert (frame["item"].tolist(), frame["score"].tolist()) == (expected, list(shares[expected]))
+    frame = model.recommend(["new", 5], 3, **options)
+    assert frame["user"].tolist() == ["new"] * 3 + [5] * 3
+    assert frame["item"].tolist() == [*expected, *model.recommend(5, 3, **options)["item"]]
+
+
+def test_one_list_is_an_ordinary_frame():
+    model = sw.implicit_als(PAIRS, rank=8)
+    frame = model.recommend(900)
+    pd.testing.assert_frame_equal(
+        frame, pd.DataFrame({"item": ["c"], "score": model.score([(900, "c")])})
+    )
+    frame.columns.name, frame.loc[0, "item"], frame["rank"] = "changed", "z", 1
+    assert (model.recommend(900).columns.name, model.recommend(900)["item"][0]) == (None, "c")
+
+
+@pytest.mark.parametrize("name", ["lists.parquet", "lists.csv"])
+def test_all_lists_are_streamed_in_rounds(model, name, tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "_MOST_ROUND_BYTES", 100_000)
+    path = model.recommend_all(
+        4, out=tmp_path / name, engine=sw.Engine(threads=2, slices_per_task=99)
+    )
+    written = pd.read_csv(path) if "csv" in name else pd.read_parquet(path)
+    pd.testing.assert_frame_equal(written, model.recommend(model.user_ids, 4))
+    with pytest.raises(sw.InputError, match="already exists"):
+        model.recommend_all(out=path)
+    with pytest.raises(sw.InputError, match=r"needs a memory budget.*with out="):
+        model.recommend_all(engine=sw.Engine(memory="1MB"))
+
+
+def test_pairs_are_scored_in_their_order_by_the_columns_names():
+    model = sw.implicit_als(PAIRS, rank=8)
+    expected = (model.user_factors @ model.item_factors.T)[[1, 0, 1, 1], [2, 0, 0, 2]]
+    pairs = [(900, "c"), (17, "a"), ("900", "a"), (900, "c")]
+    table = pd.DataFrame({"day": 1, "item": list("caac"), "user": [900, 17, 900, 900]})
+    for given in (pairs, table, np.array(pairs)):
+        np.testing.assert_allclose(model.score(given), expected, atol=1e-6)
+    assert model.score([]).shape == (0,)
+    assert model.score([(5, "a"), (17, "z")], unknown="zero").tolist() == [0, 0]
+    for given, words in (([(17, "z")], '"z" were not in the ratings'), ([1, 2], "list of")):
+        with pytest.raises(sw.InputError, match=words):
+            model.score(given)
 
 
 def test_a_listed_zero_is_seen_but_not_liked():
@@ -159,24 +235,18 @@ def test_the_commands_fit_test_and_recommend(tmp_path, monkeypatch, capsys):
         assert json.loads(run(f"recommend m {who} --json")[1])["item"] == ["c"]
     assert run("recommend m --similar-items a -n 1")[1].split()[2] == "b"
     assert run("recommend m --user 1")[0] == run("recommend m")[0] == 2
+    Path("stock.txt").write_text("c\nb\n")
+    assert run("recommend m --all --among @stock.txt --out all.csv")[0] == 0
+    assert pd.read_csv("all.csv")[["user", "item"]].to_numpy().tolist() == [[900, "c"]]
+    stranger = run("recommend m --user 1 --unknown popular --exclude a,c --json")[1]
+    assert json.loads(stranger) == {"item": ["b"], "score": [1]}
+    again = json.loads(run("implicit-als train.dat --init m --n-iter-max 1 --json")[1])
+    assert (again["rank"], again["history"][0] < fields["history"][-1] + 1e-6) == (8, True)
     assert "2 users and 3 items" in run("info m")[1]
     assert run("export m csv")[0] == 0
     assert pd.read_csv("csv/column2.csv")["column2"].tolist() == ["a", "b", "c"]
     Path("bad.txt").write_text("1 2 3\n1 3 -1\n")
     assert "bad.txt, line 2" in run("implicit-als bad.txt")[1]
-
-
-def split_movielens(folder):
-    d = pd.read_csv(folder / "ml-latest-small/ratings.csv")
-    d = d.sort_values(["userId", "timestamp", "movieId"])
-    g = d.groupby("userId")
-    return d, g.cumcount(ascending=False) < g.movieId.transform("size") // 5
-
-
-def split_filmtrust(folder):
-    d = pd.read_csv(folder / "filmtrust/ratings.txt", sep=" ", names=["user", "item", "stars"])
-    d = d.drop_duplicates(["user", "item"], keep="last")
-    return d, np.random.RandomState(0).rand(len(d)) < 0.2
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,15 @@ def test_out_blocks_carry_only_the_rows_that_are_needed(client, monkeypatch, tmp
     assert pd.read_csv(tmp_path / "sent", header=None)[0].sum() == 3 * needed < 3 * broadcast / 2
 
 
+def test_stars_are_fitted_and_all_lists_made_as_on_threads(client):
+    ratings, options = play_counts((120, 90)), {"rank": 5, "n_iter_max": 1, "dtype": "float64"}
+    there, here = (
+        sw.explicit_als(ratings, l2=0.05, **options, engine=engine).recommend_all(3, engine=engine)
+        for engine in (sw.Engine(client), None)
+    )
+    pd.testing.assert_frame_equal(there, here)
+
+
 def test_a_killed_worker_does_not_change_the_result(expendable, monkeypatch):
     expendable.wait_for_workers(2, timeout=60)
     victim, iterate, calls = min(expendable.run(os.getpid).values()), training._iterate, []

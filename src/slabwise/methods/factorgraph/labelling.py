@@ -6,11 +6,9 @@ cancels the pull of any change in the mean message from a target. The target fol
 slowly. Once the messages have settled the field is zero, and the answer is the plain model's.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.special import softmax
 
 from slabwise.checks import check_choice, check_count
@@ -97,13 +95,6 @@ def label_graph(
     if not settled:
         warn_unsettled()
     return in_node_order(beliefs, node_parts)
-
-
-def labelled_frame(model: Any, graph: Any, session: Session) -> pd.DataFrame:
-    """As `FactorGraphModel.to_frame`, for the nodes of another graph."""
-    graph = open_graph(graph, session)
-    marginals = label_graph(model, graph, None, "metis", session)
-    return replace(model, marginals=marginals, node_ids=graph.node_ids).to_frame()
 
 
 def in_node_order(beliefs: np.ndarray, node_parts: np.ndarray) -> np.ndarray:

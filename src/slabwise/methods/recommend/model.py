@@ -1,23 +1,25 @@
-"""``Recommender``: the result of `implicit_als`."""
+"""``Recommender``: the result of `implicit_als` and of `explicit_als`."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from slabwise.checks import check_count, check_mode, check_tolerance
+from slabwise.checks import check_choice, check_count, check_mode
 from slabwise.engine.settings import Engine, open_session
-from slabwise.engine.threads import spread
-from slabwise.errors import InputError, note
-from slabwise.kernels.implicit import solve_exact
-from slabwise.kernels.ranking import Catalogue, Lists
-from slabwise.kernels.rows import aligned, gram_of, padded
+from slabwise.errors import InputError
+from slabwise.kernels.ranking import Catalogue, pair_products, row_norms
+from slabwise.kernels.rows import gram_of
 from slabwise.lookup import LabelFinder, factor_frame
-from slabwise.methods.recommend.evaluation import HeldOut, batches, threads_within
+from slabwise.methods.recommend import listing
+from slabwise.methods.recommend.evaluation import HeldOut
+from slabwise.methods.recommend.losses import Biases
+from slabwise.methods.recommend.newcomers import solve_newcomer
 from slabwise.methods.recommend.ratings import Reading, read_ratings
+from slabwise.methods.recommend.scoring import scored_frames
 from slabwise.methods.recommend.seen import Seen
 from slabwise.methods.recommend.storage import KIND, write_recommender
 from slabwise.readers.text import quoted
@@ -28,7 +30,10 @@ from slabwise.views import Summarised
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Recommender(Summarised):
-    """Factors for users and items, by their own ids. A score is ``xᵀy``, and 1 means "likes".
+    """Factors for users and items, by their own ids.
+
+    From `implicit_als`, a score is ``xᵀy``, and 1 means "likes". From `explicit_als` it is
+    ``global_mean`` plus both biases plus ``xᵀy``, clipped to the range of the ratings.
 
     Attributes
     ----------
@@ -36,10 +41,12 @@ class Recommender(Summarised):
         A read-only row of length ``rank`` for each id.
     user_ids, item_ids : numpy.ndarray
         The ids in the order of those rows. For a matrix with no labels, its indices.
+    global_mean, user_biases, item_biases
+        A number and two vectors, or None for an implicit model.
     history : list of float
         The objective after each iteration.
     alpha, l2, solver
-        As they were given to `implicit_als`.
+        Those of the fit. An explicit model has no ``alpha``.
     mode_names : tuple of str
         What the ratings call the users and the items.
 
@@ -55,16 +62,17 @@ class Recommender(Summarised):
     user_ids: np.ndarray
     item_ids: np.ndarray
     history: list[float]
-    alpha: float
+    alpha: float | None
     l2: float
     solver: str
     mode_names: tuple[str, ...]
     _columns: tuple[str, ...]
     _seen: Seen
+    _biases: Biases | None = None
 
     def __post_init__(self) -> None:
-        for factor in (self.user_factors, self.item_factors):  # what is cached depends on them
-            factor.flags.writeable = False
+        for each in (self.user_factors, self.item_factors, *(self._biases or ())[1:]):
+            each.flags.writeable = False  # what is cached depends on them
 
     @property
     def rank(self) -> int:
@@ -75,6 +83,10 @@ class Recommender(Summarised):
         return len(self.user_ids), len(self.item_ids)
 
     @property
+    def labels(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.user_ids, self.item_ids
+
+    @property
     def nnz(self) -> int:
         """The count of rated pairs."""
         return len(self._seen.items)
@@ -83,16 +95,41 @@ class Recommender(Summarised):
     def n_iter(self) -> int:
         return len(self.history)
 
-    def recommend(self, user: Any, n: int = 10, *, engine: Engine | None = None) -> pd.DataFrame:
+    @property
+    def global_mean(self) -> float | None:
+        return None if self._biases is None else self._biases.scale.mean
+
+    @property
+    def user_biases(self) -> np.ndarray | None:
+        return None if self._biases is None else self._biases.users
+
+    @property
+    def item_biases(self) -> np.ndarray | None:
+        return None if self._biases is None else self._biases.items
+
+    def recommend(
+        self,
+        user: Any,
+        n: int = 10,
+        *,
+        among: Any = None,
+        exclude: Any = None,
+        unknown: str = "error",
+        engine: Engine | None = None,
+    ) -> pd.DataFrame:
         """The best ``n`` items that a user has not rated, or fewer if there are no more.
 
         Parameters
         ----------
         user : id, or a sequence of ids
-            For everyone, pass ``user_ids``.
         n : int
+        among, exclude : sequence of ids, optional
+            List only these items, and never these.
+        unknown : {"error", "popular"}
+            Whether a user who was not in the ratings is an error, or gets the items with the most
+            ratings. Their score is then the share of the users who rated them.
         engine : Engine, optional
-            The threads to use, in this process.
+            The threads to use for a sequence, in this process.
 
         Returns
         -------
@@ -106,37 +143,69 @@ class Recommender(Summarised):
         >>> model.recommend([0, 1])[["user", "item"]].to_numpy().tolist()
         [[0, 1], [1, 0]]
         """
-        n, wanted = self._length(n), _listed(user)
-        users = self._user_index.find(wanted)
-        if (users < 0).any():
-            raise InputError(
-                f"The user {quoted(list(wanted)[users.argmin()])} was not in the ratings. For a "
-                "new user, pass their items to recommend_for, or to slabwise recommend as --item."
-            )
-        lists, catalogue = Lists.empty(len(users), n), self._catalogue
+        n, allowed = self._length(n), listing.allowed_items(self, among, exclude)
+        refuse = check_choice("unknown", unknown, ("error", "popular")) == "error"
+        wanted = listing.listed(user)
+        if listing.is_several(user):
+            users = self._user_index.find(wanted)
+            if refuse and (users < 0).any():
+                raise _unknown_user(list(wanted)[users.argmin()])
+            with open_session(engine) as session:
+                lists = listing.lists_of(self, users, n, allowed, session)
+            return listing.lists_frame(self, listing.ids_of(self, users, wanted), lists)
+        if (at := self._user_index.find_one(wanted[0])) < 0:
+            if refuse:
+                raise _unknown_user(wanted[0])
+            return listing.list_frame(self, *listing.popular_items(self, n, allowed))
+        row, seen = self._user_rows(slice(at, at + 1)), self._seen.of_one(at)
+        items, products = self._catalogue.best_for_one(row, seen, n, allowed)
+        return listing.list_frame(self, items, self._scores(at, products))
 
-        def rank(batch: slice) -> None:
-            factors, seen = self.user_factors[users[batch]], self._seen.of(users[batch])
-            lists.items[batch], lists.scores[batch] = catalogue.best(factors, seen, n)
+    def recommend_all(
+        self,
+        n: int = 10,
+        *,
+        out: PathLike | None = None,
+        among: Any = None,
+        exclude: Any = None,
+        overwrite: bool = False,
+        engine: Engine | None = None,
+    ) -> pd.DataFrame | Path:
+        """Every user's list, as ``user``, ``item`` and ``score``, within the engine's budget.
 
-        runs = batches(self._seen.counts(users) + n)
+        Parameters
+        ----------
+        n, among, exclude
+            As for `recommend`.
+        out : path, optional
+            A Parquet or CSV file to stream the lists to. The result is then its path.
+        overwrite : bool
+        engine : Engine, optional
+            Threads or a cluster.
+
+        Examples
+        --------
+        >>> model = sw.implicit_als(np.array([[2, 0, 1], [0, 3, 3]]), rank=8)
+        >>> model.recommend_all()[["user", "item"]].to_numpy().tolist()
+        [[0, 1], [1, 0]]
+        """
+        n, allowed = self._length(n), listing.allowed_items(self, among, exclude)
         with open_session(engine) as session:
-            spread(rank, runs, threads_within(session, len(runs)))
-        frame = self._frame(lists)
-        if _is_several(user):
-            frame.insert(0, "user", self.user_ids[users].repeat((lists.items >= 0).sum(axis=1)))
-        return frame
+            return listing.all_lists(self, n, allowed, out, overwrite, session)
 
-    def recommend_for(self, items: Any, n: int = 10) -> pd.DataFrame:
+    def recommend_for(
+        self, items: Any, n: int = 10, *, among: Any = None, exclude: Any = None
+    ) -> pd.DataFrame:
         """As `recommend`, for a new user, whose row is solved for exactly.
 
         Parameters
         ----------
         items : sequence of ids, or dict
             What the user has rated. Each counts 1, unless a dict gives its value, or a Series
-            whose index is named as the items' column. Items that the model does not know are
-            left out, with a note.
-        n : int
+            whose index is named as the items' column. An explicit model needs the values. Items
+            that the model does not know are left out, with a note.
+        n, among, exclude
+            As for `recommend`.
 
         Examples
         --------
@@ -144,16 +213,14 @@ class Recommender(Summarised):
         >>> model.recommend_for([0], n=1)["item"].tolist()
         [2]
         """
-        n, (rated, values) = self._length(n), self._new_ratings(items)
-        fixed, offsets = padded(self.item_factors[rated], self._dtype), np.array([0, len(rated)])
-        gram, row = np.zeros((fixed.shape[1],) * 2), aligned((1, fixed.shape[1]), self._dtype)
-        gram[: self.rank, : self.rank] = self._item_gram
-        run = offsets, np.arange(len(rated), dtype=np.uint32)[:, None], values.astype(self._dtype)
-        solve_exact(run, fixed, gram, self.alpha, self.l2, row)
-        seen = Seen(offsets, rated.astype(np.uint32))
-        return self._frame(self._catalogue.best(row[:, : self.rank], seen, n))
+        n, allowed = self._length(n), listing.allowed_items(self, among, exclude)
+        row, bias, rated = solve_newcomer(self, items)
+        best, products = self._catalogue.best_for_one(row, rated, n, allowed)
+        return listing.list_frame(self, best, self._scores(-1, products + bias))
 
-    def similar_items(self, item: Any, n: int = 10) -> pd.DataFrame:
+    def similar_items(
+        self, item: Any, n: int = 10, *, among: Any = None, exclude: Any = None
+    ) -> pd.DataFrame:
         """The ``n`` other items whose factors have the highest cosine with this one's.
 
         Examples
@@ -162,15 +229,48 @@ class Recommender(Summarised):
         >>> model.similar_items(0)["item"].tolist()
         [2, 1]
         """
-        n, (at,) = self._length(n), self._item_index.find([item])
-        if at < 0:
+        n, allowed = self._length(n), listing.allowed_items(self, among, exclude)
+        if (at := self._item_index.find_one(item)) < 0:
             raise InputError(f"The item {quoted(item)} was not in the ratings. {self._item_hint}")
-        lengths = self._catalogue.norms * self._catalogue.norms[at]
+        lengths = self._item_norms * self._item_norms[at]
         products = np.einsum("ij,j->i", self.item_factors, self.item_factors[at], dtype=float)
-        cosines = np.divide(products, lengths, np.zeros_like(lengths), where=lengths > 0)
-        lists, itself = Lists.empty(1, n), Seen(np.array([0, 1]), np.array([at], np.uint32))
-        lists.offer(np.array([0]), np.arange(len(cosines)), cosines.clip(-1, 1)[None], itself)
-        return self._frame(lists.in_order())
+        cosines = np.divide(products, lengths, np.zeros_like(lengths), where=lengths > 0).clip(
+            -1, 1
+        )
+        others = np.arange(len(cosines)) != at
+        best = listing.highest(cosines, others if allowed is None else others & allowed, n)
+        return listing.list_frame(self, best, cosines[best])
+
+    def score(
+        self,
+        pairs: Any,
+        *,
+        unknown: str | None = None,
+        engine: Engine | None = None,
+        **reading: Any,
+    ) -> np.ndarray:
+        """The score of each pair of a user and an item, in their order, rated or not.
+
+        Parameters
+        ----------
+        pairs : table, or sequence of (user, item)
+            A table is read by the training columns' names if it has them.
+        unknown : {"error", "zero"}, optional
+            Whether an id that was not in the ratings is an error, or has a row of zeros and no
+            bias. By default an error, but not for an explicit model, which still has its mean.
+        engine : Engine, optional
+        **reading
+            The options of `implicit_als` for a table, such as ``user`` and ``sep``.
+
+        Examples
+        --------
+        >>> model = sw.implicit_als(np.array([[2, 0, 1], [0, 3, 0]]), rank=8)
+        >>> (model.score([(0, 0), (0, 1)]) > 0.5).tolist()
+        [True, False]
+        """
+        with open_session(engine) as session:
+            frames = scored_frames(self, pairs, session, unknown, **reading)
+            return np.concatenate([np.empty(0), *(frame["score"].to_numpy() for frame in frames)])
 
     def evaluate(
         self, test: Any, n: int = 10, *, engine: Engine | None = None, **reading: Any
@@ -185,15 +285,14 @@ class Recommender(Summarised):
             The length of each user's list.
         engine : Engine, optional
         **reading
-            ``user``, ``item``, ``value``, ``encoding``, ``decimal`` and ``drop_missing``, as for
-            `implicit_als`.
+            The options of `implicit_als` for a table, such as ``user`` and ``sep``.
 
         Returns
         -------
         dict
-            ``rmse`` of ``p − xᵀy`` over the ``n_pairs`` test pairs. ``precision``, ``recall`` and
-            ``ndcg`` at ``n``, as means over users. ``n_skipped`` counts the ratings whose user or
-            item the model does not know.
+            ``rmse`` of the scores, against p or against the stars, over the ``n_pairs`` test pairs.
+            ``precision``, ``recall`` and ``ndcg`` at ``n``, as means over users. ``n_skipped``
+            counts the ratings whose user or item the model does not know.
 
         Examples
         --------
@@ -203,7 +302,9 @@ class Recommender(Summarised):
         """
         n = check_count("n", n)
         with open_session(engine) as session:
-            ratings = read_ratings(test, Reading(**reading), session, self._columns)
+            ratings = read_ratings(
+                test, Reading(**reading), session, self._columns, bool(self._biases)
+            )
             return HeldOut(ratings, (self.user_ids, self.item_ids), session).measures(self, n)
 
     def to_frame(self, mode: int | str) -> pd.DataFrame:
@@ -217,37 +318,28 @@ class Recommender(Summarised):
         with new_store(path, KIND, overwrite=overwrite) as (location, attributes):
             attributes |= write_recommender(self, location)
 
-    def _new_ratings(self, items: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The ascending positions of the known ``items``, and the sum of the values of each."""
-        wanted, given = _ids_and_values(items, self.mode_names[1])
-        values = np.array([check_tolerance("An item's value", value) for value in given])
-        if values.sum() > float(np.finfo(self._dtype).max):
-            raise InputError(f"The items' values overflow {self._dtype}. Pass smaller ones.")
-        found = self._item_index.find(wanted)
-        if not values[found >= 0].any():
-            raise InputError(
-                f"recommend_for needs an item that was in the ratings, with a value above zero. "
-                f"{self._item_hint}"
-            )
-        if (unknown := found < 0).any():
-            first = quoted(list(wanted)[unknown.argmax()])
-            note(
-                f"Left out {unknown.sum():,} item(s) that were not in the ratings, such as {first}."
-            )
-        rated, codes = np.unique(found[~unknown], return_inverse=True)
-        return rated, np.bincount(codes, values[~unknown])
-
     def _length(self, n: Any) -> int:
         return min(check_count("n", n), len(self.item_ids))
 
-    def _frame(self, lists: Lists) -> pd.DataFrame:
-        filled = lists.items >= 0
-        columns = {"item": self.item_ids[lists.items[filled]], "score": lists.scores[filled]}
-        return pd.DataFrame(columns, copy=False)
+    def _user_rows(self, users: Any) -> np.ndarray:
+        """With a 1 for the item's bias, if the catalogue has that."""
+        rows = self.user_factors[users]
+        if self._biases is None:
+            return rows
+        return np.concatenate([rows, np.ones((len(rows), 1), rows.dtype)], axis=1)
 
-    @property
-    def _dtype(self) -> np.dtype:
-        return self.item_factors.dtype
+    def _scores(self, users: Any, products: np.ndarray) -> np.ndarray:
+        """From products with the catalogue's rows. A user who is -1 has no bias."""
+        if (biases := self._biases) is None:
+            return products
+        stars = products + biases.scale.mean + biases.users[users] * (users >= 0)
+        return np.minimum(np.maximum(stars, biases.scale.lowest), biases.scale.highest)
+
+    def _pair_scores(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        products = pair_products(self.user_factors, self.item_factors, users, items)
+        if self._biases is not None:
+            products += self._biases.items[items] * (items >= 0)
+        return self._scores(users, products)
 
     @property
     def _item_hint(self) -> str:
@@ -263,7 +355,23 @@ class Recommender(Summarised):
 
     @cached_property
     def _catalogue(self) -> Catalogue:
-        return Catalogue(self.item_factors)
+        if self._biases is None:
+            return Catalogue(self.item_factors)
+        return Catalogue(np.column_stack([self.item_factors, self._biases.items]))
+
+    @cached_property
+    def _popular(self) -> Catalogue:
+        return Catalogue(self._seen.item_counts(len(self.item_ids))[:, None])
+
+    @cached_property
+    def _item_column(self) -> Any:
+        """The ids, as a DataFrame would hold them."""
+        ids = self.item_ids
+        return ids if ids.dtype.kind in "iuf" else pd.Series(ids).array
+
+    @cached_property
+    def _item_norms(self) -> np.ndarray:
+        return row_norms(self.item_factors)
 
     @cached_property
     def _item_gram(self) -> np.ndarray:
@@ -274,38 +382,19 @@ class Recommender(Summarised):
             self.rank, *self.shape
         )
         columns = f", from the columns {', '.join(self._columns)}" * bool(self._columns)
-        facts = {
-            "ratings": f"{self.nnz:,}{columns}",
-            "settings": f"alpha={self.alpha:g}, l2={self.l2:g}, {self.solver}, {self._dtype}",
-        }
+        facts = {"ratings": f"{self.nnz:,}{columns}"}
+        if self._biases is not None:
+            facts["stars"] = "{2:g} to {3:g}, with a mean of {0:.4g}".format(*self._biases.scale)
+        alpha = "" if self.alpha is None else f"alpha={self.alpha:g}, "
+        facts["settings"] = f"{alpha}l2={self.l2:g}, {self.solver}, {self.item_factors.dtype}"
         if self.history:
             facts["objective"] = f"{self.history[-1]:.7g} after {self.n_iter} iterations"
         return title, facts
 
 
-def _ids_and_values(items: Any, column: str) -> tuple[Any, Iterable[Any]]:
-    """A Series may hold ids, or values by id. Its names tell which, as counts can pass for ids."""
-    if isinstance(items, pd.Series) and items.name != column:
-        if items.index.name == column:
-            return items.index, items.tolist()
-        a_column = items.name is not None and items.index.name is None
-        if not a_column and not items.index.equals(pd.RangeIndex(len(items))):
-            raise InputError(
-                "This Series could hold the items' ids, or their values by id. Pass its .tolist() "
-                "for the first, or its .to_dict() for the second."
-            )
-    wanted = _listed(items)
-    return wanted, items.values() if isinstance(items, Mapping) else [1] * len(wanted)
-
-
-def _is_several(ids: Any) -> bool:
-    return isinstance(ids, Iterable) and not isinstance(ids, str) and getattr(ids, "ndim", 1) > 0
-
-
-def _listed(ids: Any) -> Any:
-    """One id or several, as something with a length."""
-    if not _is_several(ids):
-        return [ids[()] if isinstance(ids, np.ndarray) else ids]
-    if getattr(ids, "ndim", 1) > 1:
-        raise InputError("The ids must be a flat sequence, such as one column of a table.")
-    return ids if isinstance(ids, np.ndarray | pd.Series | pd.Index) else list(ids)
+def _unknown_user(user: Any) -> InputError:
+    return InputError(
+        f"The user {quoted(user)} was not in the ratings. For a new user, pass their items to "
+        'recommend_for (--item), or list the most rated items with unknown="popular" '
+        "(--unknown popular)."
+    )

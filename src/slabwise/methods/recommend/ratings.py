@@ -9,26 +9,24 @@ import numpy as np
 
 from slabwise.checks import check_dtype
 from slabwise.engine.workspace import Workspace
-from slabwise.errors import InputError
+from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
+from slabwise.methods.recommend.columns import ROLES, chosen_columns
 from slabwise.readers.files import table_source
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.options import Options
 from slabwise.readers.routing import read_tensor, stored_input
-from slabwise.readers.tables.parts import Chunk, Part, find_column, list_columns, plain_name
+from slabwise.readers.tables.parts import Chunk, Part, plain_name
 from slabwise.readers.tables.table import open_table, read_rows
 from slabwise.readers.text import quoted
 from slabwise.store import boxes
 from slabwise.store.borrowed import unmasked
 from slabwise.store.tensor import Tensor
 
-ROLES = ("user", "item", "value")
 _NEGATIVE = "is negative. A rating counts plays, purchases or stars: correct it, or leave it out."
-_NOT_RATINGS = (
-    " If this column holds no ratings, name another with value= or --value, or count rows with "
-    "value=False or --no-value."
-)
+_NOT_RATINGS = " If this column holds no ratings, name another with value= or --value"
+_COUNT_ROWS = ", or count rows with value=False or --no-value"
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,8 @@ class Reading:
     encoding: str | None = None
     decimal: str | None = None
     drop_missing: bool = False
+    sep: str | None = None
+    header: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -53,36 +53,56 @@ class Ratings:
 
 
 def read_ratings(
-    data: Any, reading: Reading, workspace: Workspace, like: Sequence[str] = ()
+    data: Any,
+    reading: Reading,
+    workspace: Workspace,
+    like: Sequence[str] = (),
+    explicit: bool = False,
 ) -> Ratings:
-    """A table that has the id columns ``like`` is read by those names, unless others are given."""
+    """A table that has the id columns ``like`` is read by those names, unless others are given.
+
+    ``explicit`` ratings are stars: they may be negative, and those of one pair are averaged.
+    """
     from_file = isinstance(data, str | os.PathLike | Tensor)
     if (table := table_source(data)) is not None:
-        return Ratings(*_from_table(table, reading, workspace, like), from_file)
-    for name, given in vars(reading).items():
-        if given is not getattr(Reading, name):
+        entries, columns = _from_table(table, reading, workspace, like, explicit)
+    else:
+        entries, columns = _from_matrix(data, reading, workspace, explicit), ()
+    return Ratings(replace(entries, aggregate="mean") if explicit else entries, columns, from_file)
+
+
+def check_indices(entries: SparseInput, known: Sequence[np.ndarray], what: str) -> None:
+    """The indices of a matrix must not pass for a model's ids."""
+    for labels, ids, role in zip(entries.labels or (None, None), known, ROLES, strict=False):
+        if labels is None and not np.array_equal(ids, np.arange(len(ids))):
             raise InputError(
-                f"{name} applies to a table, but these ratings are a matrix, whose rows are the "
-                "users and whose columns are the items. Leave it out."
+                f"{what} are a matrix with no labels, but the model knows each {role} by an id. "
+                "Pass them as a table."
             )
-    return Ratings(_from_matrix(data, workspace), (), from_file)
 
 
 def _from_table(
-    table: Any, reading: Reading, workspace: Workspace, like: Sequence[str]
+    table: Any, reading: Reading, workspace: Workspace, like: Sequence[str], explicit: bool
 ) -> tuple[SparseInput, tuple[str, ...]]:
     named = [reading.user, reading.item, reading.value]
-    options = Options(encoding=reading.encoding, decimal=reading.decimal)
+    options = Options(
+        encoding=reading.encoding, decimal=reading.decimal, sep=reading.sep, header=reading.header
+    )
     expected = [name for name in named if name is not None and name is not False]
     parts = open_table(table, options, workspace, expected)
     have = set(map(plain_name, parts[0].columns))
     if like and not expected and have.issuperset(map(plain_name, like[:2])):
         valued = reading.value is None and len(like) > 2 and plain_name(like[2]) in have
-        named = [like[0], like[1], like[2] if valued else False]
-    columns = _chosen_columns(parts[0], named)
-    checked: list[Any] = [_NoNegatives(part) for part in parts]
-    drop = bool(reading.drop_missing)
-    rows = read_rows(checked, columns[:2], columns[2:], workspace, drop, lambda _: _NOT_RATINGS)
+        named = [like[0], like[1], like[2] if valued else None if explicit else False]
+    columns = chosen_columns(parts[0], named)
+    if explicit and len(columns) < len(ROLES):
+        raise InputError(
+            f"{parts[0].name}: explicit_als needs a column of ratings. Name it with value= or "
+            "--value. For a log with none, use implicit_als."
+        )
+    checked: list[Any] = parts if explicit else list(map(_NoNegatives, parts))
+    drop, cure = bool(reading.drop_missing), _NOT_RATINGS + _COUNT_ROWS * (not explicit) + "."
+    rows = read_rows(checked, columns[:2], columns[2:], workspace, drop, lambda _: cure)
     valued = len(columns) > 2
     entries = SparseInput(
         shape=tuple(map(len, rows.labels)),
@@ -93,24 +113,6 @@ def _from_table(
         counting=not valued,
     )
     return entries, rows.names
-
-
-def _chosen_columns(part: Part, named: list[Any]) -> list[Any]:
-    """Each role has the column that was named for it, or else the one in its own place."""
-    taken = [find_column(part, name) for name in named if name is not None and name is not False]
-    chosen = []
-    for at, (role, name) in enumerate(zip(ROLES, named, strict=True)):
-        there = at < len(part.columns)
-        if role == "value" and (name is False or (name is None and not there)):
-            break
-        if name is None and (at in taken or not there or not part.columns[at]):
-            none = ", or pass value=False or --no-value to count rows" * (role == "value")
-            raise InputError(
-                f"{part.name}: which column holds the {role}? Name it with {role}= or "
-                f"--{role}{none}. Choose from: {list_columns(part)}."
-            )
-        chosen.append(part.columns[at] if name is None else name)
-    return chosen
 
 
 class _NoNegatives:
@@ -132,7 +134,15 @@ class _NoNegatives:
             yield chunk
 
 
-def _from_matrix(matrix: Any, workspace: Workspace) -> SparseInput:
+def _from_matrix(
+    matrix: Any, reading: Reading, workspace: Workspace, explicit: bool
+) -> SparseInput:
+    for name, given in vars(reading).items():
+        if given is not getattr(Reading, name):
+            raise InputError(
+                f"{name} applies to a table, but these ratings are a matrix, whose rows are the "
+                "users and whose columns are the items. Leave it out."
+            )
     data = read_tensor(matrix, workspace)
     data = stored_input(data, workspace) if isinstance(data, Tensor) else data
     if len(data.shape) != 2:
@@ -142,18 +152,30 @@ def _from_matrix(matrix: Any, workspace: Workspace) -> SparseInput:
         )
     check_shape(data.shape)
     if isinstance(data, DenseInput):
-        batches = _listed(data.array, entries_per_batch(2, workspace))
+        batches = _listed(data.array, entries_per_batch(2, workspace), explicit)
         data = SparseInput(data.shape, batches, data.array.dtype, data.mode_names, data.labels)
     check_dtype(data.dtype, "The matrix of ratings")
-    return replace(data, batches=_without_negatives(data.batches))
+    return data if explicit else replace(data, batches=_without_negatives(data.batches))
 
 
-def _listed(array: Any, step: int) -> Iterator[Batch]:
-    """The cells of a dense matrix that are neither zero nor missing."""
-    for box in boxes.tiles(boxes.whole(array.shape), boxes.grown((1, 1), array.shape, step)):
-        block = unmasked(np.asanyarray(array[box]))
-        rated = (block != 0) & ~np.isnan(block)
+def _listed(array: Any, step: int, explicit: bool) -> Iterator[Batch]:
+    """The cells of a dense matrix that are not missing, nor zero unless that can be a rating."""
+    tiles = list(boxes.tiles(boxes.whole(array.shape), boxes.grown((1, 1), array.shape, step)))
+
+    def blocks() -> Iterator[np.ndarray]:
+        return (unmasked(np.asanyarray(array[box])) for box in tiles)
+
+    zeros_count, n_zeros = explicit and any(np.isnan(block).any() for block in blocks()), 0
+    for box, block in zip(tiles, blocks(), strict=True):
+        rated = ((block != 0) | zeros_count) & ~np.isnan(block)
+        n_zeros += block.size - np.count_nonzero(block)
         yield np.argwhere(rated) + np.array([side.start for side in box]), block[rated]
+    if explicit and n_zeros:
+        note(
+            f"The matrix has NaN for no rating, so its {n_zeros:,} zero(s) count as ratings."
+            if zeros_count
+            else f"Took the matrix's {n_zeros:,} zero(s) as no rating. If 0 is one, use NaN."
+        )
 
 
 def _without_negatives(batches: Iterable[Batch]) -> Iterator[Batch]:

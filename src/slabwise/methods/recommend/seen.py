@@ -28,9 +28,18 @@ class Seen(NamedTuple):
         runs = map(self.read, starts[np.append(True, gaps)], stops[np.append(gaps, True)])
         return Seen(np.append(0, np.cumsum(stops - starts)), np.concatenate(list(runs)))
 
+    def of_one(self, user: int) -> np.ndarray:
+        return self.read(self.offsets[user], self.offsets[user + 1])
+
     def read(self, start: int, stop: int) -> np.ndarray:
         part, mapped = self.items[start:stop], shared_map(self.items)
         return np.asarray(part) if mapped is None or start == stop else copied(part, mapped)
+
+    def item_counts(self, n_items: int) -> np.ndarray:
+        counts, step = np.zeros(n_items), max(n_items, 1 << 18)
+        for start in range(0, len(self.items), step):
+            counts += np.bincount(self.read(start, start + step), minlength=n_items)
+        return counts
 
     @property
     def held_bytes(self) -> int:

@@ -23,16 +23,17 @@ from slabwise.engine.progress import Progress
 from slabwise.engine.runs import Run
 from slabwise.engine.session import Session
 from slabwise.engine.sharded import LocalRows, OutBlock, Routes, ShardedRows
-from slabwise.errors import InputError, note, warn
-from slabwise.kernels.implicit import SOLVERS, rated_loss
+from slabwise.errors import InputError
 from slabwise.kernels.rows import gram_of
 from slabwise.machine import return_freed_memory
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.plan import Plan, make_plan
+from slabwise.methods.recommend.columns import ROLES
+from slabwise.methods.recommend.losses import ExplicitLoss, RatingLoss, RatingSums, with_chosen_l2
 from slabwise.methods.recommend.model import Recommender
-from slabwise.methods.recommend.ratings import ROLES, Ratings
+from slabwise.methods.recommend.ratings import Ratings, check_indices
 from slabwise.methods.recommend.seen import entry_runs, seen_in
-from slabwise.methods.recommend.settings import Settings
+from slabwise.methods.recommend.settings import AlsSettings
 from slabwise.methods.recommend.storage import RecommenderCheckpoint
 from slabwise.readers.inputs import SparseInput
 from slabwise.readers.objects import entries_per_batch
@@ -41,8 +42,6 @@ from slabwise.readers.routing import stored_batches
 from slabwise.readers.text import quoted
 from slabwise.store.sources import SparseSlab, SparseSource
 
-_NO_GAIN = 1e-4  # of the objective that factors of zeros would have
-_SUSPECT_MEAN = 1e6
 _MOST_SLACK = 32 << 20  # for what the sorts' threads freed, and the allocator does not give back
 
 
@@ -60,75 +59,92 @@ class HalfStep(NamedTuple):
     solved: ShardedRows
     fixed: ShardedRows
     routes: Routes | None
-    settings: Settings
     mode: int
 
-    def build(self, flow: Flow, fixed_gram: np.ndarray) -> Handle[Solved]:
+    def build(self, flow: Flow, fixed_gram: np.ndarray, loss: RatingLoss) -> Handle[Solved]:
         rows, a_pass = self.fixed.rows_for(flow, self.routes), self.run.layout.chosen
-        return self.solved.update(flow, a_pass, rows, fixed_gram, self.settings, self.mode)
+        return self.solved.update(flow, a_pass, rows, fixed_gram, loss, self.mode)
 
 
 class Training:
     """One fit. Making it sorts the ratings both ways."""
 
-    def __init__(self, ratings: Ratings, settings: Settings, session: Session) -> None:
+    def __init__(self, ratings: Ratings, settings: AlsSettings, session: Session) -> None:
         self._settings, self._session, self.columns = settings, session, ratings.columns
         self.shape, labels = ratings.entries.shape, ratings.entries.labels or (None, None)
         self._names = ratings.entries.mode_names or ROLES[:2]
         self.ids = tuple(map(_ids, labels, self.shape, ROLES))
+        if settings.init is not None:
+            _check_init(settings.init, ratings)
         self._sources = _sorted_both_ways(ratings, settings, session)
         self._seen = seen_in(self._sources[0], session)
-        self._survey()
+        self._sums, self._fingerprint = _surveyed(self._sources[0], session)
+        self._loss = settings.loss(self._sums)
+        self._loss.check_ratings(self._sums)
+
+    def start(self) -> list[np.ndarray]:
+        return self._settings.start(self._loss, self.ids)
 
     def model(self, factors: Sequence[np.ndarray], history: Sequence[float] = ()) -> Recommender:
-        settings = self._settings
+        loss = self._loss
         return Recommender(
-            user_factors=factors[0][:, : settings.rank],
-            item_factors=factors[1][:, : settings.rank],
+            user_factors=factors[0][:, : loss.rank],
+            item_factors=factors[1][:, : loss.rank],
             user_ids=self.ids[0],
             item_ids=self.ids[1],
             history=list(history),
-            alpha=settings.alpha,
-            l2=settings.l2,
-            solver=settings.solver,
+            alpha=loss.alpha,
+            l2=loss.l2,
+            solver=loss.solver,
             mode_names=self._names,
             _columns=self.columns,
             _seen=self._seen,
+            _biases=loss.biases(*factors),
         )
 
     def run(self, layouts: list[Layout], checkpoint: RecommenderCheckpoint | None) -> Recommender:
         settings = self._settings
-        saved = None if checkpoint is None else checkpoint.resume(self.shape, self._fingerprint)
-        factors, history = saved or (settings.start(self.shape), [])
-        with (
-            self._running(layouts, factors) as steps,
-            self._session.progress("Training", 2 * (settings.n_iter_max - len(history))) as bar,
-        ):
-            del factors, saved
-            between = True
+        saved = checkpoint and checkpoint.resume(self.shape, self._fingerprint, self._loss)
+        factors, history, self._loss = saved or (self.start(), [], self._loss)
+        choosing = settings.l2 is None and settings.init is None and not saved
+        del saved
+        with self._running(layouts, factors) as steps:
+            gram, between = steps[1].run.compute(steps[1].solved.gram), True
+            if choosing:
+                self._choose_l2(steps, gram)
 
             def write(_: None) -> None:
                 if checkpoint is not None and between:  # in mid-iteration the rows are a mixture
                     checkpoint.write(self.model([s.solved.gather() for s in steps], history))
 
-            gram = steps[1].run.compute(steps[1].solved.gram)
-            with checkpointed(write) as offer:
+            with (
+                self._session.progress("Training", 2 * (settings.n_iter_max - len(history))) as bar,
+                checkpointed(write) as offer,
+            ):
                 while len(history) < settings.n_iter_max:
                     between = False
-                    gram, objective = _iterate(steps, gram, bar)
+                    gram, objective = _iterate(steps, self._loss, gram, bar)
                     history.append(self._checked(objective))
                     between = True
                     bar.show(f"objective {objective:.6g}")
                     offer(None)
             model = self.model([s.solved.gather() for s in steps], history)
-        self._warn_of_collapse(history)
+        if history:
+            self._loss.check_result(self._sums, history[-1])
         return model
+
+    def _choose_l2(self, steps: list[HalfStep], gram: np.ndarray) -> None:
+        assert isinstance(self._loss, ExplicitLoss)
+        with self._session.progress("Choosing l2", None) as bar:
+            self._loss = with_chosen_l2(
+                self._loss, self._sums.count, lambda loss: _iterate(steps, loss, gram, bar)[1]
+            )
 
     def half_step_plan(self) -> Plan:
         """The graph that solves the users."""
         layouts = self.plan()
-        with self._running(layouts, self._settings.start(self.shape)) as steps:
-            return make_plan(layouts[0], steps[0].build, None)
+        with self._running(layouts, self.start()) as steps:
+            return make_plan(layouts[0], steps[0].build, None, self._loss)
 
     @contextmanager
     def _running(
@@ -140,32 +156,17 @@ class Training:
         users, items = (ShardedRows(session, factors.pop(0), each) for each in bounds)
         with session.open(layouts[0]) as by_user, session.open(layouts[1]) as by_item:
             yield [
-                HalfStep(by_user, users, items, items.routes(by_user, _rated), self._settings, 0),
-                HalfStep(by_item, items, users, users.routes(by_item, _rated), self._settings, 1),
+                HalfStep(by_user, users, items, items.routes(by_user, _rated), 0),
+                HalfStep(by_item, items, users, users.routes(by_item, _rated), 1),
             ]
-
-    def _survey(self) -> None:
-        by_user, total, n_positive = self._sources[0], 0.0, 0
-        crcs = [zlib.crc32(by_user.offsets.data), 0, 0]
-        for coords, values in entry_runs(by_user, self._session):
-            total += float(values.sum(dtype=np.float64))
-            n_positive += int(np.count_nonzero(values))
-            crcs[1:] = zlib.crc32(coords.data, crcs[1]), zlib.crc32(values.data, crcs[2])
-        if not n_positive:
-            raise InputError("No rating is above zero, so there is nothing to learn from.")
-        if total / n_positive > _SUSPECT_MEAN:
-            note(
-                f"The mean rating is {total / n_positive:.3g}. If these values are times or ids, "
-                "name another column with value=, or count rows with value=False or --no-value."
-            )
-        self._fingerprint = crcs
-        self._objective_at_zero = n_positive + self._settings.alpha * total
 
     def plan(self, reserved: int = 0) -> list[Layout]:
         """The two runs take turns, so neither keeps slabs, and each counts what the other holds."""
         return_freed_memory()
         settings, session = self._settings, self._session
-        held = sum(self.shape) * (settings.width * settings.dtype.itemsize + 8)
+        held = sum(self.shape) * (
+            settings.width * settings.dtype.itemsize + 8 + 16 * settings.explicit
+        )
         held += reserved + self._seen.held_bytes + sum(map(_id_bytes, self.ids))
         for source in self._sources:
             if source.in_memory or (source.private and session.on_cluster):
@@ -173,7 +174,11 @@ class Training:
         held += min(held // 2, _MOST_SLACK)
         what = f"Rank {settings.rank} for {self.shape[0]:,} users and {self.shape[1]:,} items"
         jobs = [
-            (what, source, [_half_step_pass(settings, held, fixed_rows, session.on_cluster)])
+            (
+                what,
+                source,
+                [_half_step_pass(settings, self._loss, held, fixed_rows, session.on_cluster)],
+            )
             for source, fixed_rows in zip(self._sources, self.shape[::-1], strict=True)
         ]
         return [replace(layout, kept_bytes=0) for layout in session.plan_each(jobs)]
@@ -181,42 +186,58 @@ class Training:
     def _checked(self, objective: float) -> float:
         if not math.isfinite(objective):
             raise InputError(
-                f"The fit overflowed {self._settings.dtype}: alpha times the ratings, or l2, is "
+                f"The fit overflowed {self._settings.dtype}: the ratings, alpha or l2 are "
                 "too large. Lower them, or pass the logarithms of large counts."
             )
         return objective
 
-    def _warn_of_collapse(self, history: list[float]) -> None:
-        """Zero attracts the factors only if l2 is about the mean confidence, or more."""
-        l2, confidence = self._settings.l2, self._objective_at_zero / self._sources[0].n_cells
-        no_gain = history and history[-1] > (1 - _NO_GAIN) * self._objective_at_zero
-        if no_gain and l2 > 0.9 * confidence:
-            warn(
-                f"l2={l2:g} is so large that it drives the factors to zero, and the "
-                f"recommendations mean nothing. Lower l2 well below {confidence:.3g}, the mean "
-                "confidence, or raise alpha."
-            )
-
 
 def _iterate(
-    steps: list[HalfStep], item_gram: np.ndarray, bar: Progress
+    steps: list[HalfStep], loss: RatingLoss, item_gram: np.ndarray, bar: Progress
 ) -> tuple[np.ndarray, float]:
     """Solve the users, then the items. Gives the items' new Gram matrix and the objective."""
-    users = steps[0].run.compute(steps[0].build, item_gram, progress=bar)
-    items = steps[1].run.compute(steps[1].build, users.gram, progress=bar)
-    all_squares = float(np.vdot(users.gram, items.gram))  # Σ (xᵀy)² over every pair
-    return items.gram, all_squares + users.loss + items.loss
+    users = steps[0].run.compute(steps[0].build, item_gram, loss, progress=bar)
+    items = steps[1].run.compute(steps[1].build, users.gram, loss, progress=bar)
+    return items.gram, loss.unlisted(users.gram, items.gram) + users.loss + items.loss
+
+
+def _surveyed(by_user: SparseSource, session: Session) -> tuple[RatingSums, list[int]]:
+    """The ratings' sums, and the checksums by which a checkpoint knows them."""
+    if not (count := by_user.n_cells):
+        raise InputError("No rating is above zero, so there is nothing to learn from.")
+    crcs, runs, first = [zlib.crc32(by_user.offsets.data), 0, 0], [], None
+    for coords, values in entry_runs(by_user, session):
+        crcs[1:] = zlib.crc32(coords.data, crcs[1]), zlib.crc32(values.data, crcs[2])
+        first = float(values[0]) if first is None else first
+        offsets = np.subtract(values, first, dtype=np.float64)  # lest the squares cancel
+        squares = np.einsum("i,i", offsets, offsets)
+        runs.append((np.count_nonzero(values), offsets.sum(), squares, values.min(), values.max()))
+    table = np.array(runs, np.float64)
+    n_nonzero, total, squares = table[:, :3].sum(axis=0).tolist()
+    spread = math.sqrt(max(squares / count - total / count * total / count, 0)) or 1.0
+    bounds = float(table[:, 3].min()), float(table[:, 4].max())
+    return RatingSums(count, int(n_nonzero), (first or 0) + total / count, spread, *bounds), crcs
+
+
+def _check_init(init: Recommender, ratings: Ratings) -> None:
+    check_indices(ratings.entries, init.labels, "The ratings")
+    names = tuple(ratings.entries.mode_names or ())
+    if names == init.mode_names[::-1]:
+        raise InputError(
+            f"init has {quoted(names[1])} as its users and {quoted(names[0])} as its items, and "
+            "these ratings have them the other way round. Transpose them, or leave init out."
+        )
 
 
 def _half_step_pass(
-    settings: Settings, held: int, fixed_rows: int, on_cluster: bool
+    settings: AlsSettings, loss: RatingLoss, held: int, fixed_rows: int, on_cluster: bool
 ) -> Pass[Solved]:
     """``held`` is both factors and all else that lasts through the fit."""
     width = settings.width
 
     def memory(size: SlabSize) -> Memory:
         gram = 8 * width**2
-        scratch = 4 * gram + 8 * 600 * width + 48 * size.extents[0]
+        scratch = 4 * gram + 8 * 600 * width + 48 * size.extents[0] + loss.cell_bytes * size.cells
         if not on_cluster:
             return Memory(held, gram, scratch)
         # At worst a task is sent every row. The planner counts a partial at least twice a thread.
@@ -231,20 +252,15 @@ def _solve_rows(
     block: np.ndarray,
     given: np.ndarray | list[OutBlock],
     gram: np.ndarray,
-    settings: Settings,
+    loss: RatingLoss,
     mode: int,
 ) -> Solved:
-    fixed, loss, done = LocalRows(given, block), 0.0, 0
+    fixed, terms, done = LocalRows(given, block), 0.0, 0
     for slab in slabs:
-        run = (slab.offsets, fixed.places(slab.coords), slab.values)
         rows = block[done : done + len(slab.offsets) - 1]
-        SOLVERS[settings.solver](run, fixed.rows, gram, settings.alpha, settings.l2, rows)
-        squares = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
-        loss += settings.l2 * float(np.diff(slab.offsets) @ squares)
-        if mode == 1:
-            loss += rated_loss(run, fixed.rows, settings.alpha, rows)
+        terms += loss.solve(slab, fixed, gram, mode, rows)
         done += len(rows)
-    return Solved(gram_of(block), loss)
+    return Solved(gram_of(block), terms)
 
 
 def _add(left: Solved, right: Solved) -> Solved:
@@ -255,7 +271,9 @@ def _rated(slab: SparseSlab) -> np.ndarray:
     return slab.coords
 
 
-def _sorted_both_ways(ratings: Ratings, settings: Settings, session: Session) -> list[SparseSource]:
+def _sorted_both_ways(
+    ratings: Ratings, settings: AlsSettings, session: Session
+) -> list[SparseSource]:
     """Not all that is freed leaves the process, so the sorts keep out of the factors' room."""
     dtype = settings.dtype
     spared = min(sum(ratings.entries.shape) * settings.width * dtype.itemsize, session.memory // 2)

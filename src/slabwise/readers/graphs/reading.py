@@ -32,6 +32,8 @@ def read_graph(
     index_base: int | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
+    sep: str | None = None,
+    header: bool | None = None,
     engine: Engine | None = None,
 ) -> Graph:
     """Read a network into memory, from OpenCRF text or from a table of nodes and one of edges.
@@ -65,7 +67,7 @@ def read_graph(
         What to do with an edge to a node that is not there. ``n_dropped_edges`` counts the dropped.
     index_base : {0, 1}, optional
         The first node's number in OpenCRF text. By default 1, unless the edges show it to be 0.
-    encoding, decimal : str, optional
+    encoding, decimal, sep, header
         As in `ingest`.
     engine : Engine, optional
 
@@ -81,7 +83,9 @@ def read_graph(
     >>> sw.read_graph(papers, pd.DataFrame({"source": ["b"], "target": ["a"]})).edges.tolist()
     [[1, 0]]
     """
-    options = Options(encoding=encoding, decimal=decimal, index_base=index_base)
+    options = Options(
+        encoding=encoding, decimal=decimal, sep=sep, header=header, index_base=index_base
+    )
     columns = GraphColumns(
         node,
         label,
@@ -99,7 +103,9 @@ def read_graph(
             from slabwise.readers.graphs.tables import read_tables
 
             return read_tables(nodes, edges, columns, options, unknown_nodes, workspace)
-        for name, value in (columns._asdict() | {"decimal": decimal}).items():
+        for name, value in (
+            columns._asdict() | {"decimal": decimal, "sep": sep, "header": header}
+        ).items():
             if value is not None:
                 raise InputError(
                     f"{name} (--{name.replace('_', '-')}) is for tables. Give the table of edges "

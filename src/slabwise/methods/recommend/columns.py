@@ -1,0 +1,95 @@
+"""Which column of a table of ratings holds the user, the item and the value."""
+
+import re
+from typing import Any
+
+from slabwise.errors import InputError, note
+from slabwise.readers.tables.parts import Part, find_column, list_columns
+from slabwise.readers.text import quoted
+
+ROLES = ("user", "item", "value")
+_SURE = {"user": "user", "item": "item", "rating": "value", "value": "value"}
+_LIKELY = {
+    "user": "uid customer client visitor member account reviewer listener viewer buyer person",
+    "item": "iid movie film product song track artist album book isbn asin sku article video game",
+    "value": "star score play playcount count weight click quantity qty overall",
+    "time": "timestamp date datetime ts createdat unixtime unixreviewtime",
+}
+_MEANINGS = _SURE | {word: role for role, words in _LIKELY.items() for word in words.split()}
+
+
+def _stem(name: str) -> str:
+    """``Movie_IDs`` and ``movieId`` are both ``movie``."""
+    word = re.sub(r"[\W_]", "", name).casefold()
+    bare = re.sub(r"^id|(id|idx|index|name|no|key|code)?s?$", "", word)
+    return word if word in _MEANINGS else bare
+
+
+def chosen_columns(part: Part, named: list[Any]) -> list[Any]:
+    """The user's, the item's and perhaps the value's. ``named`` has None for one to be found.
+
+    They are the first three columns, unless the columns' names say otherwise.
+    """
+    given = {
+        role: find_column(part, name)
+        for role, name in zip(ROLES, named, strict=True)
+        if name is not None and name is not False
+    }
+    free = {
+        at: _stem(name) for at, name in enumerate(part.columns) if name and at not in given.values()
+    }
+    places = {role: at for at, role in enumerate(ROLES) if named[at] is None}
+    found: dict[str, int | None] = {role: at for role, at in places.items() if at in free}
+    if len(part.columns) < len(ROLES):
+        found["value"] = None
+    if any(_is_misplaced(role, at, free) for role, at in places.items()):
+        found = _by_name(places, given, free)
+    for role in places:
+        if role not in found:
+            counting = ", or pass value=False or --no-value to count rows" * (role == "value")
+            raise InputError(
+                f"{part.name}: which column holds the {role}? Name it with {role}= or "
+                f"--{role}{counting}. Choose from: {list_columns(part)}."
+            )
+    chosen = [(role, (found | given).get(role)) for role in ROLES]
+    if (len(part.columns) > 2 and places.get("value") != found.get("value")) or any(
+        found[role] != at for role, at in places.items() if role != "value"
+    ):
+        told = (
+            f"the {role} from {quoted(part.columns[at])}" for role, at in chosen if at is not None
+        )
+        note(f"{part.name}: by the columns' names, took {', '.join(told)}.")
+    return [part.columns[at] for _, at in chosen if at is not None]
+
+
+def _is_misplaced(role: str, at: int, free: dict[int, str]) -> bool:
+    if (meaning := _MEANINGS.get(free.get(at, ""))) is not None:
+        return meaning != role
+    names = _SURE if at in free else _MEANINGS
+    return any(names.get(stem) == role for stem in free.values())
+
+
+def _by_name(
+    places: dict[str, int], given: dict[str, int], free: dict[int, str]
+) -> dict[str, int | None]:
+    """A role that is in doubt is left out. The value is None if rows are to be counted."""
+    found: dict[str, int | None] = {}
+    for role, place in places.items():
+        for names in (_SURE, _MEANINGS):
+            if matches := [at for at, stem in free.items() if names.get(stem) == role]:
+                if len(matches) == 1 or place in matches:
+                    found[role] = place if place in matches else matches[0]
+                break
+    nameless = [at for at, stem in free.items() if stem not in _MEANINGS]
+    for role, other in (("user", "item"), ("item", "user")):
+        at = given.get(other, found.get(other))
+        if role in places and role not in found and at is not None and at < 2:
+            # "artist,tag" may well mean artists as the users, where "item,who" cannot.
+            is_sure = other in given or free[at] in _SURE or at == places[other]
+            if (other in given and 1 - at in free) or (is_sure and 1 - at in nameless):
+                found[role] = 1 - at
+    if "value" in places and "value" not in found:
+        rest = [at for at in free if at not in found.values() and _MEANINGS.get(free[at]) != "time"]
+        if not rest or (rest[0] == 2 and 2 in nameless):
+            found["value"] = 2 if rest else None
+    return found
