@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from slabwise.methods.paracomp.fit import paracomp
     from slabwise.methods.paracomp.sparse_factors import sparse_factor_cp
     from slabwise.methods.plan import Plan
+    from slabwise.methods.preprocessing import preprocess
     from slabwise.methods.recommend.fit import explicit_als, implicit_als
     from slabwise.methods.recommend.model import Recommender
     from slabwise.methods.regress.fit import linear_regression, logistic_regression
@@ -77,6 +78,7 @@ __all__ = [
     "outer",
     "paracomp",
     "plan_cp",
+    "preprocess",
     "read_graph",
     "save_tensor",
     "scale",
@@ -122,6 +124,7 @@ _HOMES = {
     "outer": "methods.algebra.products",
     "paracomp": "methods.paracomp.fit",
     "plan_cp": "methods.cp.fit",
+    "preprocess": "methods.preprocessing",
     "read_graph": "readers.graphs.reading",
     "save_tensor": "readers.saving",
     "scale": "methods.algebra.cellwise",

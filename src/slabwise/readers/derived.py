@@ -30,6 +30,7 @@ class DerivedSource(DenseSource):
         self.least_budget, self.held_bytes = inner.least_budget, inner.held_bytes
         if isinstance(inner, DenseSource):
             self.grain, self.chunks, self.contiguous = inner.grain, inner.chunks, inner.contiguous
+            self.grid_starts = inner.grid_starts
 
     def prepared(self) -> Self:
         if (inner := self.inner.prepared()) is self.inner:

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,13 @@ from slabwise.readers.describing import check_names, choose_slab_mode, stored_dt
 from slabwise.readers.entries import Entries
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import entries_per_batch
+from slabwise.readers.preprocessed import (
+    CentredSource,
+    PreprocessedTensor,
+    Preprocessing,
+    ScaledSource,
+    parts_of,
+)
 from slabwise.readers.routing import read_tensor, stored_batches
 from slabwise.readers.saving import write_entries, write_input
 from slabwise.store.borrowed import ZarrSource, array_source, is_zarr_array
@@ -34,7 +41,8 @@ _SMALL_BYTES = 16 << 20  # sorted entries up to this size stay in memory under a
 class Opened:
     """A method's input. ``store_id`` is set if it is a store that outlives the call.
 
-    ``transform`` names what was applied to its values when it was ingested.
+    ``transform`` names what was applied to its values when it was ingested, and ``preprocessing``
+    is what ``source`` does to them as it reads.
     """
 
     source: Source
@@ -42,6 +50,7 @@ class Opened:
     read_labels: Callable[[], Labels]
     store_id: str | None = None
     transform: str | None = None
+    preprocessing: Preprocessing | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -51,10 +60,23 @@ class Opened:
     def labels(self) -> Labels:
         return self.read_labels()
 
+    def preprocessed(self, preprocessing: Preprocessing) -> "Opened":
+        source = preprocessing.source(self.source)
+        return replace(self, source=source, store_id=None, preprocessing=preprocessing)
+
+    def unprocessed(self) -> "Opened":
+        """The data in the user's units."""
+        if not isinstance(self.source, CentredSource | ScaledSource):
+            return self
+        return replace(self, source=self.source.inner, preprocessing=None)
+
 
 def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     """Use ``tensor`` where it lies if that can be done, and otherwise by way of scratch space."""
     data = read_tensor(tensor, session)
+    if isinstance(data, PreprocessedTensor):
+        source, steps = parts_of(data)
+        return Opened(source, data.mode_names, lambda: tensor.labels, None, data.transform, steps)
     if isinstance(data, Tensor):
         stored = data
         return Opened(
@@ -66,7 +88,7 @@ def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     from_file = isinstance(tensor, str | os.PathLike)
     if isinstance(data, SparseInput):
         slab_mode = choose_slab_mode(data.shape, names, None, sparse=True)
-        source: Source = sparse_source(data, slab_mode, session, from_file)
+        source = sparse_source(data, slab_mode, session, from_file)
     else:
         source = _dense_source(data, names, session, from_file)
     return Opened(source, names, lambda: labels)

@@ -83,3 +83,11 @@ def test_a_saved_model_comes_back_whole(model, tmp_path):
     pd.testing.assert_frame_equal(loaded.top(), model.top())
     with pytest.raises(sw.InputError, match="overwrite"):
         model.save(tmp_path / "model")
+
+
+def test_to_xarray_keeps_names_and_labels_even_where_they_clash(tmp_path):
+    x = np.outer([1.0, 2.0], [3.0, 4.0, 5.0])
+    named = {"mode_names": ["component", "day"], "labels": [["a", "b"], None]}
+    found = sw.cp(sw.save_tensor(x, tmp_path / "x", **named), 1).to_xarray()
+    full = (found["component_factor"] * found["day_factor"] * found["weights"]).sum("component_2")
+    np.testing.assert_allclose(full.sel(component="b"), x[1])

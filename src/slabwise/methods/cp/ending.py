@@ -9,6 +9,7 @@ from slabwise.methods.cp.factors import Factor, column_lengths, match_of
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import FitOptions
 from slabwise.methods.cp.state import Iterate
+from slabwise.readers.preprocessed import Preprocessing
 from slabwise.store.labels import Labels
 
 
@@ -22,6 +23,7 @@ def best_model(
     n_reads: int,
     mode_names: tuple[str, ...],
     labels: Labels,
+    preprocessing: Preprocessing | None = None,
 ) -> CPModel:
     """The model of the best of several starts, with how the others compare."""
     order = sorted(range(len(states)), key=lambda n: states[n].cost)
@@ -43,6 +45,7 @@ def best_model(
         mode_order=(modes[0], *sorted(modes[1:])),
         mode_names=mode_names,
         labels=labels,
+        preprocessing=preprocessing,
         non_negative=non_negative_modes(options.named),
         l2=options.l2,
         missing=options.missing,

@@ -214,6 +214,7 @@ def _best_models(
             n_reads=session.n_reads,
             mode_names=data.mode_names,
             labels=data.read_labels(),
+            preprocessing=data.preprocessing,
         )
         for first in range(0, len(states), count)
     ]

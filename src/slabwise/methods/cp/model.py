@@ -11,6 +11,8 @@ from slabwise.checks import check_count, check_mode
 from slabwise.engine.settings import Engine
 from slabwise.errors import SlabwiseError
 from slabwise.methods.cp.printing import model_html, model_text
+from slabwise.readers.describing import distinct_names
+from slabwise.readers.preprocessed import Preprocessing, read_preprocessing
 from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
 from slabwise.store.location import Location, PathLike
@@ -62,6 +64,8 @@ class CPModel:
         The components that lie almost wholly in missing cells, so that no data supports them.
     other_fits, other_matches : tuple of float
         For each of the other starts, the best first: its fit, and its `factor_match` with this.
+    preprocessing
+        The ``means`` and ``scales``, by mode, of data that came from `preprocess`, or else None.
 
     Examples
     --------
@@ -88,6 +92,7 @@ class CPModel:
     runaways: tuple[int, ...] = ()
     other_fits: tuple[float, ...] = ()
     other_matches: tuple[float, ...] = ()
+    preprocessing: Preprocessing | None = None
 
     @property
     def rank(self) -> int:
@@ -107,7 +112,7 @@ class CPModel:
         return 2
 
     def predict(self, coords: Any) -> np.ndarray:
-        """The model's values at some cells.
+        """The model's values at some cells, in the data's units from before any `preprocess`.
 
         ``coords`` is an (n, ndim) array of indices, or a DataFrame of labels with a column named
         for each mode.
@@ -121,7 +126,7 @@ class CPModel:
             for factor, indices in zip(self.factors, positions, strict=True):
                 terms = terms * factor[indices[rows]]
             values[rows] = terms.sum(axis=1)
-        return values
+        return self.preprocessing.at(positions).restored(values) if self.preprocessing else values
 
     def project(self, new_slices: Any, mode: int | str, *, engine: Engine | None = None) -> Any:
         """The loadings of new slices along ``mode``: (n_new, rank), scaled as ``factors[mode]``.
@@ -211,7 +216,27 @@ class CPModel:
         operands: list[Any] = [dask.array.from_array(self.weights, -1), (ndim,)]
         for mode, factor in enumerate(self.factors):
             operands += [dask.array.from_array(factor, (sides[mode], -1)), (mode, ndim)]
-        return dask.array.blockwise(_full, range(ndim), *operands, dtype=float, concatenate=True)
+        full = dask.array.blockwise(_full, range(ndim), *operands, dtype=float, concatenate=True)
+        return self.preprocessing.restored(full) if self.preprocessing else full
+
+    def to_xarray(self) -> Any:
+        """A copy, as an xarray Dataset with the labels as coordinates.
+
+        It has ``weights`` along ``component``, and for each mode, such as ``day``, the variable
+        ``day_factor`` along ``day`` and ``component``.
+        """
+        names, ndim = self.mode_names, len(self.factors)
+        wanted = (*names, *(f"{name}_factor" for name in names), "weights", "component")
+        *titles, weights, component = distinct_names(wanted)[ndim:]
+        variables = {weights: ((component,), self.weights)} | {
+            title: ((name, component), factor)
+            for title, name, factor in zip(titles, names, self.factors, strict=True)
+        }
+        coords = {
+            name: own for name, own in zip(names, self.labels, strict=True) if own is not None
+        }
+        coords[component] = np.arange(self.rank)
+        return _peer("xarray").Dataset(variables, coords, {"fit": self.fit}).copy(deep=True)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model as a store, in a folder or at an fsspec URL. See `load_model`."""
@@ -221,6 +246,7 @@ class CPModel:
             write_factors(location, self.factors)
             attributes |= write_labels(location, self.mode_names, self.labels)
             attributes |= write_unobserved(location, self.unobserved)
+            attributes |= self.preprocessing.write(location) if self.preprocessing else {}
             attributes |= {
                 name: getattr(self, name) for name in ("shape", "rank", *_SCALARS, *_TUPLES)
             }
@@ -245,6 +271,7 @@ def read_model(header: Attributes) -> CPModel:
         history=read_history(header),
         labels=read_labels(header),
         unobserved=read_unobserved(header),
+        preprocessing=read_preprocessing(header),
         **small,
     )
 

@@ -29,6 +29,7 @@ def _facts(model: Any) -> dict[str, str]:
     facts = {
         "fit": f"{model.fit:.6f} after {model.n_iter} sweeps, {model.n_reads} reads ({ending})",
         "settings": "; ".join(settings),
+        "data": model.preprocessing.text(names) if model.preprocessing else "",
         "rows with no observed cell": ", ".join(
             f"{len(rows):,} of {names[mode]}" for mode, rows in model.unobserved.items()
         ),

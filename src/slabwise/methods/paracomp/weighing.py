@@ -47,5 +47,6 @@ def weighed_model(
         n_reads=session.n_reads,
         mode_names=data.mode_names,
         labels=data.read_labels(),
+        preprocessing=data.preprocessing,
     )
     return replace(model, history=[], n_iter=0)

@@ -6,9 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.kernels.rows import khatri_rao
-from slabwise.readers.opening import Opened
+from slabwise.methods.preprocessing import as_fitted
+from slabwise.readers.opening import Opened, open_input
 from slabwise.sizes import shape_text
 from slabwise.store.labels import Labels
 from slabwise.store.sources import SparseSlab
@@ -35,6 +37,16 @@ class Fitted(Protocol):
     def l2(self) -> float: ...
     @property
     def missing(self) -> str: ...
+
+
+def model_input(
+    model: Any, shape: Sequence[int], tensor: Any, session: Session, free: int | None = None
+) -> Opened:
+    """``tensor``, checked against the model, and centred and scaled as the model's data was."""
+    data, preprocessing = open_input(tensor, session), getattr(model, "preprocessing", None)
+    data = data if preprocessing is None else data.unprocessed()
+    check_same_modes(data, shape, getattr(model, "labels", None), free)
+    return data if preprocessing is None else as_fitted(data, preprocessing, session, free)
 
 
 def check_same_modes(

@@ -6,11 +6,10 @@ import numpy as np
 
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
-from slabwise.methods.cp.diagnostics.against import check_same_modes
+from slabwise.methods.cp.diagnostics.against import model_input
 from slabwise.methods.cp.diagnostics.consistency import CoreFinder
 from slabwise.methods.cp.factors import match_of, unit_columns, with_gram
 from slabwise.methods.cp.starts.given import check_factors, split_model
-from slabwise.readers.opening import open_input
 from slabwise.sizes import shape_text
 
 
@@ -47,8 +46,7 @@ def core_consistency(tensor: Any, model: Any, *, engine: Engine | None = None) -
     factors[0] *= np.sign(given)
     weights = np.abs(given) * np.exp(np.sum(logs, axis=0)[:rank])
     with open_session(engine) as session:
-        data = open_input(tensor, session)
-        check_same_modes(data, list(map(len, matrices)), getattr(model, "labels", None))
+        data = model_input(model, list(map(len, matrices)), tensor, session)
         finder = CoreFinder(data.source, [rank], getattr(model, "missing", "nan"), session)
         return finder.consistencies([(weights, factors)])[0]
 

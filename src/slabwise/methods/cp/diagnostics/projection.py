@@ -11,7 +11,7 @@ from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
 from slabwise.methods.cp.constraints.non_negative import NonNegative
 from slabwise.methods.cp.constraints.ridge import ridge_strength
-from slabwise.methods.cp.diagnostics.against import Fitted, check_same_modes
+from slabwise.methods.cp.diagnostics.against import Fitted, model_input
 from slabwise.methods.cp.factors import FLOAT64, as_factor, gram_product
 from slabwise.methods.cp.loop import sums_for
 from slabwise.methods.cp.mttkrp.sweeps import sweep_of
@@ -19,7 +19,6 @@ from slabwise.methods.cp.objective import Objective, Read
 from slabwise.methods.cp.options import FitOptions, has_gaps
 from slabwise.methods.cp.systems import Gram
 from slabwise.methods.surveying import surveyed
-from slabwise.readers.opening import open_input
 from slabwise.store.sources import Source
 
 _MOST_ROUNDS = 2000  # of HALS, which starts from the unconstrained solution and seldom needs 20
@@ -35,8 +34,7 @@ def project(model: Fitted, new_slices: Any, mode: int, engine: Engine | None) ->
     if isinstance(new_slices, np.ndarray) and new_slices.ndim == len(model.shape) - 1:
         new_slices = np.expand_dims(new_slices, mode)
     with open_session(engine) as session:
-        data = open_input(new_slices, session)
-        check_same_modes(data, model.shape, model.labels, free=mode)
+        data = model_input(model, model.shape, new_slices, session, free=mode)
         return _projected(model, data.source, mode, session, data.source.survey)
 
 

@@ -14,7 +14,6 @@ from slabwise.errors import InputError
 from slabwise.methods.cp.diagnostics import against
 from slabwise.methods.cp.options import has_gaps
 from slabwise.methods.surveying import surveyed
-from slabwise.readers.opening import open_input
 from slabwise.store import boxes
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSlab
 
@@ -44,8 +43,7 @@ def slice_residuals(
 ) -> dict[str, np.ndarray]:
     """The columns of the table that `CPModel.residuals` describes."""
     with open_session(engine) as session:
-        data = open_input(tensor, session)
-        against.check_same_modes(data, model.shape, model.labels)
+        data = against.model_input(model, model.shape, tensor, session)
         source, unit = data.source, float(model.weights[0]) or 1.0  # keeps the squares in range
         gaps, axis = has_gaps(source, model.missing, source.survey), source.modes.index(mode)
         a_pass = _residual_pass(source, model.rank, model.shape[mode])
