@@ -43,8 +43,10 @@ def tensor(tmp_path):
     "fit",
     [
         lambda x: sw.cp(x, 2, tol=1e-12, n_iter_max=2000),
+        lambda x: sw.tucker(x, 2),
+        lambda x: sw.tensor_train(x, error=1e-9),
     ],
-    ids=["cp"],
+    ids=["cp", "tucker", "train"],
 )
 def test_cells_go_by_the_names_of_modes_and_by_label(run, tensor, fit):
     text = "When,id,who,where\n1970-01-04,a,7,10\n1970-01-02 00:00:00,b,007,30.0\n"
@@ -64,6 +66,15 @@ def test_a_model_with_no_labels_takes_indices(run):
     assert 'line 2: the model has not seen "3" in column "j"' in run(model, "i,j,k\n1,3,0\n")
     assert run(model, "i,j,k\n").empty
     assert "--edges does not apply" in run(model, "i,j,k\n1,2,0\n", "--edges e.csv")
+
+
+def test_a_recommender_scores_pairs(run):
+    ratings = pd.DataFrame({"user": list("aabc"), "item": list("xyyz"), "n": [1, 2, 3, 4]})
+    model = sw.implicit_als(ratings, rank=2)
+    users, items = model.to_frame(0), model.to_frame(1)
+    table = run(model, "item,user\nz,a\nx,b\n")
+    expected = [users.loc["a"] @ items.loc["z"], users.loc["b"] @ items.loc["x"]]
+    np.testing.assert_allclose(table["prediction"], expected, rtol=1e-4, atol=1e-6)
 
 
 def test_a_factor_graph_labels_new_nodes(run, tmp_path):

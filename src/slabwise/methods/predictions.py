@@ -16,8 +16,14 @@ from slabwise.lookup import LabelFinder, labels_text
 from slabwise.readers.exporting import write_frames
 from slabwise.readers.files import table_source
 from slabwise.readers.options import Options
-from slabwise.readers.tables.numbering import Distinct
-from slabwise.readers.tables.parts import Chunk, Part, find_column, list_columns, plain_name
+from slabwise.readers.tables.parts import (
+    Chunk,
+    Distinct,
+    Part,
+    find_column,
+    list_columns,
+    plain_name,
+)
 from slabwise.readers.tables.scanning import RowBatch, Scan
 from slabwise.readers.tables.table import open_table
 from slabwise.readers.text import quoted
@@ -63,7 +69,12 @@ def delivered(
         held.append(run.to_frame() if as_table else run.values)
         n_bytes += held[-1].memory_usage(deep=True).sum() if as_table else run.values.nbytes
         workspace.require(3 * n_bytes, "Holding the predictions so far", ", or write them to out")
-    return pd.concat(held, ignore_index=True) if as_table else np.concatenate(held)
+    if not as_table:
+        return np.concatenate(held)
+    texts = {name for frame in held for name in frame if frame[name].dtype.kind == "O"}
+    for at, frame in enumerate(held):  # ids that began as whole numbers may go on as text
+        held[at] = frame.astype({name: "string" for name in texts if frame[name].dtype.kind == "i"})
+    return pd.concat(held, ignore_index=True)
 
 
 class KeepingScan:
@@ -103,10 +114,18 @@ class _KeepingPart:
         asked = list(dict.fromkeys([*ids, *self._columns.values()]))
         for chunk in self._part.chunks(asked, numbers):
             for name, at in self._columns.items():
-                cells = chunk.ids[asked.index(at)]
-                is_text = self._part.is_text or getattr(cells, "dtype", None) == "category"
-                self._kept[name] = pd.Series(np.asarray(cells) if is_text else cells).array
+                self._kept[name] = _as_column(chunk.ids[asked.index(at)])
             yield chunk._replace(ids=chunk.ids[: len(ids)])
+
+
+def _as_column(cells: Any) -> Any:
+    if not isinstance(cells, Distinct):
+        is_coded = getattr(cells, "dtype", None) == "category"  # anew in each of Dask's partitions
+        return pd.Series(np.asarray(cells) if is_coded else cells).array
+    ids = pd.Series(cells.ids.infer_objects())
+    if ids.dtype.kind in "biu" and (cells.codes < 0).any():
+        ids = ids.convert_dtypes()  # a gap would round them to floats
+    return ids.array.take(cells.codes, allow_fill=True)
 
 
 class KnownLabels:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -101,21 +102,38 @@ def _header_ends_with(end: str, separator: str, path: Path) -> bool:
 
 
 def _write_parquet(frames: Iterator["pd.DataFrame"], path: Path) -> None:
-    """The first frame gives the columns their types."""
+    """The first frame gives the columns their types, but one of integers may turn into text."""
+    import pyarrow as pa
+
+    def as_table(frame: "pd.DataFrame") -> Any:
+        kinds = {name: "string" for name in frame if frame[name].dtype == object}
+        return pa.Table.from_pandas(frame.astype(kinds), preserve_index=False, nthreads=1)
+
+    _write_arrow(map(as_table, frames), path)
+
+
+def _write_arrow(tables: Iterator[Any], path: Path, schema: Any = None) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    def as_table(frame: "pd.DataFrame", schema: Any = None) -> Any:
-        kinds = {name: "string" for name in frame if frame[name].dtype == object}
-        return pa.Table.from_pandas(frame.astype(kinds), schema, preserve_index=False, nthreads=1)
+    def widened(old: Any, new: Any) -> Any:
+        is_text = pa.types.is_string(new.type) or pa.types.is_large_string(new.type)
+        return new if is_text and pa.types.is_integer(old.type) else old
 
-    first = as_table(next(frames))
-    schema = first.schema.with_metadata(MARK)
-    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
-        writer.write_table(first)
-        del first
-        for frame in frames:
-            writer.write_table(as_table(frame, schema))
+    table = next(tables)
+    schema = table.schema if schema is None else schema
+    with path.open("wb") as file, pq.ParquetWriter(file, schema.with_metadata(MARK)) as writer:
+        while (wider := pa.schema(map(widened, schema, table.schema))).equals(schema):
+            writer.write_table(table.cast(schema))
+            del table
+            if (table := next(tables, None)) is None:
+                return
+    earlier = path.rename(path.with_name(f"{uuid.uuid4().hex}.parquet"))
+    with earlier.open("rb") as file:
+        written = pq.ParquetFile(file)
+        again = map(written.read_row_group, range(written.num_row_groups))
+        _write_arrow(itertools.chain(again, [table], tables), path, wider)
+    earlier.unlink()
 
 
 def _is_our_parquet(path: Path) -> bool:

@@ -180,3 +180,19 @@ def test_a_model_too_wide_for_its_hessian_is_fitted_by_gradients(caplog):
     means = frame.groupby("shop")["sales"].transform("mean")
     np.testing.assert_allclose(model.predict(frame), means, rtol=1e-5)
     assert "standard errors" in caplog.text
+
+
+def test_true_and_false_in_csv_are_one_and_zero():
+    frame = patients()[["age", "cured", "days"]]
+    frame.to_csv("t.csv", index=False)
+    expected = sw.linear_regression(frame.astype(float), "days")
+    assert_same(sw.linear_regression("t.csv", "days"), expected)
+    np.testing.assert_allclose(expected.predict("t.csv"), expected.predict(frame))
+
+
+def test_a_file_with_no_header_has_its_columns_by_number():
+    np.savetxt("t.txt", np.c_[Y, X], delimiter="^")
+    model = sw.linear_regression("t.txt", 0, sep="^", header=False)
+    np.testing.assert_allclose(model.coef, sw.linear_regression(X, Y).coef)
+    predicted = model.predict("t.txt", sep="^", header=False)
+    np.testing.assert_allclose(predicted, model.intercept + X @ model.coef)

@@ -108,3 +108,17 @@ def test_the_commands_refuse_bad_input(run):
     status, output, errors = run("regress t.csv --target age --features dose,ward")
     assert (status, output) == (2, "")
     assert "--categorical ward" in errors
+
+
+def test_ids_that_turn_from_numbers_to_text_are_carried_as_typed(model):
+    ids, engine = [*map(str, range(11_998)), None, "007"], sw.Engine(memory="8MB")
+    frame = pd.concat([FRAME] * 40).assign(
+        id=ids, visit=pd.array([None, *range(2**53, 2**53 + 11_999)])
+    )
+    frame.to_csv("new.csv", index=False)
+    model.predict("new.csv", keep=["id", "visit"], out="p.parquet", engine=engine)
+    written = pd.read_parquet("p.parquet", dtype_backend="numpy_nullable")
+    for table in written, model.predict("new.csv", keep=["id", "visit"], engine=engine):
+        assert table["id"].fillna("").tolist() == [text or "" for text in ids]
+        assert table["visit"][1:].tolist() == frame["visit"][1:].tolist()
+        np.testing.assert_allclose(table["prediction"], model.predict(frame))

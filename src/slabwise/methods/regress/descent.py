@@ -149,8 +149,9 @@ def solve_lbfgs(problem: Standardised, n_iter_max: int, tol: float) -> Solution:
     objective, history = problem.objective, list[float]()
     point, scale = objective.start(), 1 / objective.loss.curvature
     gradient = problem.gradient(point)
-    pairs = deque[tuple[np.ndarray, np.ndarray, float]](maxlen=30 if len(gradient) < 10**4 else 5)
-    search = _along_parabola if objective.loss.classes is None else _along_line
+    search, n_pairs = (_along_parabola, 1) if objective.loss.classes is None else (_along_line, 5)
+    n_pairs = 30 if len(gradient) < 10**4 else n_pairs  # of a wide fit, they cost as much as a pass
+    pairs = deque[tuple[np.ndarray, np.ndarray, float]](maxlen=n_pairs)
     while len(history) < n_iter_max and not problem.is_done(point, gradient, tol):
         direction, amounts = -gradient, []
         for step, change, bend in reversed(pairs):

@@ -50,6 +50,8 @@ class DesignMatrix:
 
     @cached_property
     def names(self) -> list[str]:
+        if not self.categories:
+            return list(self.features)
         names = []
         for name in self.features:
             if name in self.categories:
@@ -62,6 +64,8 @@ class DesignMatrix:
     @cached_property
     def order(self) -> np.ndarray:
         """For each coefficient in the user's order, its place in the kernels'."""
+        if not self.categories:
+            return np.arange(self.intercept, self.width)
         is_dummy = np.array([name in self.categories for name in self.features])
         counts = np.ones(len(is_dummy), int)
         counts[is_dummy] = list(map(self.n_dummies, self.categories))
