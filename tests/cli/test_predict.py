@@ -44,7 +44,7 @@ def tensor(tmp_path):
     [
         lambda x: sw.cp(x, 2, tol=1e-12, n_iter_max=2000),
         lambda x: sw.tucker(x, 2),
-        lambda x: sw.tensor_train(x, error=1e-9),
+        lambda x: sw.tensor_train(x, error=1e-6),
     ],
     ids=["cp", "tucker", "train"],
 )
@@ -65,6 +65,7 @@ def test_a_model_with_no_labels_takes_indices(run):
     assert fields["predictions"] == [pytest.approx(expected[0]), None]
     assert 'line 2: the model has not seen "3" in column "j"' in run(model, "i,j,k\n1,3,0\n")
     assert run(model, "i,j,k\n").empty
+    np.testing.assert_allclose(run(model, "1 2 0 0.5\n", "--no-header")["prediction"], expected)
     assert "--edges does not apply" in run(model, "i,j,k\n1,2,0\n", "--edges e.csv")
 
 

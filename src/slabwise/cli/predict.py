@@ -32,9 +32,9 @@ _GRAPH = (
 )
 @click.option(
     "--unknown",
-    metavar="error|nan|base",
+    metavar="error|nan|base|zero",
     help="For a label or category that the model has not seen: stop (the default), give no "
-    "prediction, or take a regression's first category.",
+    "prediction, take a regression's first category, or give a recommender's id a row of zeros.",
 )
 @click.option(
     "--drop-missing/--no-drop-missing",
@@ -95,28 +95,32 @@ def _runs(
     if isinstance(model, sw.FactorGraphModel):
         take("a factor graph", *_GRAPH)
         return iter([_labelled_nodes(model, table, options, engine)])
+    if isinstance(model, sw.Recommender):
+        take("a recommender", "modes", "unknown")
+        return _scored_pairs(model, table, session, **options)
     text = Options(**{name: options.pop(name) for name in _TEXT if name in options})
     if isinstance(model, sw.Regression):
         take("a regression", *_ROWS)
         return model._predictions(table, text, session, **options)
-    if isinstance(model, sw.Recommender):
-        take("a recommender", "modes", *_ROWS)
-        return cell_predictions(model, _scorer(model), table, text, session, **options)
     if not hasattr(model, "predict"):
         raise sw.InputError(f"{path} holds a {type(model).__name__}, which predicts no cells.")
     take("a model of a tensor", "modes", *_ROWS)
     return cell_predictions(model, model.predict, table, text, session, **options)
 
 
-def _scorer(model: Any) -> Any:
-    import pandas as pd
+def _scored_pairs(
+    model: Any, table: str, session: Any, modes: list[str] | None = None, **options: Any
+) -> Iterator[Any]:
+    from slabwise.methods.predictions import Predicted
+    from slabwise.methods.recommend.scoring import scored_frames
 
-    def scores(indices: Any) -> Any:
-        sides = zip(model.mode_names, model.labels, indices.T, strict=True)
-        pairs = {name: rows if labels is None else labels[rows] for name, labels, rows in sides}
-        return model.score(pd.DataFrame(pairs))
-
-    return scores
+    if modes is not None:
+        if len(modes) != 2:
+            raise sw.InputError("--modes must name two columns: of the users, and of the items.")
+        options["user"], options["item"] = modes
+    for frame in scored_frames(model, table, session, **options):
+        scores = frame.pop("score").to_numpy()
+        yield Predicted(dict(frame.items()), scores)
 
 
 def _labelled_nodes(model: Any, file: str, options: dict[str, Any], engine: Any) -> Any:

@@ -214,13 +214,13 @@ def cell_predictions(
         each.tell_of_unknown()
 
 
-def _mode_columns(part: Part, names: Sequence[str], given: Sequence[str] | None) -> list[str]:
-    """The columns go by the modes' names, or if the modes have none, by position."""
+def _mode_columns(part: Part, names: tuple[str, ...], given: Sequence[str] | None) -> list[str]:
+    """The columns go by the modes' names, or if one side has no names, by position."""
     present = set(map(plain_name, part.columns))
     if given is None and all(plain_name(name) in present for name in names):
         given = names
-    elif given is None and tuple(names) == default_names(len(part.columns)):
-        given = part.columns
+    elif given is None and (not part.has_header or names == default_names(len(part.columns))):
+        given = part.columns[: len(names)]
     if given is None or len(given) != len(names):
         raise InputError(
             f"The model's modes are {', '.join(names)}, and {part.name} has the columns "

@@ -192,7 +192,7 @@ def test_true_and_false_in_csv_are_one_and_zero():
 
 def test_a_file_with_no_header_has_its_columns_by_number():
     np.savetxt("t.txt", np.c_[Y, X], delimiter="^")
-    model = sw.linear_regression("t.txt", 0, sep="^", header=False)
+    model = sw.linear_regression("t.txt", "column1", sep="^", header=False)
     np.testing.assert_allclose(model.coef, sw.linear_regression(X, Y).coef)
     predicted = model.predict("t.txt", sep="^", header=False)
     np.testing.assert_allclose(predicted, model.intercept + X @ model.coef)
