@@ -217,37 +217,34 @@ def _run_in_memory(settings):
         print_table("A logistic gradient", ["Chunks", "Seconds", "Over the best"], rows)
 
 
-def _wide_workload(settings):
-    """Like a bag of words: 50 draws a row, from columns whose frequencies follow Zipf's law."""
+def _wide_workload(settings, spread):
+    """30 draws a row: from all columns alike, as of hashes, or by Zipf's law, as of words."""
     rng, (n_rows, width) = np.random.default_rng(0), map(settings.scaled, _WIDE)
-    shares = 1 / (10 + np.arange(width))
-    columns = rng.choice(width, 50 * n_rows, p=shares / shares.sum()).astype(np.int32)
-    rows = np.arange(n_rows, dtype=np.int32).repeat(50)
+    shares = np.ones(width) if spread == "even" else 1 / (10 + np.arange(width))
+    columns = rng.choice(width, 30 * n_rows, p=shares / shares.sum()).astype(np.int32)
+    rows = np.arange(n_rows, dtype=np.int32).repeat(30)
     x = sparse.csr_array((rng.random(len(rows)), (rows, columns)), (n_rows, width))
     margins = x @ rng.standard_normal(width) / 2
     noisy = margins - margins.mean() + rng.logistic(size=n_rows)
     return x, {"linear": noisy, "logistic": 1 * (noisy > 0)}
 
 
-def _wide_rows(settings):
-    """Both run to their default tolerances, and the peer then to one that gives 4 digits."""
+def _wide_rows(settings, spread):
+    """The peer runs to its default tolerance, and then to a tight one."""
     from sklearn.linear_model import LogisticRegression, Ridge
 
-    (x, targets), engine = _wide_workload(settings), sw.Engine(threads=settings.threads)
-    peers = {
-        "linear": lambda **tol: Ridge(1, solver="sparse_cg", **tol),
-        "logistic": lambda **tol: LogisticRegression(C=1, max_iter=10_000, **tol),
-    }
-    for family in settings.chosen(peers) or peers:
-        fit = partial(_FITS[family], x, targets[family], l2=1, solver="lbfgs", engine=engine)
-        seconds, model = timed(fit)
-        for tol in ({}, {"tol": 1e-7}, {"tol": 1e-8}, {"tol": 1e-9}):
+    (x, targets), engine = _wide_workload(settings, spread), sw.Engine(threads=settings.threads)
+    peers = {"linear": Ridge, "logistic": partial(LogisticRegression, max_iter=10_000)}
+    for family, fit in _FITS.items():
+        fit = partial(fit, l2=1, solver="lbfgs", engine=engine)
+        fit(x[:100], targets[family][:100])  # loads the modules
+        seconds, model = timed(fit, x, targets[family])
+        assert model.converged
+        for tol in (1e-4, 1e-7):
             with threadpool_limits(settings.threads):
-                theirs, peer = timed(peers[family](**tol).fit, x, targets[family])
-            gain, error = f"{theirs / seconds:.1f}×", _error(peer, model)
-            yield family, seconds, model.n_reads, f"{peer.tol:.0e}", theirs, gain, f"{error:.0e}"
-            if error < 1e-4:
-                break
+                theirs, peer = timed(peers[family](tol=tol).fit, x, targets[family])
+            gain, error = f"{theirs / seconds:.1f}×", f"{_error(peer, model):.0e}"
+            yield family, seconds, model.n_reads, f"{tol:.0e}", theirs, gain, error
 
 
 def _fuzz_rows(settings):
@@ -277,10 +274,10 @@ def _fuzz_rows(settings):
 
 
 def run(settings):
-    if settings.chosen(["wide"]):
+    for spread in settings.chosen(["even", "zipf"]):
         shape = " × ".join(f"{settings.scaled(n):,}" for n in _WIDE)
         header = ["Fit", "Slabwise", "Reads", "Peer's tol", "Its seconds", "Speed-up", "Its error"]
-        print_table(f"Seconds on {shape}, sparse", header, _wide_rows(settings))
+        print_table(f"Seconds on {shape}, {spread}", header, _wide_rows(settings, spread))
     if settings.chosen(["fuzz"]):
         print_table("Damaged libsvm text", ["End", "Files", "Most seconds"], _fuzz_rows(settings))
     if settings.chosen(["peers", "threads", "chunks"]):
