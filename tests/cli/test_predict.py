@@ -76,6 +76,9 @@ def test_a_recommender_scores_pairs(run):
     table = run(model, "item,user\nz,a\nx,b\n")
     expected = [users.loc["a"] @ items.loc["z"], users.loc["b"] @ items.loc["x"]]
     np.testing.assert_allclose(table["prediction"], expected, rtol=1e-4, atol=1e-6)
+    assert "were not in the ratings" in run(model, "user,item\nnew,x\n")
+    assert run(model, "p,q\nx,new\n", "--modes q,p --unknown zero")["prediction"].tolist() == [0]
+    assert run(model, "user,item\nnew,x\n", "--keep user").startswith("Error: --keep does not")
 
 
 def test_a_factor_graph_labels_new_nodes(run, tmp_path):

@@ -198,7 +198,8 @@ def cell_predictions(
             f"{table} is no table. Give CSV or Parquet with a row for each cell, and the columns "
             f"{', '.join(model.mode_names)}."
         )
-    parts = open_table(source, options, workspace, [*(modes or model.mode_names), *keep])
+    is_named = options.header is not False and model.mode_names != default_names(len(model.shape))
+    parts = open_table(source, options, workspace, [*(modes or model.mode_names * is_named), *keep])
     modes = _mode_columns(parts[0], model.mode_names, modes)
     known = [
         KnownLabels(name, np.arange(length) if labels is None else labels, unknown, NO_VALUE)
