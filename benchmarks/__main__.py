@@ -17,6 +17,8 @@ SUITES = [
     "analysis",
     "cluster",
     "file_to_model",
+    "tables",
+    "fuzzing",
     "large_dense",
     "large_sparse",
     "algebra",

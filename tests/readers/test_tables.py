@@ -352,7 +352,7 @@ def test_damaged_files_are_read_or_refused_and_nothing_else(table):
 def test_numbers_have_the_bits_that_float_gives_and_truths_are_numbers(values_of):
     numbers = np.random.default_rng(1).standard_normal(200) * 10.0 ** np.arange(-100, 100)
     assert values_of(",", *map(repr, numbers.tolist())) == numbers.tolist()
-    assert values_of(",", "True", "FALSE", " +.5 ") == [1, 0, 0.5]
+    assert values_of(",", "True", "FALSE", " +.5\t") == [1, 0, 0.5]
 
 
 def test_a_stray_quote_does_not_join_rows(table):

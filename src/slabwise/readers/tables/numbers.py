@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slabwise.errors import InputError, note
-from slabwise.readers.tables.arrow import trimmed
 from slabwise.readers.tables.parts import MISSING_WORDS
 from slabwise.readers.text import quoted
 
@@ -25,7 +24,7 @@ def parse_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray:
     """
     if decimal != "," and (values := _cast(cells)) is not None:
         return values
-    text = pc.ascii_lower(trimmed(cells))
+    text = pc.ascii_lower(pc.utf8_trim_whitespace(cells))
     text = pc.if_else(pc.is_in(text, pa.array(MISSING_WORDS)), None, text)
     if decimal is not None:
         text = _without_thousands(text, decimal)
@@ -68,7 +67,9 @@ class DecimalMarks:
         found, characters = {}, np.frombuffer(cells.buffers()[2] or b"", np.uint8)
         for mark in ".,":
             if (mark, True) not in self._first and (characters == ord(mark)).any():
-                unsure = pc.match_substring_regex(trimmed(cells), f"{_GROUPS}[{mark}][0-9]{{3}}$")
+                unsure = pc.match_substring_regex(
+                    pc.utf8_trim_whitespace(cells), f"{_GROUPS}[{mark}][0-9]{{3}}$"
+                )
                 sure = pc.and_not(pc.match_substring(cells, mark), unsure)
                 found[mark, False] = pc.index(unsure, True).as_py()
                 found[mark, True] = pc.index(sure, True).as_py()
