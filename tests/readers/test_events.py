@@ -56,6 +56,14 @@ def test_times_are_bucketed_however_they_are_written(tmp_path, column):
     assert counts(tmp_path / "x.csv", "1D") == resampled("D")
 
 
+def test_a_frame_s_times_go_by_their_own_clock_and_may_have_gaps():
+    assert counts(pd.DataFrame({"t": TIMES.tz_localize("Asia/Tokyo"), "k": 1}), "D") == resampled(
+        "D"
+    )
+    seconds = pd.array([*TIMES.as_unit("s").asi8, None], "Int64")
+    assert counts(pd.DataFrame({"t": seconds, "k": 1}), "D", drop_missing=True) == resampled("D")
+
+
 def test_a_later_file_settles_whether_the_day_is_first(tmp_path):
     first = write(tmp_path / "1.csv", "t,k\n02/01/2024,1\n")
     assert "day or the month" in refusal(first, modes=["t", "k"], bucket={"t": "MS"})

@@ -11,7 +11,9 @@ import pytest
 from pyarrow import parquet
 from reading import read, refusal, write
 
+from slabwise import InputError
 from slabwise.lookup import LabelFinder
+from slabwise.readers.labels import plain_labels
 
 
 def from_text(tmp_path, *ids):
@@ -93,6 +95,14 @@ def test_a_label_is_found_in_its_other_spelling():
     texts = LabelFinder(np.array(["007", "250", "250.50", "2024-01-31 00:00:00"], object))
     assert texts.find(np.array([250.0, 250.5, 7.0])).tolist() == [1, 2, -1]
     assert texts.find(["2024-01-31", "250.5"]).tolist() == [3, -1]
+
+
+def test_a_lone_surrogate_is_refused_by_name():
+    ids = pd.Series(["a\ud800", "b"], dtype=object)
+    assert r'"a\ud800" holds' in refusal(pd.DataFrame({"id": ids, "k": 1}), modes=["id", "k"])
+    for labels in (ids, list(ids)):
+        with pytest.raises(InputError, match="lone surrogate"):
+            plain_labels(labels)
 
 
 def test_long_ids_are_refused_by_the_limit_or_the_budget(tmp_path):

@@ -292,6 +292,7 @@ def test_typed_tables_name_the_row_of_a_missing_cell(typed):
     result = read(source, drop_missing=True, **COLUMNS)
     assert (result.by_label, result.dtype) == ({("b", "x"): 1, ("a", "y"): 2}, np.float32)
     assert "row 1" in refusal(typed(FRAME.assign(item=["x", None, "x"])), **COLUMNS)
+    assert "row 2" in refusal(typed(FRAME.assign(item=["x", "y", ""])), **COLUMNS)
     assert "not a finite number" in refusal(typed(FRAME.assign(sold=DAYS[0])), **COLUMNS)
 
 

@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from slabwise.errors import note
+from slabwise.errors import InputError, note
 from slabwise.lookup import plain_spelling
 from slabwise.readers.text import quoted
 
@@ -30,7 +31,10 @@ DATE = re.compile(
 
 def plain_labels(values: Any) -> np.ndarray:
     """``values`` as int64, float64, datetime64 or strings, in their order."""
-    index = pd.Index(values, tupleize_cols=False)
+    try:
+        index = pd.Index(values, tupleize_cols=False)
+    except UnicodeEncodeError as error:
+        raise not_text(error) from None
     if isinstance(index, pd.CategoricalIndex):
         index = index.astype(index.categories.dtype)
     if index.inferred_type in ("date", "datetime", "datetime64"):
@@ -41,7 +45,20 @@ def plain_labels(values: Any) -> np.ndarray:
         float(value) == value for value in values
     ):
         return index.to_numpy(np.float64)
-    return np.array([each if type(each) is str else _text(each) for each in values], dtype=object)
+    texts = [each if type(each) is str else _text(each) for each in values]
+    try:
+        for text in filterfalse(str.isascii, texts):
+            text.encode()
+    except UnicodeEncodeError as error:
+        raise not_text(error) from None
+    return np.array(texts, dtype=object)
+
+
+def not_text(error: UnicodeEncodeError) -> InputError:
+    return InputError(
+        f"The label {quoted(error.object)} holds a lone surrogate, so it cannot be saved as text. "
+        "Decode its source with the right encoding."
+    )
 
 
 def _text(value: Any) -> str:

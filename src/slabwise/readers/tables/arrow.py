@@ -17,6 +17,10 @@ def trimmed(text: pa.Array) -> pa.Array:
     return pc.utf8_trim(text, _SPACES)
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+
+
 def distinct_ids(cells: pa.Array) -> Distinct:
     """A null or an empty string is missing."""
     if types.is_dictionary(cells.type):  # whose dictionary may hold ids of other rows too
@@ -26,7 +30,8 @@ def distinct_ids(cells: pa.Array) -> Distinct:
         encoded = cells.dictionary_encode()
         values = encoded.dictionary
     codes = encoded.indices.fill_null(-1).to_numpy(zero_copy_only=False, writable=True)
-    if types.is_string(values.type) and (empty := pc.index(values, "").as_py()) >= 0:
+    values = values.cast(pa.string()) if is_text(values.type) else values
+    if is_text(values.type) and (empty := pc.index(values, "").as_py()) >= 0:
         values = pa.concat_arrays([values[:empty], values[empty + 1 :]])
         codes = np.where(codes == empty, -1, codes - (codes > empty))
     return Distinct(codes, _index(values))
@@ -44,6 +49,8 @@ def _index(values: pa.Array) -> pd.Index:
         return pd.Index(values.to_numpy(zero_copy_only=False).astype(f"M8[{unit}]"))
     elif types.is_integer(kind) or types.is_floating(kind):
         return pd.Index(values.to_numpy())
-    elif not (types.is_boolean(kind) or types.is_large_string(kind)):
+    elif types.is_duration(kind):
+        return pd.Index(values.to_numpy()).astype(object)
+    elif not types.is_boolean(kind):
         return pd.Index(values.to_pylist(), object, tupleize_cols=False)
     return pd.Index(values.to_numpy(zero_copy_only=False), object, copy=False)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from slabwise.errors import InputError
-from slabwise.readers.labels import plain_labels, sorted_labels
+from slabwise.readers.labels import not_text, plain_labels, sorted_labels
 from slabwise.readers.tables.parts import Distinct
 from slabwise.readers.text import quoted
 
@@ -36,6 +36,8 @@ class Numbering:
             return cells
         try:
             codes, distinct = pd.factorize(cells)
+        except UnicodeEncodeError as error:
+            raise not_text(error) from None
         except (TypeError, NotImplementedError) as error:
             raise InputError(
                 f"Column {quoted(self.name)} cannot serve as ids ({error}). "

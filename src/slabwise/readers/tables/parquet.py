@@ -15,7 +15,7 @@ from pyarrow import parquet, types
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.remote import File, RemoteFile, local_copy
-from slabwise.readers.tables.arrow import distinct_ids
+from slabwise.readers.tables.arrow import distinct_ids, is_text
 from slabwise.readers.tables.frames import as_numbers, rows_per_chunk
 from slabwise.readers.tables.parts import Chunk, Distinct
 from slabwise.readers.text import quoted
@@ -55,7 +55,7 @@ class ParquetFile:
                     "row one number, date or string."
                 )
         names = [field.name for field in fields.values()]
-        texts = [fields[at].name for at in ids if types.is_string(fields[at].type)]
+        texts = [fields[at].name for at in ids if is_text(fields[at].type)]
         with (
             self._opened(texts) as file,
             self._workspace.progress(f"Reading {self._path.name}", file.metadata.num_rows) as bar,

@@ -82,7 +82,7 @@ class TimeColumn:
         if ids.dtype.kind == "M":
             times = pd.DatetimeIndex(ids).tz_localize(None).to_numpy()
         elif ids.dtype.kind in "iuf":
-            times = self._from_numbers(ids.to_numpy(np.result_type(ids.dtype, np.int64)))
+            times = self._from_numbers(ids.to_numpy(f"{ids.dtype.kind}8"))
         elif (found := self._from_texts(pd.Index(ids.map(str), object))) is None:
             return None
         else:
