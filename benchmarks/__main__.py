@@ -21,6 +21,8 @@ SUITES = [
     "fuzzing",
     "large_dense",
     "large_sparse",
+    "appending",
+    "integrity",
     "algebra",
     "scaling",
     "compression",

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from slabwise.methods.recommend.model import Recommender
     from slabwise.methods.regress.fit import linear_regression, logistic_regression
     from slabwise.methods.regress.model import Regression
+    from slabwise.readers.appending.append import append
     from slabwise.readers.graphs.graph import Graph
     from slabwise.readers.graphs.reading import read_graph
     from slabwise.readers.ingesting import ingest
@@ -57,6 +58,7 @@ __all__ = [
     "Tensor",
     "TrainModel",
     "TuckerModel",
+    "append",
     "axpy",
     "compress",
     "compress_replicas",
@@ -103,6 +105,7 @@ _HOMES = {
     "Tensor": "store.tensor",
     "TrainModel": "methods.compress.train_model",
     "TuckerModel": "methods.compress.model",
+    "append": "readers.appending.append",
     "axpy": "methods.algebra.cellwise",
     "compress": "methods.compress.product",
     "compress_replicas": "methods.compress.product",

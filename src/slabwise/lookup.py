@@ -110,6 +110,59 @@ def match_labels(
     return None if np.array_equal(rows, np.arange(len(known))) else rows
 
 
+def extend_labels(
+    known: np.ndarray, own: np.ndarray, name: str, sides: Sides
+) -> tuple[np.ndarray, np.ndarray]:
+    """``known`` followed by those of ``own`` that it lacks, and the position there of each.
+
+    Whole numbers become floats, and numbers become text, if the new labels call for it.
+    """
+    import pandas as pd
+
+    _refuse_repeats(own, name, sides[0])
+    if own.dtype.kind == known.dtype.kind:  # hashing the few is quicker than hashing the many
+        found = pd.Index(own, dtype=own.dtype).get_indexer(pd.Index(known, dtype=known.dtype))
+        rows, there = np.full(len(own), -1), np.flatnonzero(found >= 0)
+        _refuse_repeats(known[there], name, sides[1])
+        rows[found[there]] = there
+    else:
+        _refuse_repeats(known, name, sides[1])
+        rows = LabelFinder(known).find(own)
+    if not len(new := own[rows < 0]):
+        return known, rows
+    if new.dtype.kind != known.dtype.kind:
+        known, new = _of_one_kind(known, new, name, sides)
+    places, distinct = pd.factorize(new)
+    rows[rows < 0] = len(known) + places
+    return np.concatenate([known, distinct]), rows
+
+
+def _of_one_kind(
+    known: np.ndarray, new: np.ndarray, name: str, sides: Sides
+) -> tuple[np.ndarray, np.ndarray]:
+    import pandas as pd
+
+    def texts(labels: np.ndarray) -> np.ndarray:
+        spelt = _as_labels(labels, np.dtype(object))
+        return np.array(list(map(plain_spelling, spelt)), object)
+
+    if known.dtype == object:
+        return known, texts(new)
+    converted = _as_labels(new, known.dtype)
+    lost = np.array([label is None for label in converted]) | (new.dtype.kind == "M")
+    if lost.any() and "M" in (known.dtype.kind, new.dtype.kind):
+        raise InputError(
+            f'Mode "{name}" has labels such as {labels_text(known[:1])} in {sides[1]}, and '
+            f"{labels_text(new[lost])} in {sides[0]}. Give times in both, or in neither."
+        )
+    if lost.any() or (known.dtype.kind == "i" and max(map(abs, converted)) >= 2**63):
+        return texts(known), texts(new)
+    new = pd.Index(converted).to_numpy()
+    if known.dtype.kind == "i" and (new % 1).any():
+        return known.astype(np.float64), new
+    return known, new if known.dtype.kind == "M" else new.astype(known.dtype)
+
+
 def labels_text(labels: np.ndarray) -> str:
     """The first few labels, for a message."""
     shown = labels[:3]

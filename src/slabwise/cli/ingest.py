@@ -54,6 +54,12 @@ _READING = (
     table_options,
     click.option("--drop-missing", is_flag=True, help="Drop rows that lack an id or the value."),
 )
+labels_option = click.option(
+    "--labels",
+    metavar="[MODE=]PATH",
+    multiple=True,
+    help="Take labels from a store or a model, or one mode's from a file with one on each line.",
+)
 
 
 def reading_options(command: Any) -> Any:
@@ -77,12 +83,7 @@ def reading_arguments(options: dict[str, Any]) -> dict[str, Any]:
 @click.argument("file", nargs=-1, required=True)
 @click.argument("store")
 @reading_options
-@click.option(
-    "--labels",
-    metavar="[MODE=]PATH",
-    multiple=True,
-    help="Take labels from a store or a model, or one mode's from a file with one on each line.",
-)
+@labels_option
 @click.option("--mode-names", metavar="A,B,C", callback=names, help="Names for the modes.")
 @click.option("--slab-mode", metavar="MODE", help="The mode to cut along, by number or name.")
 @click.option("--dtype", metavar="TYPE", help="The type to store values in, such as float32.")
@@ -95,12 +96,12 @@ def ingest(file: tuple[str, ...], store: str, labels: tuple[str, ...], **options
     HDF5, NetCDF, Zarr), a folder, a quoted glob or a URL.
     """
     options["slab_mode"] = options["slab_mode"] and _mode(options["slab_mode"])
-    options["labels"] = _labels(labels, options["encoding"])
+    options["labels"] = labels_argument(labels, options["encoding"])
     source = file[0] if len(file) == 1 else list(file)
     return tensor_report(sw.ingest(source, store, **reading_arguments(options)))
 
 
-def _labels(texts: tuple[str, ...], encoding: str | None) -> Any:
+def labels_argument(texts: tuple[str, ...], encoding: str | None) -> Any:
     found: dict[int | str, Any] = {}
     for text in texts:
         name, _, path = ("", "", text) if os.path.exists(text) else text.partition("=")

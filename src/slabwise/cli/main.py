@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from slabwise.cli import (
+    append,
     compress,
     cp,
     demo,
@@ -39,6 +40,7 @@ def commands() -> None:
 for command in (
     demo.demo,
     ingest.ingest,
+    append.append,
     info.info,
     cp.cp,
     compress.tucker,

@@ -40,6 +40,7 @@ class SparseInput:
     ``aggregate``, and ``transform`` is applied to that. With ``counting``, duplicates are the
     point, and get no note; ``all_distinct_note`` is shown if there are none. ``slab_mode`` is the
     mode that will grow, if one is known. ``settled`` are reading options as they were resolved.
+    ``is_indexed`` data states its indices, so that if it is appended, they are the store's.
     """
 
     shape: tuple[int, ...]
@@ -52,4 +53,5 @@ class SparseInput:
     aggregate: str = "sum"
     slab_mode: int | None = None
     all_distinct_note: str | None = None
+    is_indexed: bool = False
     settled: Mapping[str, Any] = field(default_factory=dict)

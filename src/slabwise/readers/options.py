@@ -25,6 +25,8 @@ class Options:
     drop_missing: bool = False
     bucket: Any = None
     aggregate: str | None = None
+    inherited: Collection[str] = ()
+    """The options that a store remembers. They are passed over where they do not apply."""
 
     def __post_init__(self) -> None:
         if self.transform is not None:
@@ -53,6 +55,7 @@ class Options:
     def only(self, takes: Collection[str], what: str) -> None:
         """Refuse any option that was given but is not in ``takes``: ``what`` would ignore it."""
         takes = (*takes, "aggregate") if "transform" in takes else takes  # both go with any sort
+        takes = (*takes, *self.inherited, "inherited")
         for field in fields(self):
             if field.name not in takes and getattr(self, field.name) is not field.default:
                 raise InputError(

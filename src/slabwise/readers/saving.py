@@ -20,7 +20,7 @@ from slabwise.store import dense, sparse
 from slabwise.store.chunks import ChunkedArray
 from slabwise.store.labels import Labels, write_labels
 from slabwise.store.location import Location, PathLike
-from slabwise.store.tensor import Tensor, open_tensor
+from slabwise.store.tensor import Tensor, open_tensor, record_of
 from slabwise.store.writing import check_destination, new_store
 
 
@@ -74,7 +74,7 @@ def save_tensor(
                 _write_slices(source, slab_mode, mode_names, labels, dtype, draft, workspace)
             return open_tensor(target)
         data = read_tensor(source, workspace)
-        transform = getattr(data, "transform", None)
+        record = record_of(data) if isinstance(data, Tensor) else None
         data = stored_input(data, workspace) if isinstance(data, Tensor) else data
         check_shape(data.shape)
         names = check_names(data.mode_names if mode_names is None else mode_names, len(data.shape))
@@ -87,7 +87,7 @@ def save_tensor(
             slab_mode=slab_mode,
             dtype=dtype,
             overwrite=overwrite,
-            record={"transform": transform} if transform else None,
+            record=record,
         )
 
 

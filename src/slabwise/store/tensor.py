@@ -187,6 +187,12 @@ def store_id(tensor: Tensor) -> str:
     return tensor._header["id"]
 
 
+def record_of(tensor: Tensor) -> dict[str, Any]:
+    """The attributes that say how the data was ingested, which a copy keeps."""
+    header = tensor._header
+    return {name: header[name] for name in ("transform", "ingest") if name in header}
+
+
 def changed_slices(tensor: Tensor, since_id: str | None) -> np.ndarray | None:
     """The slices that the store had under that id, and that have got late events since.
 

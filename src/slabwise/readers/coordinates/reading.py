@@ -111,7 +111,7 @@ def _read_sparse(
     if header.mirror:
         batches = _mirrored(path, batches, header.mirror)
     settled = {"index_base": bases.tolist()} if header.base is None else {}
-    return SparseInput(shape, batches, np.dtype(np.float64), settled=settled)
+    return SparseInput(shape, batches, np.dtype(np.float64), is_indexed=True, settled=settled)
 
 
 def _why_from_zero(smallest: Sequence[int] | np.ndarray) -> str:

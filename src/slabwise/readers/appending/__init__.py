@@ -1,0 +1,1 @@
+"""Adding new data to a store."""

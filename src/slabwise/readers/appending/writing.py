@@ -1,0 +1,179 @@
+"""The segments that an append writes: one of new data, and perhaps one that merges older ones."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from slabwise.engine.session import Session
+from slabwise.engine.windows import SourceArray
+from slabwise.errors import InputError, note
+from slabwise.kernels.survey import Survey, merge_surveys, survey
+from slabwise.readers.appending.merging import Merger
+from slabwise.readers.appending.placing import Placement
+from slabwise.readers.copying import copy_array, own_dtype
+from slabwise.readers.describing import LossyCastError, cast, stored_dtype
+from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.opening import open_input, rearranged, sparse_source
+from slabwise.readers.routing import stored_batches
+from slabwise.store.joined import norm_of_entries, some_slices
+from slabwise.store.segments import Growth, joined_segments
+from slabwise.store.sources import DenseSource, Source, SparseSource
+from slabwise.store.sparse import SparseWriter
+from slabwise.store.tensor import Tensor, source_of
+
+T = TypeVar("T")
+_MANY_ENTRIES = 1 << 20
+
+
+def add_cells(
+    growth: Growth, tensor: Tensor, data: DenseInput, placed: Placement, session: Session
+) -> None:
+    """New slices for a dense store."""
+    mode, before, array = tensor.slab_mode, source_of(tensor), data.array
+    picks = [None if n == mode or r is None else np.argsort(r) for n, r in enumerate(placed.rows)]
+    if placed.order != tuple(range(tensor.ndim)) or any(own is not None for own in picks):
+        source = open_input(DenseInput(array), session).source.prepared()
+        array = _as_array(rearranged(source, placed.order, picks, session), session)
+    found, dtype = _in_narrowest(
+        lambda dtype: _write_cells(growth, array, dtype, session), growth, tensor, own_dtype(array)
+    )
+    if found.missing is not None:
+        shifts = (tensor.shape[mode] * (n == mode) for n in range(tensor.ndim))
+        found = found._replace(missing=tuple(map(sum, zip(found.missing, shifts, strict=True))))
+    slices, nnz = np.arange(tensor.shape[mode], placed.shape[mode]), math.prod(placed.shape)
+    growth.add_slices(slices, nnz - tensor.nnz, dtype)
+    growth.set_totals(nnz, merge_surveys(before.survey or Survey(), found))
+
+
+def add_entries(
+    growth: Growth, tensor: Tensor, data: SparseInput, placed: Placement, session: Session
+) -> None:
+    """New entries for a sparse store."""
+    before, length = source_of(tensor), tensor.shape[tensor.slab_mode]
+    batches = (_placed_batch(batch, placed) for batch in data.batches)
+    raw = replace(data, shape=placed.shape, batches=batches, labels=placed.labels, transform=None)
+    new = sparse_source(raw, tensor.slab_mode, session)
+    late = np.flatnonzero(np.diff(new.offsets[: length + 1]))
+    slices = np.append(late, np.arange(length, new.extents[0]))
+    if not len(slices):
+        raise InputError("The new data has no entries and no new slices. Check it.")
+    old = some_slices(before, late) if len(late) else None
+    header, n_old = growth.header, 0 if old is None else old.n_cells
+    holds_means = data.aggregate == "mean"
+    merger = Merger(
+        old, some_slices(new, slices), slices, placed.labels, header.get("transform"), holds_means
+    )
+
+    def write(dtype: np.dtype) -> tuple[float, int]:
+        entries = merger.entries(_step(before, session))
+        return _write_entries(growth, entries, len(slices), n_old + new.n_cells, dtype, session)
+
+    (norm, nnz), dtype = _in_narrowest(write, growth, tensor, new.dtype)
+    growth.add_slices(slices, nnz, dtype)
+    norm = _replaced_norm(growth, 0.0 if old is None else old.survey.norm, norm)
+    growth.set_totals(tensor.nnz - n_old + nnz, Survey(norm))
+    if n_old > max(tensor.nnz // 2, 8 * new.n_cells, _MANY_ENTRIES):
+        note(
+            f'Most slices along "{tensor.mode_names[tensor.slab_mode]}" got new entries, so they '
+            "were written again. Appends are quick along the slab mode: copy the store with "
+            "save_tensor(..., slab_mode=...), and name the mode that grows."
+        )
+    elif len(late) and data.is_indexed:
+        note(f"By their indices, entries were added to {len(late):,} of the store's own slices.")
+
+
+def merge_segments(growth: Growth, session: Session) -> None:
+    """Keep the segments few, so that a sweep is as fast as over a store written at once."""
+    whole = joined_segments(growth.header)
+    if not len(slices := growth.slices_to_merge(whole)):
+        return
+    source = some_slices(whole, slices)
+    if isinstance(source, DenseSource):
+        _write_cells(growth, _as_array(source, session), source.dtype, session)
+    else:
+        batches = stored_batches(source, _step(source, session))
+        entries = ((coords[:, list(source.modes)], values) for coords, values in batches)
+        _write_entries(growth, entries, len(slices), source.n_cells, source.dtype, session)
+    growth.add_merged(slices, source.n_cells)
+
+
+def _in_narrowest(
+    write: Callable[[np.dtype], T], growth: Growth, tensor: Tensor, own: np.dtype
+) -> tuple[T, np.dtype]:
+    """``write`` in the store's dtype. One of integers is widened if the new values need it."""
+    own, dtype = stored_dtype(own, None), tensor.dtype
+    if "dtype" in growth.header["ingest"]:  # the user chose it
+        return write(dtype), dtype
+    if dtype.kind == "f":
+        if own.kind == "f" and own.itemsize > dtype.itemsize:
+            note(f"The new values are rounded from {own} to the store's {dtype}.")
+        return write(dtype), dtype
+    *narrow, widest = dict.fromkeys(
+        [dtype, np.result_type(dtype, own), np.result_type(dtype, own, np.int64), np.dtype(float)]
+    )
+    for dtype in narrow:
+        with suppress(LossyCastError):
+            return write(dtype), dtype
+    return write(widest), widest
+
+
+def _as_array(source: Source, session: Session) -> SourceArray:
+    assert isinstance(source, DenseSource)
+    return SourceArray(source, session.memory // 32 // source.cell_bytes)
+
+
+def _write_cells(growth: Growth, array: Any, dtype: np.dtype, session: Session) -> Survey:
+    header = growth.header
+    written, found = copy_array(array, header["slab_mode"], dtype, growth.new_place(), session)
+    written.write_metadata(header["mode_names"])
+    return found
+
+
+def _placed_batch(batch: Batch, placed: Placement) -> Batch:
+    coords = batch[0][:, list(placed.order)].astype(np.int64, copy=False)
+    for mode, rows in enumerate(placed.rows):
+        if rows is not None:
+            coords[:, mode] = rows[coords[:, mode]]
+    return coords, batch[1]
+
+
+def _step(source: Source, session: Session) -> int:
+    """Entries to take at a time. Merging holds about 16 numbers for each, and its coordinates."""
+    return max(min(session.memory // 4 // (128 + 32 * len(source.shape)), 1 << 17), 1024)
+
+
+def _write_entries(
+    growth: Growth,
+    entries: Iterable[Batch],
+    n_slices: int,
+    most_entries: int,
+    dtype: np.dtype,
+    session: Session,
+) -> tuple[float, int]:
+    """Write sorted entries, with coordinates in storage order. Returns their norm and count."""
+    ndim = len(growth.header["shape"])
+    writer = SparseWriter(growth.new_place(), ndim, dtype, most_entries, session.memory // 16)
+    offsets, norm = np.zeros(n_slices + 1, np.int64), 0.0
+    for coords, sums in entries:
+        values, first = cast(sums, dtype), int(coords[0, 0])
+        writer.add(coords[:, 1:], values)
+        counts = np.bincount(coords[:, 0] - first)
+        offsets[first + 1 : first + 1 + len(counts)] += counts
+        norm = math.hypot(norm, survey(values, [slice(0, len(values))], [0]).norm)
+    writer.finish(offsets.cumsum())
+    return norm, writer.nnz
+
+
+def _replaced_norm(growth: Growth, removed: float, added: float) -> float:
+    """The store's norm, once entries of one norm have made way for those of another."""
+    before = growth.before["norm"]
+    kept = before * math.sqrt(max(1 - (removed / before) ** 2, 0)) if before else 0.0
+    if (norm := math.hypot(kept, added)) >= before / 8:
+        return norm
+    whole = joined_segments(growth.header)  # the difference has lost too many digits
+    assert isinstance(whole, SparseSource)
+    return norm_of_entries(whole)
