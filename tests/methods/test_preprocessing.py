@@ -104,6 +104,15 @@ def test_a_model_predicts_and_projects_in_the_user_s_units(tmp_path, center, sca
         np.testing.assert_allclose(model.residuals(data, 0)["fit"], 1, atol=1e-4)
 
 
+@pytest.mark.parametrize("method", [sw.tucker, sw.tensor_train])
+def test_a_compressed_model_gives_the_user_s_units(tmp_path, method):
+    method(sw.preprocess(X, center=0, scale=1), 2).save(tmp_path / "model")
+    model = sw.load_model(tmp_path / "model")
+    np.testing.assert_allclose(model[::2, 3], X[::2, 3])
+    np.testing.assert_allclose(model.predict(CELLS), X.ravel())
+    np.testing.assert_allclose(model.residuals(X, 0)["fit"], 1, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("tensor", "options", "expected"),
     [

@@ -330,6 +330,3 @@ def test_what_is_not_a_file_of_data_is_named(tmp_path):
     assert "is a folder" in refusal(tmp_path)
     assert "Save the sheet as CSV" in refusal(write(tmp_path / "x.xlsx", "PK"))
     assert "save_tensor" in refusal(CUBE)
-    for name in ("1.npy", "2.npy"):
-        np.save(tmp_path / name, CUBE)
-    assert "matches 2 files" in refusal(tmp_path / "*.npy")

@@ -1,6 +1,7 @@
 import csv
 import os
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,6 +98,33 @@ def test_netcdf_opens_in_xarray_with_its_labels_and_reads_back(tmp_path, dtype, 
     xarray.DataArray(array).to_netcdf(path)
     with pytest.raises(sw.InputError, match="never overwritten"):
         export(tensor, path, overwrite=True)
+
+
+@pytest.mark.parametrize("name", ["x[1].tns.gz", "x.parquet", "x.nc"])
+def test_a_tensor_is_exported_to_a_url_and_replaces_only_an_export(tmp_path, name):
+    tensor, url = sw.save_tensor(np.eye(2), tmp_path / "x"), f"memory:/{tmp_path}/{name}"
+    export(tensor, url)
+    options = {"modes": tensor.mode_names, "value": "value"} if "parquet" in name else {}
+    assert np.array_equal(read(url, **options).dense, np.eye(2))
+    with pytest.raises(sw.InputError, match="already exists"):
+        export(tensor, url)
+    export(tensor, url, overwrite=True)
+    fsspec.filesystem("memory").pipe_file(url, b"mine")
+    with pytest.raises(sw.InputError, match="never overwritten"):
+        export(tensor, url, overwrite=True)
+
+
+def test_tables_at_a_url_replace_the_earlier_ones_and_nothing_else(tmp_path):
+    memory, url = fsspec.filesystem("memory"), f"memory:/{tmp_path}/out[1]"
+    write_tables({"a": TABLE, "b": TABLE}, url)
+    memory.pipe_file(f"{url}/mine.csv", b"keep")
+    with pytest.raises(sw.InputError, match="--overwrite"):
+        write_tables({"b": TABLE}, url)
+    write_tables({"b": TABLE * 2}, url, overwrite=True)
+    found = [os.path.basename(key) for key in memory.find(url) if key.endswith("csv")]
+    assert found == ["b.csv", "mine.csv"]
+    with memory.open(f"{url}/b.csv") as file:
+        assert pd.read_csv(file).equals(TABLE * 2)
 
 
 def test_a_sparse_tensor_is_not_filled_in_for_netcdf(tmp_path):

@@ -21,10 +21,13 @@ from slabwise.readers.destinations import (
     check_replace,
     destination,
     drafts,
+    kind_at,
     new_file,
     publish,
+    remove,
 )
 from slabwise.readers.paths import suffix
+from slabwise.readers.remote import File
 from slabwise.readers.text import COMPRESSIONS, MAX_LINE_LENGTH, open_text
 
 if TYPE_CHECKING:
@@ -37,7 +40,7 @@ _PLAIN = re.compile(r"[\w.:+@/-]+")  # needs no quotes, whatever the separator
 PARQUET = (".parquet", ".pq")
 
 
-def begins_with(path: Path, start: str) -> bool:
+def begins_with(path: File, start: str) -> bool:
     with open_text(path, None) as file:
         return file.read(len(start)) == start
 
@@ -48,14 +51,14 @@ def write_frames(
     workspace: Workspace,
     overwrite: bool = False,
     mark: str | None = None,
-) -> Path:
+) -> File:
     """Write one or more DataFrames, which need never be in memory together, as CSV or Parquet.
 
     An earlier CSV export is known by its columns: all of them, or those from ``mark`` on.
     """
     target, frames = destination(path), iter(frames)
     if target.suffix.lower() in PARQUET:
-        with new_file(target, _is_our_parquet, overwrite) as draft:
+        with new_file(target, _is_our_parquet, overwrite, workspace) as draft:
             _write_parquet(frames, draft)
         return target
     if suffix(target) not in (".csv", ".tsv", ".txt"):
@@ -66,7 +69,7 @@ def write_frames(
     end = next(csv_text([first.loc[:, mark:].iloc[:0]], separator))
     opener: Any = COMPRESSIONS.get(target.suffix.lower(), open)
     with (
-        new_file(target, partial(_header_ends_with, end, separator), overwrite) as draft,
+        new_file(target, partial(_header_ends_with, end, separator), overwrite, workspace) as draft,
         opener(draft, "wt", encoding="utf-8", newline="\n") as file,
     ):
         file.writelines(csv_text(itertools.chain([first], frames), separator))
@@ -96,7 +99,7 @@ def _csv_cell(cell: Any) -> str:
     return text if _PLAIN.fullmatch(text) else '"{}"'.format(text.replace('"', '""'))
 
 
-def _header_ends_with(end: str, separator: str, path: Path) -> bool:
+def _header_ends_with(end: str, separator: str, path: File) -> bool:
     with open_text(path, None) as file:
         return (separator + file.readline(MAX_LINE_LENGTH)).endswith(separator + end)
 
@@ -136,7 +139,7 @@ def _write_arrow(tables: Iterator[Any], path: Path, schema: Any = None) -> None:
     earlier.unlink()
 
 
-def _is_our_parquet(path: Path) -> bool:
+def _is_our_parquet(path: File) -> bool:
     import pyarrow.parquet as pq
 
     with path.open("rb") as file:
@@ -149,19 +152,19 @@ def write_tables(
     path: str | os.PathLike[str],
     overwrite: bool = False,
     form: str = "csv",
-) -> list[Path]:
+) -> list[File]:
     """Write each table as ``<name>.csv``, or ``<name>.parquet``, in a folder. Returns the paths.
 
     The index is written too, unless it is an unnamed count of the rows.
     """
     folder, names = destination(path), [f"{stem}.{form}" for stem in _file_stems(list(tables))]
-    if os.path.lexists(folder) and not folder.is_dir():
+    if (kind := kind_at(folder)) not in (None, "directory"):
         raise InputError(f"{folder} exists and is not a folder. Choose another path.")
     earlier = _earlier_export(folder)
     for name in (*names, *earlier):
         check_replace(folder / name, lambda file: file.name in earlier, overwrite)
-    existed = folder.is_dir()
-    with drafts(folder if existed else folder.parent) as hidden:
+    at_once = kind is None and isinstance(folder, Path)
+    with drafts(folder.parent if at_once else folder) as hidden:
         (draft := hidden / "export").mkdir()
         for name, table in zip(names, tables.values(), strict=True):
             if form == "csv":
@@ -171,11 +174,11 @@ def write_tables(
                 columns = distinct_names(map(str, flat.columns))
                 _write_parquet(iter([flat.set_axis(list(columns), axis=1)]), draft / name)
         (draft / _MANIFEST).write_text(json.dumps(names))
-        if not existed:
+        if at_once:
             publish(draft, folder)
         else:
             for name in set(earlier) - set(names):
-                (folder / name).unlink()
+                remove(folder / name)
             for name in (_MANIFEST, *names):
                 publish(draft / name, folder / name)
     return [folder / name for name in names]
@@ -188,7 +191,7 @@ def check_csv_path(path: str | os.PathLike[str], header: str, overwrite: bool) -
 
 def write_csv(
     table: "pd.DataFrame", path: str | os.PathLike[str], header: str, overwrite: bool = False
-) -> Path:
+) -> File:
     """Write one table as one file."""
     target = destination(path)
     with new_file(target, partial(begins_with, start=header), overwrite) as draft:
@@ -207,13 +210,14 @@ def _file_stems(names: list[str]) -> list[str]:
     return list(taken.values())
 
 
-def _earlier_export(folder: Path) -> list[str]:
+def _earlier_export(folder: File) -> list[str]:
     """The files in ``folder`` that the last export wrote."""
     try:
-        listed = json.loads((folder / _MANIFEST).read_bytes())
-        return [name for name in os.listdir(folder) if name in listed]
+        with (folder / _MANIFEST).open("rb") as file:
+            listed = [name for name in json.load(file) if Path(name).name == name]
     except (OSError, ValueError, TypeError):
         return []
+    return [name for name in listed if kind_at(folder / name) == "file"]
 
 
 def _with_index(table: "pd.DataFrame") -> "pd.DataFrame":

@@ -1,6 +1,8 @@
 """Which reader a file goes to. Each is imported only when it is needed."""
 
 import os
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,10 +58,11 @@ def read_file(file: Any, workspace: Workspace, **given: Any) -> DenseInput | Spa
 
 
 def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | SparseInput:
+    is_series = is_file_list(file) or (isinstance(file, str) and is_pattern(file))
+    if isinstance(file, list | tuple) and len(file) == 1:
+        file = file[0]
     if is_data_frame(file):
         return _read_table(file, options, workspace)
-    if isinstance(file, list | tuple) and len(file) == 1:
-        return _read(file[0], options, workspace)
     if not (isinstance(file, str | os.PathLike) or is_file_list(file)):
         raise InputError(
             f"Expected a path, a glob, a list of those or a DataFrame, not {file!r:.60}. "
@@ -73,18 +76,61 @@ def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | Spa
         return read_zarr(name, options.variable)
     paths = find_files(file)
     kinds = {_kind(path, options) for path in paths}
-    if kinds == {"table"}:
+    is_series = len(paths) > 1 or (is_series and kinds == {"table"} and str(paths[0]) != name)
+    is_table = options.modes is not None or options.value is not None or any(map(is_parquet, paths))
+    if kinds == {"table"} and (is_table or not is_series):
         return _read_table(paths, options, workspace)
-    if len(paths) > 1:
-        raise InputError(
-            f"{name} matches {len(paths):,} files, from {paths[0]} to {paths[-1]}, but only "
-            "tables can be read from several files. Name one file, or match only tables."
-        )
+    if is_series:
+        from slabwise.readers.arrays.stacking import read_netcdfs, read_stack
+
+        paths = _series(file, paths)
+        if kinds == {"netcdf"}:
+            options.only(("variable",), "NetCDF files")
+            return read_netcdfs(paths, options.variable, workspace)
+        return read_stack(paths, _reader_of_each(paths, options, workspace), workspace)
     if kinds == {"coordinates"}:
         from slabwise.readers.coordinates.reading import read_coordinates
 
         return read_coordinates(paths[0], options, workspace)
     return _read_array(local_copy(paths[0], workspace), kinds.pop(), options, workspace)
+
+
+def matrix_files(files: Any, workspace: Workspace, **given: Any) -> Iterator[Any]:
+    """A ``MatrixFile`` for each file of a glob or a list. Their counts of rows may differ."""
+    from slabwise.readers.arrays.stacking import each_matrix
+
+    paths = _series(files, find_files(files))
+    return each_matrix(paths, _reader_of_each(paths, Options(**given), workspace), workspace)
+
+
+def _series(given: Any, paths: list[File]) -> list[File]:
+    """A list keeps its order. Among the matches of a pattern, ``run2`` comes before ``run10``."""
+
+    def key(path: File) -> list[Any]:
+        return [int(x) if n % 2 else x for n, x in enumerate(re.split("([0-9]+)", str(path)))]
+
+    return paths if is_file_list(given) else sorted(paths, key=key)
+
+
+def _reader_of_each(paths: list[File], options: Options, workspace: Workspace) -> Any:
+    """How to read one array from each of ``paths``, which must be of one format."""
+    from slabwise.readers.arrays.stacking import TextMatrices
+
+    first_of: dict[str, File] = {}
+    for path in paths:
+        if suffix(path) in (".tns", ".mtx") or is_parquet(path):
+            raise InputError(
+                f"{path} lists entries, and is one of {len(paths):,} files. Name one file, or "
+                "only tables and their modes, or only files that each hold a dense array."
+            )
+        kind = _kind(path, Options(modes=()))
+        first_of.setdefault(kind, path)
+    if len(first_of) > 1:
+        listed = " and ".join(map(str, first_of.values()))
+        raise InputError(f"{listed} are of different formats. Name files of one format.")
+    if kind == "table":
+        return TextMatrices(paths, options, workspace)
+    return lambda path, own: _read_array(local_copy(path, own), kind, options, own)
 
 
 def table_source(data: Any) -> Any:

@@ -10,6 +10,7 @@ from slabwise.engine.windows import BoxReader
 from slabwise.engine.workspace import Workspace
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import entries_per_batch, read_object
+from slabwise.readers.paths import is_file_list
 from slabwise.store.boxes import Box, whole
 from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.location import locate
@@ -20,11 +21,11 @@ from slabwise.store.tensor import Tensor, open_tensor, source_of
 def read_tensor(tensor: Any, workspace: Workspace) -> Tensor | DenseInput | SparseInput:
     if isinstance(tensor, Tensor):
         return tensor
-    if not isinstance(tensor, str | os.PathLike):
+    if not isinstance(tensor, str | os.PathLike) and not is_file_list(tensor):
         return read_object(tensor, workspace)
     from slabwise.readers.files import is_web_file, read_file
 
-    if is_web_file(tensor):
+    if is_file_list(tensor) or is_web_file(tensor):
         return read_file(tensor, workspace)
     location = locate(tensor)
     if find_header(location) is not None or is_unfinished(location):

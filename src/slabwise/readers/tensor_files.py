@@ -20,6 +20,7 @@ from slabwise.readers.destinations import MARK, destination, new_file
 from slabwise.readers.exporting import PARQUET, begins_with, write_frames
 from slabwise.readers.inputs import Batch
 from slabwise.readers.paths import suffix
+from slabwise.readers.remote import File, local_copy
 from slabwise.readers.routing import stored_batches
 from slabwise.readers.text import COMPRESSIONS
 from slabwise.store.boxes import grown, tiles, whole
@@ -33,16 +34,17 @@ _NETCDF_CHUNK_CELLS = 1 << 19
 
 def write_tensor(
     tensor: Tensor, path: str | os.PathLike[str], workspace: Workspace, overwrite: bool = False
-) -> Path:
+) -> File:
     """The ending of ``path`` names the format."""
     target = destination(path)
     if target.suffix.lower() in PARQUET:
         return write_frames(_frames(tensor, workspace), path, workspace, overwrite)
     if target.suffix.lower() in (".nc", ".nc4"):
-        with new_file(target, _is_our_netcdf, overwrite) as draft:
+        with new_file(target, partial(_is_our_netcdf, workspace), overwrite, workspace) as draft:
             _write_netcdf(tensor, draft, workspace)
     elif suffix(target) in (".tns", ".txt"):
-        with new_file(target, partial(begins_with, start=SHAPE_COMMENT), overwrite) as draft:
+        is_ours = partial(begins_with, start=SHAPE_COMMENT)
+        with new_file(target, is_ours, overwrite, workspace) as draft:
             _write_tns(tensor, draft, workspace)
     else:
         raise InputError(
@@ -159,6 +161,7 @@ def _add_variable(
     return True
 
 
-def _is_our_netcdf(path: Path) -> bool:
+def _is_our_netcdf(workspace: Workspace, target: File) -> bool:
+    path = local_copy(target, workspace)
     with LIBRARY_LOCK, import_extra("netCDF4", "netcdf", path).Dataset(path) as file:
         return MARK.items() <= {key: str(value) for key, value in file.__dict__.items()}.items()

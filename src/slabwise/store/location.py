@@ -123,6 +123,10 @@ class Remote:
                 raise InputError(f"Cannot use {self}: {error}. {cure}.") from None
         return filesystem, root, nullcontext() if filesystem.async_impl else threading.Lock()
 
+    @property
+    def filesystem_and_key(self) -> tuple[Any, str]:
+        return self._opened[:2]
+
     def child(self, name: str) -> "Remote":
         filesystem, root, lock = self._opened
         child = Remote(f"{self.url}/{name}")

@@ -13,6 +13,7 @@ from slabwise.lookup import label_index
 from slabwise.machine import free_memory
 from slabwise.methods.compress.residuals import TensorNetwork, matched, slice_residuals
 from slabwise.readers.opening import open_input
+from slabwise.readers.preprocessed import Preprocessing
 from slabwise.sizes import bytes_text
 from slabwise.store.indexing import parse_key
 from slabwise.store.labels import Labels
@@ -28,6 +29,7 @@ class CompressedModel(Summarised):
     n_reads: int
     mode_names: tuple[str, ...]
     labels: Labels
+    preprocessing: Preprocessing | None
 
     @property
     def _network(self) -> TensorNetwork:
@@ -60,7 +62,9 @@ class CompressedModel(Summarised):
                 f"That region would take {bytes_text(12 * count)} of memory, and there is room for "
                 f"{bytes_text(free_memory())}. Ask for a smaller one, or use to_dask()."
             )
-        cells = self._network.cells([slice(own.start, own[-1] + 1, own.step) for own in ranges])
+        box = [slice(own.start, own[-1] + 1, own.step) for own in ranges]
+        cells = self._network.cells(box)
+        cells = self.preprocessing.within(box).restored(cells) if self.preprocessing else cells
         return cells.astype(self.dtype, copy=False)[picked]
 
     def predict(self, coords: Any) -> np.ndarray:
@@ -68,7 +72,8 @@ class CompressedModel(Summarised):
         from slabwise.methods.cells import cell_positions
 
         indices = cell_positions(coords, self.shape, self.mode_names, self.labels)
-        return self._network.entries(indices) if len(indices[0]) else np.empty(0)
+        values = self._network.entries(indices) if len(indices[0]) else np.empty(0)
+        return self.preprocessing.at(indices).restored(values) if self.preprocessing else values
 
     def to_dask(self) -> Any:
         """The tensor that the model stands for, as a lazy Dask array."""
@@ -92,7 +97,9 @@ class CompressedModel(Summarised):
         mode = check_mode(mode, self.mode_names)
         with open_session(engine) as session:
             data = open_input(tensor, session)
+            data = data.unprocessed() if self.preprocessing else data
             source = matched(data, self.shape, self.mode_names, self.labels, session)
+            source = self.preprocessing.source(source) if self.preprocessing else source
             columns = slice_residuals(self._network, source, mode, missing, session)
         index = label_index(self.labels[mode], self.shape[mode], self.mode_names[mode])
         return pd.DataFrame(columns, index)
@@ -112,4 +119,4 @@ class CompressedModel(Summarised):
             "fit": f"{self.fit:.6f} after {self.n_reads} reads",
             "relative error": f"{1 - self.fit:.3g}",
             "compression": f"{self.compression_ratio:,.2f} times, to {size} of {self.dtype}",
-        }
+        } | ({"data": self.preprocessing.text(self.mode_names)} if self.preprocessing else {})

@@ -13,6 +13,7 @@ from slabwise.methods.compress.compressed import CompressedModel
 from slabwise.methods.compress.networks import Tucker
 from slabwise.methods.compress.unfoldings import Room, in_hand
 from slabwise.methods.peers import peer
+from slabwise.readers.preprocessed import Preprocessing, read_preprocessing
 from slabwise.sizes import shape_text
 from slabwise.store import boxes
 from slabwise.store.chunks import ChunkedArray
@@ -77,6 +78,7 @@ class TuckerModel(CompressedModel):
     labels: Labels
     non_negative: bool = False
     converged: bool = True
+    preprocessing: Preprocessing | None = None
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -117,6 +119,7 @@ class TuckerModel(CompressedModel):
             write_factors(location, self.factors)
             write_history(location, self.history)
             attributes |= write_labels(location, self.mode_names, self.labels)
+            attributes |= self.preprocessing.write(location) if self.preprocessing else {}
             attributes |= {name: getattr(self, name) for name in ("shape", "ranks", *_SCALARS)}
 
     def _summary(self) -> tuple[str, dict[str, str]]:
@@ -155,5 +158,6 @@ def read_tucker(header: Attributes) -> TuckerModel:
         history=read_history(header),
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),
+        preprocessing=read_preprocessing(header),
         **{name: header[name] for name in _SCALARS if name in header},
     )

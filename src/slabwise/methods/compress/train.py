@@ -101,6 +101,7 @@ def tensor_train(
             n_reads=n_reads,
             mode_names=data.mode_names,
             labels=data.read_labels(),
+            preprocessing=data.preprocessing,
         )
 
 

@@ -9,6 +9,7 @@ from slabwise.checks import check_mode
 from slabwise.methods.compress.compressed import CompressedModel
 from slabwise.methods.compress.networks import Train
 from slabwise.methods.peers import peer
+from slabwise.readers.preprocessed import Preprocessing, read_preprocessing
 from slabwise.sizes import shape_text
 from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
@@ -51,6 +52,7 @@ class TrainModel(CompressedModel):
     n_reads: int
     mode_names: tuple[str, ...]
     labels: Labels
+    preprocessing: Preprocessing | None = None
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -83,6 +85,7 @@ class TrainModel(CompressedModel):
         with new_store(path, KIND, overwrite=overwrite) as (location, attributes):
             write_group(location, "cores", dict(enumerate(self.cores)))
             attributes |= write_labels(location, self.mode_names, self.labels)
+            attributes |= self.preprocessing.write(location) if self.preprocessing else {}
             attributes |= {
                 name: getattr(self, name) for name in ("shape", "ranks", "fit", "n_reads")
             }
@@ -103,4 +106,5 @@ def read_train(header: Attributes) -> TrainModel:
         n_reads=header["n_reads"],
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),
+        preprocessing=read_preprocessing(header),
     )

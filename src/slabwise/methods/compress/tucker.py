@@ -116,6 +116,7 @@ def tucker(
             n_reads=n_reads,
             mode_names=data.mode_names,
             labels=data.read_labels(),
+            preprocessing=data.preprocessing,
             non_negative=bool(non_negative),
             converged=converged,
         )

@@ -4,14 +4,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.errors import InputError
 from slabwise.readers.arrays.choosing import choose, import_extra, reading
 from slabwise.readers.arrays.classic import is_cut_short
-from slabwise.readers.arrays.labelled import coordinate_labels, describing_variables
+from slabwise.readers.arrays.labelled import coordinate_labels, describing_variables, is_time
 from slabwise.readers.arrays.lazy import LazyArray, unpacked
 from slabwise.readers.arrays.packing import packing_of
 from slabwise.readers.describing import distinct_names
@@ -85,6 +85,51 @@ def coordinates_of(variable: Any) -> list[Any]:
         return None
 
     return list(map(coordinate, variable.dimensions))
+
+
+class Period(NamedTuple):
+    """A variable's place in time. ``axis`` is None if its one time is a scalar coordinate."""
+
+    variable: str
+    units: str
+    dtype: np.dtype
+    time: str | None = None
+    axis: int | None = None
+    length: int = 1
+    labels: Any = None
+    clock: str | None = None  # what the labels are measured by, unless they are ordinary dates
+
+
+def period_of(variable: Any) -> Period:
+    """Time is the dimension that the conventions mark as such, or else the unlimited one."""
+    with reading(variable.group().filepath(), FORM), LIBRARY_LOCK:
+        group, attributes = variable.group(), attributes_of(variable)
+        path = f"{group.path}/{variable.name}".lstrip("/")
+        period = Period(path, str(attributes.get("units", "")), variable_cells(variable).dtype)
+        coordinates, dimensions = coordinates_of(variable), variable.get_dims()
+        marks = [
+            (_marks_time(coordinate), each.name.lower() == "time", each.isunlimited())
+            for each, coordinate in zip(dimensions, coordinates, strict=True)
+        ]
+        named = map(group.variables.get, str(attributes.get("coordinates", "")).split())
+        scalars = [each for each in named if _marks_time(each) and not each.ndim]
+        if any(max(marks, default=())):
+            axis = marks.index(max(marks))
+            time, length = coordinates[axis], variable.shape[axis]
+            period = period._replace(time=dimensions[axis].name, axis=axis, length=length)
+        elif (time := max(scalars, key=lambda each: each.name == "time", default=None)) is not None:
+            period = period._replace(time=time.name)
+        if time is None or not period.length:
+            return period
+        labels, own = variable_labels(time, period.length), attributes_of(time)
+        kind = "M" if labels is None else labels.dtype.kind
+        clock = None if kind == "M" else str(own.get("calendar" if kind == "O" else "units"))
+        return period._replace(labels=labels, clock=clock)
+
+
+def _marks_time(coordinate: Any) -> bool:
+    own = {} if coordinate is None else attributes_of(coordinate)
+    return is_time(own) or str(own.get("axis")) == "T" or str(own.get("standard_name")) == "time"
 
 
 def attributes_of(variable: Any) -> dict[str, Any]:
