@@ -96,7 +96,11 @@ def _on_saved_graph(path, options):
     graph = sw.Graph(**np.load(path))
     before = peak_resident()
     if options is None:
-        return before, f"{_metis_parts(graph).max() + 1} parts"
+        parts = _metis_parts(graph)
+        return (
+            before,
+            f"{parts.max() + 1} parts, {np.not_equal(*parts[graph.edges].T).mean():.0%} cut",
+        )
     model = sw.fit_factor_graph(graph, **options)
     state = "converged" if model.converged else "not converged"
     return before, (

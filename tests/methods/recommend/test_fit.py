@@ -118,6 +118,8 @@ def test_bad_input_is_named(ratings, options, words):
         ("who,what,n,artist", {}, "who,what,n"),
         ("user,song,plays,rating", {}, "user,song,plays"),
         ("item_id,user_id,rating", {"user": "item_id"}, "item_id,user_id,rating"),
+        ("client,account,n", {}, "client,account,n"),
+        ("song,artist,user,plays", {"item": "song"}, "user,song,plays"),
         ("a,b,c", {"user": "b", "item": "a"}, "b,a,c"),
         ("artist,tag,n", {}, "which column holds the user"),
         ("user,item,timestamp,a,b", {}, "which column holds the value"),

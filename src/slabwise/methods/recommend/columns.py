@@ -35,15 +35,13 @@ def chosen_columns(part: Part, named: list[Any]) -> list[Any]:
         for role, name in zip(ROLES, named, strict=True)
         if name is not None and name is not False
     }
-    free = {
-        at: _stem(name) for at, name in enumerate(part.columns) if name and at not in given.values()
-    }
+    free = _free_columns(part, given)
     places = {role: at for at, role in enumerate(ROLES) if named[at] is None}
-    found: dict[str, int | None] = {role: at for role, at in places.items() if at in free}
-    if len(part.columns) < len(ROLES):
-        found["value"] = None
-    if any(_is_misplaced(role, at, free) for role, at in places.items()):
-        found = _by_name(places, given, free)
+    usual: dict[str, int | None] = {role: at for role, at in places.items() if at in free}
+    if "value" in places and len(part.columns) < len(ROLES):
+        usual["value"] = None
+    is_mixed = any(_is_misplaced(role, at, free) for role, at in places.items())
+    found = _by_name(places, given, free) if is_mixed else usual
     for role in places:
         if role not in found:
             counting = ", or pass value=False or --no-value to count rows" * (role == "value")
@@ -51,15 +49,25 @@ def chosen_columns(part: Part, named: list[Any]) -> list[Any]:
                 f"{part.name}: which column holds the {role}? Name it with {role}= or "
                 f"--{role}{counting}. Choose from: {list_columns(part)}."
             )
-    chosen = [(role, (found | given).get(role)) for role in ROLES]
-    if (len(part.columns) > 2 and places.get("value") != found.get("value")) or any(
-        found[role] != at for role, at in places.items() if role != "value"
-    ):
+    chosen = [part.columns[at] for at in map((found | given).get, ROLES) if at is not None]
+    if found != usual:
         told = (
-            f"the {role} from {quoted(part.columns[at])}" for role, at in chosen if at is not None
+            f"the {role} from {quoted(name)}" for role, name in zip(ROLES, chosen, strict=False)
         )
-        note(f"{part.name}: by the columns' names, took {', '.join(told)}.")
-    return [part.columns[at] for _, at in chosen if at is not None]
+        counted = ", and counted rows" * (len(chosen) < len(ROLES))
+        note(f"{part.name}: by the columns' names, took {', '.join(told)}{counted}.")
+    return chosen
+
+
+def _free_columns(part: Part, given: dict[str, int]) -> dict[int, str]:
+    """The stems of the columns that have no role yet."""
+    stems = list(map(_stem, part.columns))
+    sides = [_MEANINGS.get(stem) for stem in stems]
+    if {"user", "item"} - set(sides) and sides[:2] in (["user"] * 2, ["item"] * 2):
+        stems[:2] = "", ""  # as in "client,account", the names tell nothing of the order
+    return {
+        at: stem for at, stem in enumerate(stems) if part.columns[at] and at not in given.values()
+    }
 
 
 def _is_misplaced(role: str, at: int, free: dict[int, str]) -> bool:
