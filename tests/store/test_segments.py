@@ -31,15 +31,12 @@ def by_plain_zarr(path):
     group = zarr.open_group(path, mode="r")
     x = np.zeros(group.attrs["shape"], group.attrs["dtype"])
     by_slice = np.moveaxis(x, group.attrs["slab_mode"], 0)
-    for segment in group.attrs["segments"]:
-        own, mode = segment["path"], group.attrs["slab_mode"]
-        slices = group[f"{own}slices"][:] if own else range(segment["shape"][mode])
+    for k, (number, first, count, _) in enumerate(group[group.attrs["index"]][:]):
+        own, rows = group.attrs["segments"][number]["path"], slice(first, first + count)
         if group.attrs["kind"] == "dense":
-            by_slice[slices] = np.moveaxis(group[f"{own}data"][:], mode, 0)
-            continue
-        offsets, coords, values = (group[own + name][:] for name in ("offsets", "coords", "values"))
-        for k, run in zip(slices, map(slice, offsets, offsets[1:]), strict=True):
-            by_slice[k][tuple(coords[run].T)] = values[run]
+            by_slice[k] = group[f"{own}data"][:].take(first, group.attrs["slab_mode"])
+        else:
+            by_slice[k][tuple(group[f"{own}coords"][rows].T)] = group[f"{own}values"][rows]
     arrays = group.attrs["label_arrays"]["2"]
     return x, np.concatenate([group[path][:] for path, _ in arrays]).tolist()
 
@@ -94,7 +91,7 @@ def test_what_is_out_of_use_is_removed_after_a_week(tmp_path, monkeypatch):
     (path / "segments/mine.txt").write_text("")
     monkeypatch.setattr(segments, "KEPT_SECONDS", 0)
     tensor = sw.append(path, X[..., 6], labels={2: [6]})
-    assert len(os.listdir(path / "segments")) == 3 + 1 + 2  # slices, labels, and the two files
+    assert len(os.listdir(path / "segments")) == 3 + 2 + 2  # slices, labels and index, two files
     np.testing.assert_array_equal(tensor.to_numpy(), X[..., :7])
     for read in views[0].to_numpy, lambda: views[0].labels:
         with pytest.raises(sw.StoreError, match="Open it again"):
@@ -109,6 +106,19 @@ def test_late_events_leave_no_large_segment_mostly_unused(tmp_path, monkeypatch)
         tensor = sw.append(tmp_path / "x", pd.DataFrame(window, columns=["a", "day"]))
     assert tensor[0].todense().tolist() == [1, 4, 4, 4, 4, 4, 3, 2, 1]
     assert sum(segment["nnz"] for segment in tensor._header["segments"]) <= 2 * tensor.nnz
+
+
+def test_an_append_opens_no_segment_that_it_has_no_need_of(tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "LARGE_BYTES", 1)
+    sw.ingest(pd.DataFrame({"a": [0], "day": 0}), tmp_path / "x", modes=["a", "day"])
+    for day in (1, 2, 3):
+        tensor = sw.append(tmp_path / "x", pd.DataFrame({"a": [0], "day": day}))
+    for segment in tensor._header["segments"][:3]:
+        shutil.rmtree(tmp_path / "x" / segment["path"] / "values")
+    tensor = sw.append(tmp_path / "x", pd.DataFrame({"a": 0, "day": [3, 4]}))
+    assert tensor[0, 3:].todense().tolist() == [2, 1]
+    with pytest.raises(sw.StoreError, match="values/c/0 is missing"):
+        tensor.to_numpy()
 
 
 def files_in(location):
@@ -177,7 +187,7 @@ def test_a_killed_append_leaves_the_old_store_and_the_next_one_tidies_up(tmp_pat
     np.testing.assert_array_equal(sw.open_tensor(path).to_numpy(), X[..., :3])
     np.testing.assert_array_equal(sw.append(path, X[..., 3:]).to_numpy(), X)
     assert sorted(os.listdir(path)) == ["data", "segments", "zarr.json"]
-    assert len(os.listdir(path / "segments")) == 2
+    assert len(os.listdir(path / "segments")) == 3
     assert sw.save_tensor(X[0], path, overwrite=True).shape == (5, 12)
 
 

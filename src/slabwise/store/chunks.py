@@ -64,7 +64,6 @@ class ChunkedArray:
         self.order = tuple(order or range(len(shape)))
         self._checked: dict[str, tuple[int, ...]] = {}
         self.written: dict[tuple[int, ...], int] = {}  # each chunk's checksum, by its index
-        self._listed = np.empty(0, np.uint32)  # the same, from the metadata
 
     @classmethod
     def open(cls, location: Location, name: str, store_id: str | None = None) -> "ChunkedArray":
@@ -90,6 +89,14 @@ class ChunkedArray:
             fault = f"{name}/{METADATA} is not as Slabwise wrote it ({error})"
             raise damaged(location, fault) from error
         return array
+
+    @functools.cached_property
+    def _listed(self) -> np.ndarray:
+        """Each chunk's checksum, from the metadata. An array that was not opened reads it now."""
+        own = ChunkedArray.open(self.location, self.name)
+        if any(getattr(own, n) != getattr(self, n) for n in ("shape", "chunks", "dtype", "order")):
+            raise damaged(self.location, f"{self.name} does not match the store's attributes")
+        return own._listed
 
     @property
     def chunk_bytes(self) -> int:

@@ -65,8 +65,8 @@ def unreachable_store(array: ChunkedArray) -> str | None:
 class DenseStore(DenseSource):
     chunks: tuple[int, ...]
 
-    def __init__(self, header: Attributes, path: str = "") -> None:
-        self._data = data = ChunkedArray.open(header.location, f"{path}data", header["id"])
+    def __init__(self, header: Attributes, data: ChunkedArray | None = None) -> None:
+        self._data = data = data or ChunkedArray.open(header.location, "data", header["id"])
         super().__init__(header["shape"], data.dtype, data.order)
         if self.extents != data.shape:
             raise damaged(header.location, "the shape of data is not the tensor's")

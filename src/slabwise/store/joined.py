@@ -1,6 +1,5 @@
 """A source whose slices are those of other sources: an appended store, or a choice of slices."""
 
-import functools
 import itertools
 import math
 from collections import deque
@@ -26,11 +25,11 @@ class Runs(NamedTuple):
     bounds: np.ndarray
 
     @classmethod
-    def of(cls, parts: np.ndarray, places: np.ndarray) -> "Runs":
-        """From each row's part, and its place in that part."""
-        breaks = (parts[1:] != parts[:-1]) | (places[1:] != places[:-1] + 1)
+    def of(cls, parts: np.ndarray, firsts: np.ndarray, bounds: np.ndarray) -> "Runs":
+        """From a run for each slice. Those that follow each other in a part are made one."""
+        breaks = (parts[1:] != parts[:-1]) | (np.diff(firsts) != np.diff(bounds[:-1]))
         starts = np.flatnonzero(np.append(True, breaks))
-        return cls(parts[starts], places[starts], np.append(starts, len(places)))
+        return cls(parts[starts], firsts[starts], np.append(bounds[starts], bounds[-1]))
 
     def number_of(self, row: int) -> int:
         return int(self.bounds.searchsorted(row, "right")) - 1
@@ -87,9 +86,9 @@ class _Joined(Source):
         widens = any(part.dtype != self.dtype for part in parts)
         copies = widens or (self.in_memory and len(runs.parts) > 1)
         self.read_copies = max(part.read_copies for part in parts) + copies
-        starts, stops = runs.reaches(len(parts))
-        own = np.array([part.read_bytes for part in parts])
-        self.read_bytes = max(int(own[(starts <= at) & (at < stops)].sum()) for at in starts)
+        if (own := np.array([part.read_bytes for part in parts])).any():
+            starts, stops = runs.reaches(len(parts))
+            self.read_bytes = max(int(own[(starts <= at) & (at < stops)].sum()) for at in starts)
 
     def check_identity(self) -> None:
         self.parts[-1].check_identity()
@@ -150,41 +149,33 @@ class JoinedDense(_Joined, DenseSource):
 
 
 class JoinedSparse(_Joined, SparseSource):
-    """``runs`` of the slices of ``parts``, whose other modes may be shorter than ``shape``'s."""
+    """``runs`` of the entries of ``parts``, whose modes may be shorter than ``shape``'s."""
 
     def __init__(
-        self, parts: Sequence[SparseSource], runs: Runs, dtype: np.dtype, shape: Sequence[int]
+        self,
+        parts: Sequence[SparseSource],
+        runs: Runs,
+        dtype: np.dtype,
+        shape: Sequence[int],
+        offsets: np.ndarray,
     ) -> None:
         super().__init__(shape, dtype, parts[0].slab_mode)
         self._join(parts, runs)
-        self.held_bytes += 8 * self.extents[0]
-        firsts, stops = np.empty((2, len(runs.parts)), np.int64)
-        for number, part in enumerate(parts):
-            own = runs.parts == number
-            firsts[own] = part.offsets[runs.firsts[own]]
-            stops[own] = part.offsets[runs.firsts[own] + np.diff(runs.bounds)[own]]
-        self._entries = Runs(runs.parts, firsts, np.append(0, np.cumsum(stops - firsts)))
+        self._offsets, self.held_bytes = offsets, self.held_bytes + offsets.nbytes
         short = _SHORT_BYTES // self.cell_bytes
-        self._long = np.flatnonzero(stops - firsts > short)
+        self._long = np.flatnonzero(np.diff(runs.bounds) > short)
         self.chunk_entries = max(short, *(part.chunk_entries or part.n_cells for part in parts))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "offsets"}
-
-    @functools.cached_property
+    @property
     def offsets(self) -> np.ndarray:
-        offsets = np.zeros(self.extents[0] + 1, np.int64)
-        for part, rows, place in self.runs.within(slice(0, self.extents[0])):
-            own = self.parts[part].offsets[rows.start : rows.stop + 1]
-            np.add(own, offsets[place.start] - own[0], out=offsets[place.start : place.stop + 1])
-        return offsets
+        return self._offsets
 
     @property
     def n_cells(self) -> int:
-        return int(self._entries.bounds[-1])
+        return int(self.runs.bounds[-1])
 
     def chunk_end(self, entry: int) -> int:
-        runs, number = self._entries, self._entries.number_of(entry)
+        runs, number = self.runs, self.runs.number_of(entry)
         if (at := self._long.searchsorted(number)) == len(self._long):
             return self.n_cells
         if self._long[at] > number:
@@ -195,11 +186,11 @@ class JoinedSparse(_Joined, SparseSource):
 
     def read_entries(self, runs: Iterable[slice]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         reads = [part.read_entries for part in self.parts]
-        readers = _Readers(reads, self._entries.reaches(len(reads))[1])
+        readers = _Readers(reads, self.runs.reaches(len(reads))[1])
         return (self._gathered(run, readers) for run in runs)
 
     def _gathered(self, wanted: slice, readers: _Readers) -> tuple[np.ndarray, np.ndarray]:
-        runs = list(self._entries.within(wanted)) if wanted.stop > wanted.start else []
+        runs = list(self.runs.within(wanted)) if wanted.stop > wanted.start else []
         if len(runs) == 1:
             coords, values = readers.read(*runs[0][:2], wanted.start)
             return coords, values.astype(self.dtype, copy=False)
@@ -223,12 +214,15 @@ def some_slices(source: Source, indices: Any) -> Any:
     A sparse source is read once here, for their norm.
     """
     source, places = source.prepared(), np.asarray(indices, np.int64)
-    runs = Runs.of(np.zeros(len(places), np.int32), places)
+    parts = np.zeros(len(places), np.int32)
     if isinstance(source, DenseSource):
+        runs = Runs.of(parts, places, np.arange(len(places) + 1))
         return JoinedDense([source], runs, source.dtype)
     assert isinstance(source, SparseSource)
     shape = [len(places) if mode == source.slab_mode else n for mode, n in enumerate(source.shape)]
-    chosen = JoinedSparse([source], runs, source.dtype, shape)
+    firsts = source.offsets[places]
+    offsets = np.append(0, np.cumsum(source.offsets[places + 1] - firsts))
+    chosen = JoinedSparse([source], Runs.of(parts, firsts, offsets), source.dtype, shape, offsets)
     chosen.survey = Survey(norm_of_entries(chosen))
     return chosen
 

@@ -1,25 +1,26 @@
 """A store that has been appended to: format version 2.
 
 Nothing that is written is changed again. An append writes a *segment*, which holds the new slices
-and those that got late events, and then replaces the header, which lists the segments. Of several
-that hold a slice, the last counts. What the header no longer lists stays for a while, for those who
-opened the store before.
+and those that got late events, and an *index*, which says where each slice now lies. It then
+replaces the header, which lists them. What the header no longer lists stays for a while, for those
+who opened the store before.
 """
 
-import copy
+import json
+import math
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.errors import InputError, StoreError
 from slabwise.kernels.survey import Survey
 from slabwise.store import dense
-from slabwise.store.chunks import read_array
+from slabwise.store.chunks import ChunkedArray, read_array, write_array
 from slabwise.store.claims import Claim, claimed
 from slabwise.store.header import (
     METADATA,
@@ -32,7 +33,7 @@ from slabwise.store.header import (
 from slabwise.store.joined import JoinedDense, JoinedSparse, Runs
 from slabwise.store.labels import Labels, label_arrays, write_mode_labels
 from slabwise.store.location import Location
-from slabwise.store.models import write_members
+from slabwise.store.sources import storage_order
 from slabwise.store.sparse import SparseStore
 
 KEPT_SECONDS = 7 * 24 * 3600
@@ -40,91 +41,119 @@ LARGE_BYTES = 8 << 20  # a segment with this much in use is read as fast as a lo
 _MERGED_AT_ONCE = 4
 _FEW_LABELS = 1 << 12
 _NAME = re.compile("[0-9a-f]{16}")
+_SEGMENT, _FIRST, _COUNT, LAST_LATE = range(4)  # the columns of the index
+
+Joined = JoinedDense | JoinedSparse
 
 
-def _slices_of(header: Attributes, segment: dict[str, Any]) -> np.ndarray:
-    length, name = segment["shape"][header["slab_mode"]], f"{segment['path']}slices"
-    if not segment["path"]:
-        return np.arange(length)
-    slices = read_array(header.location, name, header["id"])
-    bounds = np.concatenate([[-1], slices.ravel(), [header["shape"][header["slab_mode"]]]])
-    if slices.shape != (length,) or (np.diff(bounds) <= 0).any():
-        raise damaged(header.location, f"{name} does not match its attributes")
-    return slices
+def read_index(header: Attributes) -> np.ndarray:
+    """For each slice: its segment, its first row there, its count of rows, and ``LAST_LATE``.
+
+    A row is a slice of a dense segment, and an entry of a sparse one.
+    """
+    index = read_array(header.location, header["index"], header["id"])
+    mode, is_dense = header["slab_mode"], header["kind"] == dense.KIND
+    ends = np.array([s["shape"][mode] if is_dense else s["nnz"] for s in header["segments"]])
+    if (
+        index.shape != (header["shape"][mode], 4)
+        or index.min() < 0
+        or index[:, _SEGMENT].max() >= len(ends)
+        or (index[:, _FIRST] + index[:, _COUNT] > ends[index[:, _SEGMENT]]).any()
+    ):
+        raise damaged(header.location, "its index does not match its segments")
+    return index
 
 
-def joined_segments(header: Attributes) -> JoinedDense | JoinedSparse:
-    """The tensor that a store's segments make up."""
-    kind: Any = dense.DenseStore if header["kind"] == dense.KIND else SparseStore
-    length, dtype = header["shape"][header["slab_mode"]], np.dtype(header["dtype"])
-    parts, owners, places = [], np.full(length, -1, np.int32), np.empty(length, np.int64)
-    for number, segment in enumerate(header["segments"]):
-        parts.append(kind(Attributes(header.location, header | segment), segment["path"]))
-        slices = _slices_of(header, segment)
-        owners[slices], places[slices] = number, np.arange(len(slices))
-    if owners.min() < 0:
-        raise damaged(header.location, f"no segment holds slice {owners.argmin()}")
-    runs, shape = Runs.of(owners, places), header["shape"]
-    is_dense = header["kind"] == dense.KIND
+def joined_segments(header: Attributes, index: np.ndarray | None = None) -> Joined:
+    """The tensor that a store's segments make up. None is opened before it is read."""
+    index = read_index(header) if index is None else index
+    parts: list[Any] = [_segment(header, segment) for segment in header["segments"]]
+    bounds, dtype = np.append(0, np.cumsum(index[:, _COUNT])), np.dtype(header["dtype"])
+    runs = Runs.of(index[:, _SEGMENT], index[:, _FIRST], bounds)
     source = (
-        JoinedDense(parts, runs, dtype) if is_dense else JoinedSparse(parts, runs, dtype, shape)
+        JoinedDense(parts, runs, dtype)
+        if header["kind"] == dense.KIND
+        else JoinedSparse(parts, runs, dtype, header["shape"], bounds)
     )
     source.survey = dense.stored_survey(header)
     return source
 
 
-def last_late(header: Attributes) -> np.ndarray:
-    """For each slice, the number of the last append that gave it late events, or 0."""
-    numbers = np.zeros(header["shape"][header["slab_mode"]], np.int64)
-    for segment in header.get("segments", ())[1:]:
-        own = read_array(header.location, f"{segment['path']}last_late", header["id"])
-        numbers[_slices_of(header, segment)] = own
-    return numbers
+def _segment(header: Attributes, segment: dict[str, Any]) -> dense.DenseStore | SparseStore:
+    own, shape = Attributes(header.location, header | segment), segment["shape"]
+
+    def array(name: str, *layout: Any) -> ChunkedArray:
+        return ChunkedArray(header.location, segment["path"] + name, *layout, header["id"])
+
+    if header["kind"] == dense.KIND:
+        modes = storage_order(len(shape), header["slab_mode"])
+        extents = [shape[mode] for mode in modes]
+        return dense.DenseStore(own, array("data", extents, own["chunks"], own["dtype"], modes))
+    rows, width = ([own["nnz"]], own["chunks"]), len(shape) - 1
+    coords = array("coords", *([*each, width] for each in rows), np.uint32, None)
+    return SparseStore(own, coords, array("values", *rows, own["dtype"], None))
+
+
+class Written(NamedTuple):
+    """The arrays of a segment. ``offsets`` bound the rows of its slices."""
+
+    dtype: np.dtype
+    chunks: Sequence[int]
+    offsets: np.ndarray
+    survey: Survey = Survey()
 
 
 class Growth:
     """An append under way. ``header`` is the next one, and counts only once it is published."""
 
     def __init__(self, before: Attributes) -> None:
-        self.header = header = Attributes(before.location, copy.deepcopy(dict(before)))
-        self.before, self.names = before, list[str]()
+        self.header = header = Attributes(before.location, json.loads(json.dumps(before)))
+        self.before, self.names, length = before, list[str](), before["shape"][before["slab_mode"]]
         if before["format_version"] == 1:
-            first = {"path": "", "shape": before["shape"], "nnz": before["nnz"]}
-            header |= {"format_version": 2, "segments": [first]}
-            header |= {"earlier_ids": [], "earlier_lengths": [], "label_arrays": {}, "retired": {}}
-            header["members"] = sorted({*before["members"], SEGMENTS})
+            header |= {"format_version": 2, "members": sorted({*before["members"], SEGMENTS})}
+            header |= {"segments": [], "label_arrays": {}, "retired": {}}
+            header |= {"earlier_ids": [], "earlier_lengths": []}
+            self._index = np.zeros((0, 4), np.int64)
+            self._list("", np.arange(length), _first_segment(before))
+        else:
+            self._index = read_index(before)
         header["earlier_ids"].append(before["id"])
-        header["earlier_lengths"].append(before["shape"][before["slab_mode"]])
+        header["earlier_lengths"].append(length)
         header["id"] = None  # so that its segments can be read before they are published
         header.pop("checksums", None)
 
+    def source(self) -> Joined:
+        """The tensor as it is so far."""
+        return joined_segments(self.header, self._index)
+
     def new_place(self) -> Location:
-        """Where to write the arrays of the segment that is listed next."""
+        """Where to write the arrays of the segment that is added next."""
         return self.header.location.child(self._new_path())
 
     def _new_path(self) -> str:
         self.names.append(uuid.uuid4().hex[:16])
         return f"{SEGMENTS}/{self.names[-1]}"
 
-    def add_slices(self, slices: np.ndarray, nnz: int, dtype: np.dtype) -> None:
-        """List a segment that holds new slices, and perhaps old ones that got late events."""
-        header = self.header
-        is_late = slices < header["earlier_lengths"][-1]
-        header["dtype"] = dtype.name
-        self._add(slices, nnz, is_late * len(header["earlier_ids"]))
+    def add_segment(self, slices: np.ndarray, written: Written, *, is_news: bool) -> None:
+        """``slices`` now lie there. If it ``is_news``, those that were there got late events."""
+        header, path = self.header, f"{SEGMENTS}/{self.names[-1]}/"
+        header.location.write(path + METADATA, group_document({}))
+        self._list(path, slices, written)
+        if is_news:
+            late = slices[slices < header["earlier_lengths"][-1]]
+            self._index[late, LAST_LATE] = len(header["earlier_ids"])
 
-    def add_merged(self, slices: np.ndarray, nnz: int) -> None:
-        """List a segment that holds ``slices`` as they were."""
-        self._add(slices, nnz, last_late(self.header)[slices])
-
-    def _add(self, slices: np.ndarray, nnz: int, late: np.ndarray) -> None:
-        path = f"{SEGMENTS}/{self.names[-1]}/"
-        place = self.header.location.child(path[:-1])
-        write_members(place, slices=slices, last_late=late)
-        place.write(METADATA, group_document({}))
-        shape = list(self.header["shape"])
-        shape[self.header["slab_mode"]] = len(slices)
-        self.header["segments"].append({"path": path, "shape": shape, "nnz": nnz})
+    def _list(self, path: str, slices: np.ndarray, written: Written) -> None:
+        header, shape = self.header, list(self.header["shape"])
+        length, shape[header["slab_mode"]] = shape[header["slab_mode"]], len(slices)
+        self._index = index = np.pad(self._index, [(0, length - len(self._index)), (0, 0)])
+        index[slices, _SEGMENT] = len(header["segments"])
+        index[slices, _FIRST] = written.offsets[:-1]
+        index[slices, _COUNT] = np.diff(written.offsets)
+        nnz = math.prod(shape) if header["kind"] == dense.KIND else int(written.offsets[-1])
+        header["dtype"] = written.dtype.name
+        layout = {"dtype": written.dtype.name, "chunks": list(map(int, written.chunks))}
+        header["segments"].append({"path": path, "shape": shape, "nnz": nnz} | layout)
 
     def add_labels(self, before: Labels, grown: Labels) -> None:
         for mode, (known, labels) in enumerate(zip(before, grown, strict=True)):
@@ -150,19 +179,20 @@ class Growth:
         header = self.header
         header |= dense.tensor_attributes(header["shape"], header["slab_mode"], nnz, found)
 
-    def slices_to_merge(self, source: JoinedDense | JoinedSparse) -> np.ndarray:
+    def slices_to_merge(self) -> np.ndarray:
         """The slices of the segments that have become too many, or are mostly out of use.
 
         A small segment waits until the later small ones are three times its size. So there are
         few, and an entry is copied once for each fourfold growth, until its segment is large.
         """
-        owners = np.repeat(source.runs.parts, np.diff(source.runs.bounds))
-        if isinstance(source, JoinedSparse):
-            cells = np.bincount(owners, np.diff(source.offsets))
+        header, owners = self.header, self._index[:, _SEGMENT]
+        cell_bytes, row_cells = np.dtype(header["dtype"]).itemsize, 1
+        if header["kind"] == dense.KIND:
+            row_cells = header["nnz"] // len(owners)
         else:
-            cells = np.bincount(owners) * (source.n_cells // source.extents[0])
-        used = (cells + np.bincount(owners)) * source.cell_bytes
-        stored = np.array([part.n_cells * source.cell_bytes for part in source.parts])
+            cell_bytes += 4 * (len(header["shape"]) - 1)
+        used = np.bincount(owners, self._index[:, _COUNT] * float(row_cells) + 1) * cell_bytes
+        stored = np.array([segment["nnz"] * cell_bytes for segment in header["segments"]])
         numbers = np.flatnonzero(used[1:]) + 1  # the first segment stays
         small = numbers[used[numbers] < LARGE_BYTES]
         later = used[small].sum() - np.cumsum(used[small])
@@ -172,8 +202,10 @@ class Growth:
 
     def publish(self, claim: Claim) -> None:
         header, location, now = self.header, self.header.location, time.time()
-        in_use = {0, *joined_segments(header).runs.parts.tolist()}
-        header["segments"] = [s for n, s in enumerate(header["segments"]) if n in in_use]
+        in_use, numbers = np.unique(np.append(0, self._index[:, _SEGMENT]), return_inverse=True)
+        header["segments"] = [header["segments"][number] for number in in_use]
+        self._index[:, _SEGMENT], header["index"] = numbers[1:], self._new_path()
+        write_array(location, header["index"], self._index)
         listed = _listed(header)
         retired = header["retired"] | dict.fromkeys(sorted(_listed(self.before) - listed), now)
         header["retired"] = {n: int(t) for n, t in retired.items() if now - t < KEPT_SECONDS}
@@ -187,10 +219,20 @@ class Growth:
         location.replace(METADATA, group_document(header))
 
 
+def _first_segment(header: Attributes) -> Written:
+    if header["kind"] == dense.KIND:
+        cells = dense.DenseStore(header)
+        return Written(cells.dtype, cells.chunks, np.arange(cells.extents[0] + 1))
+    entries = SparseStore(header)
+    return Written(entries.dtype, [entries.chunk_entries], entries.offsets)
+
+
 def _listed(header: Attributes) -> set[str]:
     """The names in ``segments`` that a header's tensor is made of."""
-    paths = [segment["path"] for segment in header.get("segments", ())]
-    paths += [path for arrays in header.get("label_arrays", {}).values() for path, _ in arrays]
+    if header["format_version"] == 1:
+        return set()
+    paths = [header["index"], *(segment["path"] for segment in header["segments"])]
+    paths += [path for arrays in header["label_arrays"].values() for path, _ in arrays]
     return {path.split("/")[1] for path in paths if path.startswith(f"{SEGMENTS}/")}
 
 

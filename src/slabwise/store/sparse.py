@@ -20,10 +20,10 @@ CHUNK_ENTRIES = 1 << 21
 class SparseStore(SparseSource):
     chunk_entries: int
 
-    def __init__(self, header: Attributes, path: str = "") -> None:
-        self._coords = ChunkedArray.open(header.location, f"{path}coords", header["id"])
-        self._values = ChunkedArray.open(header.location, f"{path}values", header["id"])
-        self._offsets_name = f"{path}offsets"
+    def __init__(self, header: Attributes, *arrays: ChunkedArray) -> None:
+        self._coords, self._values = arrays or (
+            ChunkedArray.open(header.location, name, header["id"]) for name in ("coords", "values")
+        )
         super().__init__(header["shape"], self._values.dtype, header["slab_mode"])
         expected = ((header["nnz"], len(self.shape) - 1), (header["nnz"],), np.uint32)
         if (self._coords.shape, self._values.shape, self._coords.dtype) != expected:
@@ -40,7 +40,8 @@ class SparseStore(SparseSource):
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:
-        offsets = read_array(self._values.location, self._offsets_name, self._values.store_id)
+        name = self._values.name.removesuffix("values") + "offsets"
+        offsets = read_array(self._values.location, name, self._values.store_id)
         ends = (offsets.shape, offsets[0], offsets[-1])
         if ends != ((self.extents[0] + 1,), 0, self.n_cells) or (offsets[1:] < offsets[:-1]).any():
             raise damaged(self._values.location, "its offsets do not match its entries")
@@ -92,13 +93,18 @@ class SparseWriter:
     ) -> None:
         longest, most = min(CHUNK_ENTRIES, room // (dtype.itemsize + 4 * (ndim - 1))), max(most, 1)
         chunk_entries = math.ceil(most / math.ceil(most / longest))  # even, so little is padding
-        self._location = location
+        self._location, self._longest = location, chunk_entries
         self._coords = ChunkWriter(location, "coords", [ndim - 1], np.uint32, chunk_entries)
         self._values = ChunkWriter(location, "values", [], dtype, chunk_entries)
 
     @property
     def nnz(self) -> int:
         return self._values.n_rows
+
+    @property
+    def chunk_entries(self) -> int:
+        """As they are once it has finished."""
+        return max(min(self._longest, self.nnz), 1)
 
     def add(self, coords: np.ndarray, values: np.ndarray) -> None:
         self._coords.add(coords)

@@ -14,15 +14,14 @@ from slabwise.sizes import bytes_text, shape_text
 from slabwise.store import dense, sparse
 from slabwise.store.header import Attributes, damaged, read_header
 from slabwise.store.indexing import parse_key, read_dense_part, read_sparse_part
-from slabwise.store.joined import JoinedDense, JoinedSparse
 from slabwise.store.labels import Labels, read_labels
 from slabwise.store.location import Location, PathLike, address, locate
-from slabwise.store.segments import joined_segments, last_late
+from slabwise.store.segments import LAST_LATE, Joined, joined_segments, read_index
 from slabwise.store.sources import DenseSource, SparseSource
 from slabwise.views import html_view, label_text
 
 TENSOR_KINDS: dict[str, Any] = {dense.KIND: dense.DenseStore, sparse.KIND: sparse.SparseStore}
-Stored = dense.DenseStore | sparse.SparseStore | JoinedDense | JoinedSparse
+Stored = dense.DenseStore | sparse.SparseStore | Joined
 
 
 class Tensor:
@@ -204,7 +203,8 @@ def changed_slices(tensor: Tensor, since_id: str | None) -> np.ndarray | None:
     if since_id not in header.get("earlier_ids", ()):
         return None
     n_appends = header["earlier_ids"].index(since_id)
-    return np.flatnonzero(last_late(header)[: header["earlier_lengths"][n_appends]] > n_appends)
+    last_late = read_index(header)[: header["earlier_lengths"][n_appends], LAST_LATE]
+    return np.flatnonzero(last_late > n_appends)
 
 
 def _check_room(n_bytes: int, engine: Any) -> None:

@@ -24,6 +24,8 @@ from slabwise.store.location import PathLike, locate
 from slabwise.store.segments import growing
 from slabwise.store.tensor import Tensor, open_tensor, store_id
 
+_SLICE_BYTES = 160  # the store's index, and the offsets of each source that is read
+
 
 def append(
     store: Tensor | PathLike,
@@ -83,6 +85,7 @@ def append(
         record["files"] += _new_fingerprints(source, record["files"], again, header)
         data = _read(source, tensor, header, given, session, engine)
         data, placed = _placed(data, tensor, record, given, labels)
+        session.require(_SLICE_BYTES * placed.shape[tensor.slab_mode], "The index of the slices")
         header["shape"] = list(placed.shape)
         if isinstance(data, DenseInput):
             add_cells(growth, tensor, data, placed, session)

@@ -1,10 +1,11 @@
 """The segments that an append writes: one of new data, and perhaps one that merges older ones."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +21,11 @@ from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.opening import open_input, rearranged, sparse_source
 from slabwise.readers.routing import stored_batches
 from slabwise.store.joined import norm_of_entries, some_slices
-from slabwise.store.segments import Growth, joined_segments
+from slabwise.store.segments import Growth, Written
 from slabwise.store.sources import DenseSource, Source, SparseSource
 from slabwise.store.sparse import SparseWriter
 from slabwise.store.tensor import Tensor, source_of
 
-T = TypeVar("T")
 _MANY_ENTRIES = 1 << 20
 
 
@@ -38,15 +38,14 @@ def add_cells(
     if placed.order != tuple(range(tensor.ndim)) or any(own is not None for own in picks):
         source = open_input(DenseInput(array), session).source.prepared()
         array = _as_array(rearranged(source, placed.order, picks, session), session)
-    found, dtype = _in_narrowest(
-        lambda dtype: _write_cells(growth, array, dtype, session), growth, tensor, own_dtype(array)
-    )
+    write = functools.partial(_write_cells, growth, array, session)
+    written = _in_narrowest(write, growth, tensor, own_dtype(array))
+    growth.add_segment(np.arange(tensor.shape[mode], placed.shape[mode]), written, is_news=True)
+    found = written.survey
     if found.missing is not None:
         shifts = (tensor.shape[mode] * (n == mode) for n in range(tensor.ndim))
         found = found._replace(missing=tuple(map(sum, zip(found.missing, shifts, strict=True))))
-    slices, nnz = np.arange(tensor.shape[mode], placed.shape[mode]), math.prod(placed.shape)
-    growth.add_slices(slices, nnz - tensor.nnz, dtype)
-    growth.set_totals(nnz, merge_surveys(before.survey or Survey(), found))
+    growth.set_totals(math.prod(placed.shape), merge_surveys(before.survey or Survey(), found))
 
 
 def add_entries(
@@ -68,14 +67,14 @@ def add_entries(
         old, some_slices(new, slices), slices, placed.labels, header.get("transform"), holds_means
     )
 
-    def write(dtype: np.dtype) -> tuple[float, int]:
+    def write(dtype: np.dtype) -> Written:
         entries = merger.entries(_step(before, session))
         return _write_entries(growth, entries, len(slices), n_old + new.n_cells, dtype, session)
 
-    (norm, nnz), dtype = _in_narrowest(write, growth, tensor, new.dtype)
-    growth.add_slices(slices, nnz, dtype)
-    norm = _replaced_norm(growth, 0.0 if old is None else old.survey.norm, norm)
-    growth.set_totals(tensor.nnz - n_old + nnz, Survey(norm))
+    written = _in_narrowest(write, growth, tensor, new.dtype)
+    growth.add_segment(slices, written, is_news=True)
+    norm = _replaced_norm(growth, 0.0 if old is None else old.survey.norm, written.survey.norm)
+    growth.set_totals(tensor.nnz - n_old + int(written.offsets[-1]), Survey(norm))
     if n_old > max(tensor.nnz // 2, 8 * new.n_cells, _MANY_ENTRIES):
         note(
             f'Most slices along "{tensor.mode_names[tensor.slab_mode]}" got new entries, so they '
@@ -88,37 +87,38 @@ def add_entries(
 
 def merge_segments(growth: Growth, session: Session) -> None:
     """Keep the segments few, so that a sweep is as fast as over a store written at once."""
-    whole = joined_segments(growth.header)
-    if not len(slices := growth.slices_to_merge(whole)):
+    if not len(slices := growth.slices_to_merge()):
         return
-    source = some_slices(whole, slices)
+    source = some_slices(growth.source(), slices)
     if isinstance(source, DenseSource):
-        _write_cells(growth, _as_array(source, session), source.dtype, session)
+        written = _write_cells(growth, _as_array(source, session), session, source.dtype)
     else:
         batches = stored_batches(source, _step(source, session))
         entries = ((coords[:, list(source.modes)], values) for coords, values in batches)
-        _write_entries(growth, entries, len(slices), source.n_cells, source.dtype, session)
-    growth.add_merged(slices, source.n_cells)
+        written = _write_entries(
+            growth, entries, len(slices), source.n_cells, source.dtype, session
+        )
+    growth.add_segment(slices, written, is_news=False)
 
 
 def _in_narrowest(
-    write: Callable[[np.dtype], T], growth: Growth, tensor: Tensor, own: np.dtype
-) -> tuple[T, np.dtype]:
+    write: Callable[[np.dtype], Written], growth: Growth, tensor: Tensor, own: np.dtype
+) -> Written:
     """``write`` in the store's dtype. One of integers is widened if the new values need it."""
     own, dtype = stored_dtype(own, None), tensor.dtype
     if "dtype" in growth.header["ingest"]:  # the user chose it
-        return write(dtype), dtype
+        return write(dtype)
     if dtype.kind == "f":
         if own.kind == "f" and own.itemsize > dtype.itemsize:
             note(f"The new values are rounded from {own} to the store's {dtype}.")
-        return write(dtype), dtype
+        return write(dtype)
     *narrow, widest = dict.fromkeys(
         [dtype, np.result_type(dtype, own), np.result_type(dtype, own, np.int64), np.dtype(float)]
     )
     for dtype in narrow:
         with suppress(LossyCastError):
-            return write(dtype), dtype
-    return write(widest), widest
+            return write(dtype)
+    return write(widest)
 
 
 def _as_array(source: Source, session: Session) -> SourceArray:
@@ -126,11 +126,11 @@ def _as_array(source: Source, session: Session) -> SourceArray:
     return SourceArray(source, session.memory // 32 // source.cell_bytes)
 
 
-def _write_cells(growth: Growth, array: Any, dtype: np.dtype, session: Session) -> Survey:
+def _write_cells(growth: Growth, array: Any, session: Session, dtype: np.dtype) -> Written:
     header = growth.header
     written, found = copy_array(array, header["slab_mode"], dtype, growth.new_place(), session)
     written.write_metadata(header["mode_names"])
-    return found
+    return Written(dtype, written.chunks, np.arange(written.shape[0] + 1), found)
 
 
 def _placed_batch(batch: Batch, placed: Placement) -> Batch:
@@ -153,8 +153,8 @@ def _write_entries(
     most_entries: int,
     dtype: np.dtype,
     session: Session,
-) -> tuple[float, int]:
-    """Write sorted entries, with coordinates in storage order. Returns their norm and count."""
+) -> Written:
+    """Write sorted entries, with coordinates in storage order."""
     ndim = len(growth.header["shape"])
     writer = SparseWriter(growth.new_place(), ndim, dtype, most_entries, session.memory // 16)
     offsets, norm = np.zeros(n_slices + 1, np.int64), 0.0
@@ -164,8 +164,8 @@ def _write_entries(
         counts = np.bincount(coords[:, 0] - first)
         offsets[first + 1 : first + 1 + len(counts)] += counts
         norm = math.hypot(norm, survey(values, [slice(0, len(values))], [0]).norm)
-    writer.finish(offsets.cumsum())
-    return norm, writer.nnz
+    writer.finish(np.cumsum(offsets, out=offsets))
+    return Written(dtype, [writer.chunk_entries], offsets, Survey(norm))
 
 
 def _replaced_norm(growth: Growth, removed: float, added: float) -> float:
@@ -174,6 +174,6 @@ def _replaced_norm(growth: Growth, removed: float, added: float) -> float:
     kept = before * math.sqrt(max(1 - (removed / before) ** 2, 0)) if before else 0.0
     if (norm := math.hypot(kept, added)) >= before / 8:
         return norm
-    whole = joined_segments(growth.header)  # the difference has lost too many digits
+    whole = growth.source()  # the difference has lost too many digits
     assert isinstance(whole, SparseSource)
     return norm_of_entries(whole)
