@@ -1,5 +1,6 @@
 import gc
 import pickle
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -132,3 +133,10 @@ def test_workers_read_a_preprocessed_store(tmp_path, client):
     engine = sw.Engine(client)
     tensor = sw.preprocess(sw.save_tensor(X, tmp_path / "x"), center=0, scale=1, engine=engine)
     assert sw.inner(tensor, X, engine=engine) == pytest.approx(np.sum(plainly(X, 0, 1) * X))
+
+
+def test_a_stored_model_of_format_2_predicts_in_the_user_s_units():
+    """It is of rank 1, for ``x`` centred across mode 0 and scaled within mode 1."""
+    x = np.einsum("i,j,k->ijk", [1.0, 2], [1, 3], [1, 5, 7])
+    model = sw.load_model(Path(__file__).parents[1] / "store/fixtures/v2/preprocessed-cp")
+    np.testing.assert_allclose(model.predict(np.argwhere(x)), x.ravel())

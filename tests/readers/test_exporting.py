@@ -1,5 +1,7 @@
 import csv
+import io
 import os
+from xml.etree import ElementTree
 
 import fsspec
 import numpy as np
@@ -182,3 +184,26 @@ def test_a_full_disk_keeps_the_earlier_export(tmp_path, monkeypatch):
         with pytest.raises(sw.StoreError, match="No space"):
             write_tables({"a": TABLE}, folder, overwrite=True)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_control_characters_are_shown_escaped_and_never_cut_off(tmp_path):
+    odd, x = "a\0\x1b[2J", np.outer([1.0, 2], [3, 4])
+    tensor = sw.save_tensor(x, tmp_path / "x", mode_names=[odd, "b"], labels={1: [odd, "c"]})
+    model = sw.cp(tensor, 1)
+    for text in (repr(tensor), tensor._repr_html_(), repr(model), model._repr_html_()):
+        assert r"a\x00\x1b[2J" in text
+        assert "\x1b" not in text
+    model.plot().savefig(tmp_path / "x.svg")
+    assert ElementTree.parse(tmp_path / "x.svg").getroot().tag.endswith("svg")
+    with pytest.raises(sw.InputError, match="zero byte"):
+        export(tensor, tmp_path / "x.nc")
+    with pytest.raises(sw.InputError, match=r"ud800.*lone surrogate"):
+        sw.save_tensor(x, tmp_path / "y", mode_names=["\ud800", "b"])
+
+
+@pytest.mark.slow
+def test_exports_go_to_a_bucket(s3, tmp_path):
+    tensor = sw.save_tensor(np.eye(2), tmp_path / "x")
+    export(tensor, "s3://bucket/exports/x[1].parquet")
+    content = io.BytesIO(s3[0].cat_file("bucket/exports/x[1].parquet"))
+    assert pd.read_parquet(content)["value"].tolist() == [1, 0, 0, 1]

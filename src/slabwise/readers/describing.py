@@ -27,6 +27,12 @@ def check_names(mode_names: Any, ndim: int) -> tuple[str, ...]:
             f"mode_names must be {ndim} different strings, one for each mode, "
             f"but it is {mode_names!r:.200}."
         )
+    for name in names:
+        if any("\ud800" <= letter <= "\udfff" for letter in name):
+            raise InputError(
+                f"The mode name {name!a:.60} holds a lone surrogate, so it cannot be saved as "
+                "text. Decode its source with the right encoding."
+            )
     return tuple(map(str, names))
 
 

@@ -22,7 +22,7 @@ from slabwise.readers.inputs import Batch
 from slabwise.readers.paths import suffix
 from slabwise.readers.remote import File, local_copy
 from slabwise.readers.routing import stored_batches
-from slabwise.readers.text import COMPRESSIONS
+from slabwise.readers.text import COMPRESSIONS, quoted
 from slabwise.store.boxes import grown, tiles, whole
 from slabwise.store.sources import DenseSlab, DenseSource, SparseSource
 from slabwise.store.tensor import Tensor, source_of
@@ -122,6 +122,12 @@ def _write_netcdf(tensor: Tensor, path: Path, workspace: Workspace) -> None:
     plain = (re.sub(r"^\W|[/\x00-\x1f\x7f]|\s$", "_", name[:60]) for name in tensor.mode_names)
     *names, variable = distinct_names((*plain, "data"))
     coords = {name: own for name, own in zip(names, tensor.labels, strict=True) if own is not None}
+    for name, labels in coords.items():
+        if labels.dtype == object and any("\0" in label for label in labels):
+            raise InputError(
+                f"A label of mode {quoted(name)} holds a zero byte, at which NetCDF would cut it. "
+                "Export the tensor as .parquet."
+            )
     own = np.dtype({"?": "u1", "e": "f4"}.get(tensor.dtype.char, tensor.dtype))
     try:
         for dtype in (own, np.dtype(np.float64)):

@@ -15,6 +15,7 @@ from slabwise.store.sources import SparseSource
 
 KIND = "sparse"
 CHUNK_ENTRIES = 1 << 21
+_CHECKED = 1 << 16  # offsets at a time, as the plan counts no copy of them
 
 
 class SparseStore(SparseSource):
@@ -43,7 +44,9 @@ class SparseStore(SparseSource):
         name = self._values.name.removesuffix("values") + "offsets"
         offsets = read_array(self._values.location, name, self._values.store_id)
         ends = (offsets.shape, offsets[0], offsets[-1])
-        if ends != ((self.extents[0] + 1,), 0, self.n_cells) or (offsets[1:] < offsets[:-1]).any():
+        runs = (offsets[at : at + _CHECKED + 1] for at in range(0, len(offsets), _CHECKED))
+        falls = any((run[1:] < run[:-1]).any() for run in runs)
+        if ends != ((self.extents[0] + 1,), 0, self.n_cells) or falls:
             raise damaged(self._values.location, "its offsets do not match its entries")
         return offsets
 

@@ -18,7 +18,7 @@ from slabwise.store.labels import Labels, read_labels
 from slabwise.store.location import Location, PathLike, address, locate
 from slabwise.store.segments import LAST_LATE, Joined, joined_segments, read_index
 from slabwise.store.sources import DenseSource, SparseSource
-from slabwise.views import html_view, label_text
+from slabwise.views import html_view, label_text, text_view
 
 TENSOR_KINDS: dict[str, Any] = {dense.KIND: dense.DenseStore, sparse.KIND: sparse.SparseStore}
 Stored = dense.DenseStore | sparse.SparseStore | Joined
@@ -153,11 +153,8 @@ class Tensor:
         return f"Tensor {shape_text(self.shape)} ({kind}, {self.dtype}, {size})"
 
     def __repr__(self) -> str:
-        return (
-            f"{self._title()}\n"
-            f"  modes: {', '.join(self.mode_names)}; cut along {self.mode_names[self.slab_mode]}\n"
-            f"  store: {self._header.location}"
-        )
+        modes = f"{', '.join(self.mode_names)}; cut along {self.mode_names[self.slab_mode]}"
+        return text_view(self._title(), {"modes": modes, "store": str(self._header.location)})
 
     def _repr_html_(self) -> str:
         facts = {"store": str(self._header.location), "cut along": self.mode_names[self.slab_mode]}

@@ -131,19 +131,33 @@ def test_out_may_be_another_map_of_an_operands_file(tmp_path, memory):
         close(sw.scale(a[::-1], 2, out=b), 4 * x[::-1])
 
 
-def test_the_offsets_of_a_very_long_sparse_mode_count_against_the_budget(tmp_path):
+@pytest.mark.parametrize("mode", [0, 2])
+def test_the_offsets_of_a_very_long_sparse_mode_count_against_the_budget(tmp_path, mode):
     n = 2_000_000
     x = sparse.COO([[0, 2], [1, 1], [5, n - 1]], [2.0, 3.0], (3, 4, n))
-    store = sw.save_tensor(x, tmp_path / "x", slab_mode=2)
+    store, vector = sw.save_tensor(x, tmp_path / "x", slab_mode=2), np.ones(x.shape[mode])
     with pytest.raises(sw.InputError, match="needs a memory budget") as refusal:
-        sw.ttv(store, np.ones(3), 0, engine=sw.Engine(memory="4MB"))
+        sw.ttv(store, vector, mode, engine=sw.Engine(memory="4MB"))
+    assert "out=path" not in str(refusal.value)
     engine = sw.Engine(memory=re.search(r'memory="(.*?)"', str(refusal.value))[1])
+    sw.ttv(
+        sparse.COO([[0], [0], [0]], [1.0], (9, 9, 9)), np.ones(9), mode
+    )  # so that no import is counted
     tracemalloc.start()
-    result = sw.ttv(store, np.ones(3), 0, engine=engine)
+    result = sw.ttv(store, vector, mode, engine=engine)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (result.coords.tolist(), result.data.tolist()) == ([[1, 1], [5, n - 1]], [2, 3])
+    assert result.coords.tolist() == np.delete(x.coords, mode, 0).tolist()
+    assert result.data.tolist() == [2, 3]
     assert peak < engine.memory
+
+
+def test_a_result_beyond_the_free_space_is_refused_before_it_is_begun(tmp_path):
+    ones = np.ones((4000, 500), bool)
+    for x in (ones, sparse.COO(np.argwhere(ones).T, 1.0, ones.shape, sorted=True)):
+        with pytest.raises(sw.InputError, match=r"TB, and the disk .* free space"):
+            sw.outer(x, x, out=tmp_path / "x")
+    assert not list(tmp_path.iterdir())
 
 
 def test_nan_spreads_as_in_numpy_but_not_through_a_zero_weight(tmp_path):

@@ -18,6 +18,7 @@ from slabwise.sizes import bytes_text, shape_text
 from slabwise.store.sources import Source, SparseSource
 
 _SORTING_BYTES = 2 << 20
+_MANY_SLICES = "Reading a sparse tensor of so many slices"
 
 
 def _sparse_sources(update: Update) -> list[Source]:
@@ -36,7 +37,7 @@ def listing_workspace(update: Update, session: Session) -> Workspace:
     held = _held_bytes(update)
     if held <= _SORTING_BYTES // 8:
         return session
-    session.require(2 * held + _SORTING_BYTES, "Reading a sparse tensor of so many slices")
+    session.require(2 * held + _SORTING_BYTES, _MANY_SLICES)
     return session.with_memory(session.memory - held)
 
 
@@ -109,6 +110,7 @@ def as_coo(update: Update, session: Session) -> Any:
             f"Keeping the sparse {shape_text(shape)} result ({bytes_text(n_bytes)}) in memory, "
             "and not in a store given as out=path,"
         )
+        what = _MANY_SLICES if held > n_bytes + _SORTING_BYTES else what
         session.require(held + max(n_bytes * 4 // 3, n_bytes + _SORTING_BYTES), what)
 
     if held + _SORTING_BYTES > session.memory:  # name a budget that does for any result

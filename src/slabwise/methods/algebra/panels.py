@@ -148,7 +148,7 @@ class Panels:
         """The largest panels that leave a third of the free memory for slabs."""
         session, least = self._session, sizes[-1]
         what = "This product"
-        if least.kept:
+        if least.kept > self._product.driver.operand.source.held_bytes:
             what = (
                 f"Keeping the {shape_text(self.shape) or 'one-cell'} result "
                 f"({bytes_text(least.kept)}) in memory, and not in a store given as out=path,"

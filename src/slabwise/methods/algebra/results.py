@@ -11,7 +11,7 @@ from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.limits import check_shape
 from slabwise.methods.algebra.direct import directly
-from slabwise.methods.algebra.listed import as_coo, listing_workspace, result_batches
+from slabwise.methods.algebra.listed import as_coo, least_entries, listing_workspace, result_batches
 from slabwise.methods.algebra.panels import Panels
 from slabwise.methods.algebra.terms import IndexedOperand, Operand, Product, Update, whole_factor
 from slabwise.readers.describing import distinct_names
@@ -22,7 +22,7 @@ from slabwise.store.header import find_header
 from slabwise.store.labels import Labels, default_names
 from slabwise.store.location import locate
 from slabwise.store.tensor import Tensor
-from slabwise.store.writing import check_destination
+from slabwise.store.writing import check_destination, check_space
 
 _FEW_CELLS = 1 << 16
 
@@ -141,6 +141,7 @@ def _to_coo(update: Update, session: Session) -> Any:
 def _to_store(update: Update, path: Any, overwrite: bool, sparse: bool, session: Session) -> Tensor:
     product, (names, labels) = update.product, _description(update)
     if sparse:
+        check_space(path, least_entries(update) * (4 * len(names) - 4 + update.dtype.itemsize))
         workspace = listing_workspace(update, session)
         batches = result_batches(update, workspace)
         data = SparseInput(product.shape, batches, update.dtype, names, labels, counting=True)
