@@ -146,5 +146,5 @@ def warn_of_the_end(
     if solution.curvature is None:
         note(
             f"With {len(solution.theta):,} coefficients, standard errors and the check for "
-            "collinear columns were left out, to save time and memory. The default solver has them."
+            "collinear columns were left out, to save time and memory."
         )
