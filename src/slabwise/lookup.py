@@ -247,7 +247,7 @@ class LabelFinder:
         plain: Any = {"i": (int, np.integer), "O": str}.get(self._dtype.kind, ())
         if self._places is None and isinstance(wanted, plain):
             with suppress(KeyError, OverflowError):
-                return self._known.get_loc(wanted)  # type: ignore[return-value]
+                return self._known.get_loc(wanted)
         return int(self.find([wanted])[0])
 
     def _find_respelt(self, keys: pd.Index, found: np.ndarray, wanted: Any) -> None:

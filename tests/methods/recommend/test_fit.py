@@ -227,6 +227,7 @@ def test_ratings_that_go_by_way_of_scratch_give_the_same_model_and_lists(tmp_pat
         pd.testing.assert_frame_equal(each.recommend([7, 2, 3]), expected.recommend([7, 2, 3]))
 
 
+@pytest.mark.slow
 def test_the_budget_that_a_refusal_names_is_kept_to(tmp_path):
     rng = np.random.default_rng(0)
     cells = rng.integers(600_000, size=2_200_000), rng.integers(5000, size=2_200_000)

@@ -2,7 +2,7 @@
 
 METIS takes some 300 bytes for each node and edge, which is more than learning does. So the nodes of
 a large graph are first merged into clusters. METIS cuts the small graph of those, and then smaller
-and smaller clusters move to the parts that most of their edges lead to. That takes a sixth as much.
+and smaller clusters move to the parts that most of their edges lead to. That takes far less.
 A budget too small even for that is refused, so the budget never changes the result.
 """
 
@@ -24,6 +24,7 @@ _SHRINKING = 16  # the graph of clusters is this much smaller
 _GROWTH = 6  # of the largest cluster, from one level to the next
 _CLUSTERS_A_PART = 8
 _ROUNDS = 4
+_FEW = 0.05  # of the nodes: after a round that moves so few, another gains little
 _METIS_BYTES = 300  # for each node and edge that it is given
 _IMBALANCE = 1.03  # as METIS allows
 
@@ -156,7 +157,10 @@ def _propagate(
     members = starts, np.argsort(clusters, kind="stable").astype(np.int32)
     order = rng.permutation(np.arange(len(labels), dtype=np.int32))
     for _ in range(_ROUNDS):
+        before = labels.copy()
         wishes = move_groups(neighbours, members, clusters, order, labels, most)
+        if np.diff(starts) @ (labels != before) < _FEW * len(clusters):
+            break
     return wishes
 
 

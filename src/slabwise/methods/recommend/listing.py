@@ -25,7 +25,7 @@ try:
     from pandas.api.internals import create_dataframe_from_blocks
 except ImportError:  # before pandas 3
 
-    def create_dataframe_from_blocks(blocks: Any, index: Any, columns: Any) -> pd.DataFrame:  # type: ignore[misc]
+    def create_dataframe_from_blocks(blocks: Any, index: Any, columns: Any) -> pd.DataFrame:
         return pd.DataFrame({columns[at[0]]: cells.ravel() for cells, at in blocks}, index)
 
 

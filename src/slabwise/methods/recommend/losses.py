@@ -25,7 +25,7 @@ _MOST_STEPS = 10
 class RatingSums(NamedTuple):
     """Of all the ratings. ``spread`` is their standard deviation, or 1 if all are equal."""
 
-    count: int
+    n_ratings: int
     n_nonzero: int
     mean: float
     spread: float
@@ -83,7 +83,7 @@ class ImplicitLoss:
     def check_ratings(self, sums: RatingSums) -> None:
         if not sums.n_nonzero:
             raise InputError("No rating is above zero, so there is nothing to learn from.")
-        if (mean := sums.mean * sums.count / sums.n_nonzero) > _SUSPECT_MEAN:
+        if (mean := sums.mean * sums.n_ratings / sums.n_nonzero) > _SUSPECT_MEAN:
             note(
                 f"The mean rating is {mean:.3g}. If these values are times or ids, name another "
                 "column with value=, or count rows with value=False or --no-value."
@@ -91,11 +91,12 @@ class ImplicitLoss:
 
     def check_result(self, sums: RatingSums, objective: float) -> None:
         """Zero attracts the factors only if l2 is about the mean confidence, or more."""
-        at_zero = sums.n_nonzero + self.alpha * sums.mean * sums.count
-        if objective > (1 - _NO_GAIN) * at_zero and self.l2 > 0.9 * at_zero / sums.count:
+        at_zero = sums.n_nonzero + self.alpha * sums.mean * sums.n_ratings
+        confidence = at_zero / sums.n_ratings
+        if objective > (1 - _NO_GAIN) * at_zero and self.l2 > 0.9 * confidence:
             warn(
                 f"l2={self.l2:g} is so large that it drives the factors to zero, and the "
-                f"recommendations mean nothing. Lower l2 well below {at_zero / sums.count:.3g}, "
+                f"recommendations mean nothing. Lower l2 well below {confidence:.3g}, "
                 "the mean confidence, or raise alpha."
             )
 

@@ -168,7 +168,7 @@ def _listed(array: Any, step: int, explicit: bool) -> Iterator[Batch]:
     zeros_count, n_zeros = explicit and any(np.isnan(block).any() for block in blocks()), 0
     for box, block in zip(tiles, blocks(), strict=True):
         rated = ((block != 0) | zeros_count) & ~np.isnan(block)
-        n_zeros += block.size - np.count_nonzero(block)
+        n_zeros += block.size - int(np.count_nonzero(block))
         yield np.argwhere(rated) + np.array([side.start for side in box]), block[rated]
     if explicit and n_zeros:
         note(

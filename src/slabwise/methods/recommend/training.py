@@ -137,7 +137,7 @@ class Training:
         assert isinstance(self._loss, ExplicitLoss)
         with self._session.progress("Choosing l2", None) as bar:
             self._loss = with_chosen_l2(
-                self._loss, self._sums.count, lambda loss: _iterate(steps, loss, gram, bar)[1]
+                self._loss, self._sums.n_ratings, lambda loss: _iterate(steps, loss, gram, bar)[1]
             )
 
     def half_step_plan(self) -> Plan:

@@ -3,7 +3,6 @@
 import math
 import re
 from array import array
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from slabwise.readers.graphs.graph import DROP_CURE, MOST_WEIGHT, WEIGHT_CURE, G
 from slabwise.readers.graphs.naming import numbered
 from slabwise.readers.graphs.room import check_room
 from slabwise.readers.options import Options
+from slabwise.readers.remote import File
 from slabwise.readers.text import open_text, quoted, read_lines
 
 _COMMENT = re.compile(r"\s*#(?!\W*edges?\W+\d)", re.IGNORECASE)
@@ -97,7 +97,7 @@ class _Parser:
             self.doubtful_lines.append(line)
 
 
-def read_opencrf(path: Path, options: Options, unknown_nodes: str, workspace: Workspace) -> Graph:
+def read_opencrf(path: File, options: Options, unknown_nodes: str, workspace: Workspace) -> Graph:
     parser = _Parser()
     with (
         open_text(path, options.encoding) as file,
@@ -131,7 +131,7 @@ def read_opencrf(path: Path, options: Options, unknown_nodes: str, workspace: Wo
     return _graph(parser, base, unknown_nodes)
 
 
-def _index_base(parser: _Parser, given: Any, path: Path) -> int:
+def _index_base(parser: _Parser, given: Any, path: File) -> int:
     """OpenCRF counts nodes from 1, but one of its versions counts from 0."""
     if given is not None:
         if given not in (0, 1):
@@ -147,7 +147,7 @@ def _index_base(parser: _Parser, given: Any, path: Path) -> int:
     return 0
 
 
-def _check_ends(parser: _Parser, base: int, path: Path) -> None:
+def _check_ends(parser: _Parser, base: int, path: File) -> None:
     ends, last = np.asarray(parser.ends), len(parser.labels) - 1 + base
     if (absent := (ends < base) | (ends > last)).any():
         at = int(absent.argmax())

@@ -208,7 +208,7 @@ def _read_edges(
         weights.append(np.array(run.numbers))
         check_room(n_bytes + 8 * (len(names) + 2 * len(weight)) * scan.n_rows, workspace)
     values, codes = types.finish()
-    found = {"edges": np.concatenate(blocks)}
+    found: dict[str, Any] = {"edges": np.concatenate(blocks)}
     if weight:
         found["edge_weights"] = np.concatenate(weights)[:, 0]
     if len(values):
