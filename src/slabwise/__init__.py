@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from slabwise.methods.compress.train_model import TrainModel
     from slabwise.methods.compress.tucker import tucker
     from slabwise.methods.cp.diagnostics.comparing import core_consistency, factor_match
+    from slabwise.methods.cp.diagnostics.halves import SplitHalf, split_half
     from slabwise.methods.cp.diagnostics.scan import RankScan, scan_ranks
     from slabwise.methods.cp.fit import cp, plan_cp
     from slabwise.methods.cp.hopm import hopm
@@ -54,6 +55,7 @@ __all__ = [
     "Recommender",
     "Regression",
     "SlabwiseError",
+    "SplitHalf",
     "StoreError",
     "Tensor",
     "TrainModel",
@@ -86,6 +88,7 @@ __all__ = [
     "scale",
     "scan_ranks",
     "sparse_factor_cp",
+    "split_half",
     "tensor_train",
     "ttm",
     "ttt",
@@ -102,6 +105,7 @@ _HOMES = {
     "RankScan": "methods.cp.diagnostics.scan",
     "Recommender": "methods.recommend.model",
     "Regression": "methods.regress.model",
+    "SplitHalf": "methods.cp.diagnostics.halves",
     "Tensor": "store.tensor",
     "TrainModel": "methods.compress.train_model",
     "TuckerModel": "methods.compress.model",
@@ -134,6 +138,7 @@ _HOMES = {
     "scan_ranks": "methods.cp.diagnostics.scan",
     "sparse_factor_cp": "methods.paracomp.sparse_factors",
     "tensor_train": "methods.compress.train",
+    "split_half": "methods.cp.diagnostics.halves",
     "ttm": "methods.algebra.products",
     "ttt": "methods.algebra.products",
     "ttv": "methods.algebra.products",

@@ -5,7 +5,8 @@ from slabwise.methods.compress import model as tucker
 from slabwise.methods.compress import train_model
 from slabwise.methods.compress.model import TuckerModel
 from slabwise.methods.compress.train_model import TrainModel
-from slabwise.methods.cp.model import MODEL_KIND, STATE_KIND, CPModel, read_model
+from slabwise.methods.cp.model import CPModel
+from slabwise.methods.cp.storage import MODEL_KIND, STATE_KIND, read_fields
 from slabwise.methods.factorgraph import model as factor_graph
 from slabwise.methods.factorgraph.model import FactorGraphModel
 from slabwise.methods.recommend import storage as recommend
@@ -40,7 +41,7 @@ def load_model(
             raise StoreError(f"The checkpoint {path} holds no sweep yet. Run the fit again.")
         header = state
     if header["kind"] == MODEL_KIND:
-        return read_model(header)
+        return CPModel(**read_fields(header))
     if header["kind"] == STATE_KIND:
         from slabwise.methods.cp.checkpoint import model_of_state
 

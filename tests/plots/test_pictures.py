@@ -1,11 +1,15 @@
+import calendar
 import dataclasses
 import io
 
 import numpy as np
 import pytest
+import xarray as xr
+from matplotlib.figure import Figure
 from support import planted
 
 import slabwise as sw
+from slabwise.plots.components import plot_components
 
 AWKWARD = np.array(["=1+1", "<b>", "$x^$", 'a"b', "plain"], object)
 
@@ -52,3 +56,42 @@ def test_labels_stay_text_in_html(model, tmp_path):
         assert "<i>" not in page
     assert len(model._repr_html_()) < 5000
     assert "peak memory" in sw.plan_cp(tensor, 1)._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "ordered",
+    [
+        ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"],
+        list(calendar.month_name)[1:],
+        [f"{hour:02}" for hour in range(5, 24)],
+        [f"week {n}" for n in range(1, 31)],
+    ],
+)
+def test_ordered_labels_keep_their_order_and_all_their_bars(ordered):
+    labels = np.array(sorted(ordered, reverse=True), object)
+    loadings = np.array([[ordered.index(label)] for label in labels], float)
+    axes = plot_components(np.ones(1), [loadings], ["when"], [labels], "").axes[0]
+    assert [text.get_text() for text in axes.get_yticklabels()] == ordered
+    assert [bar.get_width() for bar in axes.patches] == list(range(len(ordered)))
+
+
+def test_the_figures_for_a_paper_draw_on_the_caller_s_axes():
+    coords = {"$s^$": AWKWARD, "nm": np.arange(310.0, 300, -1), "c": list("abc")}
+    x = xr.DataArray(planted((5, 10, 3), 2, 0.1), coords)
+    model, figure = sw.cp(x, 2), Figure()
+    spectra, scores, outliers = figure.subplots(1, 3)
+    assert model.plot_loadings("nm", ax=spectra) is figure
+    np.testing.assert_allclose(
+        spectra.lines[1].get_xydata().T, [x["nm"][::-1], model[1][1][::-1, 1]]
+    )
+    model.plot_scores(
+        0, groups=dict(zip(AWKWARD[::-1], ["_$x^$", *"bbbb"], strict=True)), ax=scores
+    )
+    assert [text.get_text() for text in scores.get_legend().get_texts()] == ["_$x^$", "b"]
+    np.testing.assert_allclose(scores.collections[0].get_offsets(), model[1][0][4:] * model.weights)
+    model.plot_leverage(table := model.residuals(x, 0), n=1, ax=outliers)
+    assert {t.get_text() for t in outliers.texts} == set(table[["leverage", "residual"]].idxmax())
+    figure.savefig(io.BytesIO(), format="svg")
+    assert len(sw.split_half(x, 2, "nm").plot().axes[0].lines) == 4
+    with pytest.raises(sw.InputError, match="groups lacks"):
+        model.plot_scores(0, groups={"plain": 1})

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from slabwise.cli import (
+    analysis,
     append,
     compress,
     cp,
@@ -43,6 +44,11 @@ for command in (
     append.append,
     info.info,
     cp.cp,
+    analysis.update,
+    analysis.split_half,
+    analysis.residuals,
+    analysis.project,
+    analysis.impute,
     compress.tucker,
     compress.tensor_train,
     compress.paracomp,

@@ -63,8 +63,9 @@ def plot_scan(
 ) -> Picture:
     """``bounds`` are the least core consistency and agreement that count as good."""
     titles = ["fit", "core consistency (%)", "agreement between starts"]
+    titles += ["held-out error"] * ("holdout_error" in table)
     title = f"Suggested rank: {suggested}\n{textwrap.fill(reason, 130)}"
-    figure, (fits, cores, matches) = _panels(titles, "rank", title)
+    figure, (fits, cores, matches, *held) = _panels(titles, "rank", title)
     ranks, consistency = table["rank"].to_numpy(), table["core_consistency"].to_numpy()
     fits.plot(ranks, table["fit"], "o-", label="best start")
     if others := [(r, fit) for r, own in zip(ranks, other_fits, strict=True) for fit in own]:
@@ -84,6 +85,10 @@ def plot_scan(
     matches.set_ylim(0, 1.05)
     for axes, bound in zip((cores, matches), bounds, strict=True):
         axes.axhline(bound, color="0.6", linewidth=0.8, linestyle=":")
-    for axes in (fits, cores, matches):
+    for axes in held:
+        axes.plot(ranks, table["holdout_error"], "o-")
+        if table["holdout_error"].max() > 1.5:  # a model that runs away would flatten the rest
+            axes.set_ylim(0, 1.5)
+    for axes in (fits, cores, matches, *held):
         axes.axvline(suggested, color="C2", linewidth=8, alpha=0.2, zorder=0)
     return figure

@@ -12,7 +12,10 @@ from slabwise.store.boxes import Box
 from slabwise.store.sources import DenseSlab, DenseSource, Source
 
 Rows = Sequence[np.ndarray | None]
-"""For each mode, the old row that each new one is, or None if they are as they were."""
+"""For each mode, the old row that each new one is, or None if they are as they were.
+
+Some may be left out. A row that is -1 has NaN if it is dense, and no entries if it is sparse.
+"""
 
 _TRIP_CELLS = 1 << 15  # reading this many unwanted cells costs no more than another read
 
@@ -50,8 +53,14 @@ class RearrangedSource(DerivedSource):
     """``inner.transpose(order)``, and then ``rows`` of each mode."""
 
     def __init__(self, inner: DenseSource, order: Sequence[int], rows: Rows) -> None:
-        shape, modes = [inner.shape[mode] for mode in order], map(order.index, inner.modes)
-        super().__init__(inner, shape, inner.dtype, tuple(modes))
+        shape = [inner.shape[m] if r is None else len(r) for m, r in zip(order, rows, strict=True)]
+        self._has_gaps = any(own is not None and own.min() < 0 for own in rows)
+        dtype = np.result_type(inner.dtype, np.float32) if self._has_gaps else inner.dtype
+        super().__init__(inner, shape, dtype, tuple(map(order.index, inner.modes)))
+        if self.extents != inner.extents:
+            self.grain = self.grain and tuple(map(min, self.grain, self.extents))
+            self.chunks = self.chunks and tuple(map(min, self.chunks, self.extents))
+            self.grid_starts = (0,)
         self._rows = {
             axis: own for axis, mode in enumerate(self.modes) if (own := rows[mode]) is not None
         }
@@ -67,8 +76,13 @@ class RearrangedSource(DerivedSource):
 
     def _gathered(self, box: Box) -> np.ndarray:
         block = np.empty(boxes.extents(box), self.dtype)
+        if self._has_gaps:
+            block.fill(np.nan)
         places = {axis: np.argsort(rows[box[axis]]) for axis, rows in self._rows.items()}
+        places = {axis: own[self._rows[axis][box[axis]][own] >= 0] for axis, own in places.items()}
         wanted = {axis: rows[box[axis]][places[axis]] for axis, rows in self._rows.items()}
+        if not all(map(len, wanted.values())):
+            return block
         reader, front = BoxReader(self.inner, block.size), list(wanted)
         for region in _regions(box, wanted):
             for part, cells in reader.parts(region):
@@ -82,6 +96,27 @@ class RearrangedSource(DerivedSource):
                 into, cells = (_leading(a, front) for a in (block[tuple(sides)], cells))
                 into[np.ix_(*targets)] = cells[np.ix_(*picks)]
         return block
+
+
+class DensifiedSource(DerivedSource):
+    """A sparse source, with ``fill`` in the cells that it does not list."""
+
+    def __init__(self, inner: Source, fill: float) -> None:
+        super().__init__(inner, inner.shape, np.result_type(inner.dtype, np.float32), inner.modes)
+        self.in_memory, self.private = False, inner.private or inner.in_memory
+        self._fill = fill
+        self.read_bytes = BoxReader(inner, _TRIP_CELLS).n_bytes + 24 * len(self.shape) * _TRIP_CELLS
+        self.read_copies = 0
+
+    def read(self, spans: Iterable[Box]) -> Iterator[DenseSlab]:
+        for box in spans:
+            cells = np.full(boxes.extents(box), self._fill, self.dtype)
+            for slices, offsets, coords, values in BoxReader(self.inner, _TRIP_CELLS).parts(box):
+                own = np.repeat(np.arange(slices.start, slices.stop), np.diff(offsets))
+                places = np.column_stack([own, coords]) - [side.start for side in box]
+                inside = ((places >= 0) & (places < cells.shape)).all(axis=1)
+                cells[tuple(places[inside].T)] = values[inside]
+            yield DenseSlab(box, cells)
 
 
 def _leading(array: np.ndarray, axes: list[int]) -> Any:

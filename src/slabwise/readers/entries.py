@@ -8,7 +8,7 @@ import numpy as np
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
-from slabwise.kernels.survey import Survey, survey
+from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.readers.describing import cast, stored_dtype
 from slabwise.readers.inputs import SparseInput
 from slabwise.readers.sorting import TRANSFORMS, SortedEntries
@@ -51,12 +51,12 @@ class Entries:
         return EntriesSource(self.shape, self.slab_mode, entries, found)
 
     def _deliver(self, take: Callable[[np.ndarray, np.ndarray], None]) -> tuple[np.ndarray, Survey]:
-        offsets, norm = np.zeros(self.shape[self.slab_mode] + 1, np.int64), 0.0
+        offsets, found = np.zeros(self.shape[self.slab_mode] + 1, np.int64), Survey()
         with self._workspace.progress("Writing", self._sorted.most_entries) as progress:
-            for coords, values, (slices, counts), part_norm in self._sorted.parts(self._finished):
+            for coords, values, (slices, counts), own in self._sorted.parts(self._finished):
                 take(coords[:, 1:], values)
                 offsets[slices + 1] += counts
-                norm = math.hypot(norm, part_norm)
+                found = merge_surveys(found, own)
                 progress.advance(len(values))
                 del coords, values
         np.cumsum(offsets, out=offsets)
@@ -66,7 +66,7 @@ class Entries:
             note(f"{verb} {repeats:,} duplicate {plural} with the same coordinates.")
         if not repeats and self._data.all_distinct_note:
             note(self._data.all_distinct_note)
-        return offsets, Survey(norm)
+        return offsets, found
 
     def _finished(self, coords: np.ndarray, sums: np.ndarray) -> tuple:
         self._refuse_any(~np.isfinite(sums), coords, sums, "Replace it with a finite number")
@@ -79,7 +79,7 @@ class Entries:
         values, slices = cast(sums, self.dtype), coords[:, 0]
         starts = np.flatnonzero(np.concatenate([[len(slices) > 0], slices[1:] != slices[:-1]]))
         counts = slices[starts].astype(np.int64), np.diff(starts, append=len(slices))
-        return coords, values, counts, survey(values, [slice(0, len(values))], [0]).norm
+        return coords, values, counts, survey(values, [slice(0, len(values))], [0])
 
     def _refuse_any(self, bad: np.ndarray, coords: np.ndarray, sums: np.ndarray, cure: str) -> None:
         if bad.any():

@@ -73,6 +73,8 @@ class Opened:
 
 def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     """Use ``tensor`` where it lies if that can be done, and otherwise by way of scratch space."""
+    if isinstance(tensor, Opened):
+        return tensor
     data = read_tensor(tensor, session)
     if isinstance(data, PreprocessedTensor):
         source, steps = parts_of(data)
@@ -106,19 +108,30 @@ def cut_along(source: Source, slab_mode: int, session: Session) -> Source:
 
 def rearranged(source: Source, order: Sequence[int], rows: Rows, session: Session) -> Source:
     """``source.transpose(order)``, and then ``rows`` of each mode. Sparse data is sorted anew."""
+    rows = [
+        None if own is None or np.array_equal(own, np.arange(source.shape[mode])) else own
+        for mode, own in zip(order, rows, strict=True)
+    ]
+    if list(order) == sorted(order) and all(own is None for own in rows):
+        return source
     if isinstance(source, DenseSource):
         return RearrangedSource(source, order, rows)
     assert isinstance(source, SparseSource)
-    places = {mode: np.argsort(own) for mode, own in enumerate(rows) if own is not None}
+    shape, places = [source.shape[mode] for mode in order], {}
+    for mode, own in enumerate(rows):
+        if own is not None:
+            places[mode] = np.full(shape[mode] + 1, -1)  # the last is for the rows that are -1
+            places[mode][own], shape[mode] = np.arange(len(own)), len(own)
 
     def batches() -> Iterator[Batch]:
         for coords, values in stored_batches(source, entries_per_batch(len(order), session)):
             coords = coords[:, list(order)]
             for mode, own in places.items():
                 coords[:, mode] = own[coords[:, mode]]
-            yield coords, values
+            kept = (coords >= 0).all(axis=1)
+            yield (coords, values) if kept.all() else (coords[kept], values[kept])
 
-    data = SparseInput(tuple(source.shape[mode] for mode in order), batches(), source.dtype)
+    data = SparseInput(tuple(shape), batches(), source.dtype)
     on_disk = not (source.in_memory or source.private)
     return sparse_source(data, order.index(source.slab_mode), session, on_disk)
 

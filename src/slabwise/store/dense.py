@@ -47,6 +47,7 @@ def tensor_attributes(
         "slab_mode": slab_mode,
         "nnz": nnz,
         "norm": found.norm,
+        "sum": found.total if math.isfinite(found.total) else None,
         "n_missing": found.n_missing,
         "first_missing": found.missing,
     }
@@ -54,8 +55,9 @@ def tensor_attributes(
 
 
 def stored_survey(header: Attributes) -> Survey:
-    missing = header["first_missing"]
-    return Survey(header["norm"], header["n_missing"], tuple(missing) if missing else None)
+    missing, total = header["first_missing"], header.get("sum")
+    found = Survey(header["norm"], header["n_missing"], tuple(missing) if missing else None)
+    return found if total is None else found._replace(total=total)
 
 
 def unreachable_store(array: ChunkedArray) -> str | None:

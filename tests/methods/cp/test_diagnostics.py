@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 import sparse
-from support import full, planted, read_matrix, unlisted, with_zeros
+from support import einsum_compress, full, planted, read_matrix, unlisted, with_zeros
 
 import slabwise as sw
 from slabwise.engine.session import Session
@@ -48,6 +48,12 @@ def test_projecting_the_data_gives_the_model_s_own_factors(kind, options):
         np.testing.assert_allclose(model.project(given, mode), factor, atol=1e-4)
 
 
+def test_a_slice_with_no_observed_cell_has_no_loadings():
+    x = planted((6, 7, 8), 2)
+    model, x[1] = sw.cp(x, 2), np.nan
+    assert np.isnan(model.project(x, 0)).tolist() == [[n == 1] * 2 for n in range(6)]
+
+
 def test_a_non_negative_projection_equals_scipy_s():
     model, new = sw.cp(np.abs(planted((6, 7, 8), 3)), 3, non_negative=True), planted((9, 7, 8), 4)
     design = np.stack([full(w, model.factors[1:]).ravel() for w in np.diag(model.weights)], axis=1)
@@ -56,7 +62,7 @@ def test_a_non_negative_projection_equals_scipy_s():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_residuals_and_core_consistency_equal_the_direct_figures_in_one_read(kind, reads, tmp_path):
+def test_residuals_and_core_consistency_equal_the_direct_figures(kind, reads, tmp_path):
     x, given, missing = case(kind)
     tensor = sw.save_tensor(given, tmp_path / "x", slab_mode=1)
     model = sw.cp(tensor, 2, missing=missing)
@@ -65,14 +71,33 @@ def test_residuals_and_core_consistency_equal_the_direct_figures_in_one_read(kin
         table, others = model.residuals(given, mode), tuple({0, 1, 2} - {mode})
         errors = np.sqrt(np.nansum((x - full(*model)) ** 2, axis=others))
         norms = np.sqrt(np.nansum(x**2, axis=others))
-        expected = [errors, norms, 1 - errors / norms, (~np.isnan(x)).sum(axis=others)]
+        design = np.column_stack([np.ones(x.shape[mode]), model.factors[mode]])
+        counts, hat = (~np.isnan(x)).sum(axis=others), np.diag(design @ np.linalg.pinv(design))
+        expected = [errors, norms, 1 - errors / norms, counts, hat]
+        assert list(table) == ["residual", "norm", "fit", "n_observed", "leverage"]
         np.testing.assert_allclose(table.to_numpy().T, expected, atol=1e-10)
-    inverses = [np.linalg.pinv(factor * np.cbrt(model.weights)) for factor in model.factors]
-    core = np.einsum("ijk,pi,qj,rk->pqr", np.where(np.isnan(x), full(*model), x), *inverses)
-    expected = 100 * (1 - ((core - full(np.ones(2), [np.eye(2)] * 3)) ** 2).sum() / 2)
-    assert sw.core_consistency(tensor, model) == pytest.approx(expected)
     model.project(tensor, 0)
-    assert len(reads) == 5
+    assert len(reads) == 4
+    assert sw.core_consistency(tensor, model) == pytest.approx(direct_consistency(x, model), 1e-4)
+    assert len(reads) == 5 or kind in ("nan", "unlisted")
+
+
+def direct_consistency(x, model):
+    """From the least-squares core over the observed cells."""
+    a, b, c = (factor * np.cbrt(model.weights) for factor in model.factors)
+    seen, rank = ~np.isnan(x.ravel()), model.rank
+    core = np.linalg.lstsq(np.kron(np.kron(a, b), c)[seen], x.ravel()[seen])[0]
+    return 100 * (1 - ((core - full(np.ones(rank), [np.eye(rank)] * 3).ravel()) ** 2).sum() / rank)
+
+
+def test_gaps_do_not_make_a_tucker_tensor_look_like_cp():
+    rng = np.random.default_rng(0)
+    x = einsum_compress(rng.standard_normal((3, 3, 3)), rng.standard_normal((3, 20, 3)))
+    model = sw.cp(x, 3, init="random", n_iter_max=30)
+    assert (complete := sw.core_consistency(x, model)) < 80
+    for share in (0.5, 0.9):
+        gappy = np.where(rng.random(x.shape) < share, np.nan, x)
+        assert sw.core_consistency(gappy, model) == pytest.approx(complete, abs=0.05)
 
 
 def test_core_consistency_does_not_depend_on_where_the_weights_sit():
@@ -87,7 +112,7 @@ def test_data_that_is_not_the_model_s_is_refused(tmp_path):
     x = planted((2, 3, 4), 1)
     first, second = (
         sw.save_tensor(x, tmp_path / order, labels=[list(order), None, None])
-        for order in ("ab", "ba")
+        for order in ("ab", "cd")
     )
     model, infinite = sw.cp(first, 1), np.where(x == x[1, 2, 3], np.inf, x)
     for method in (
@@ -97,7 +122,7 @@ def test_data_that_is_not_the_model_s_is_refused(tmp_path):
     ):
         for data, message in [
             (x[:, :, :2], "shape 2 × 3 × 2"),
-            (second, '"b" in the data, but "a"'),
+            (second, '"c", "d" (only )?in the data'),
             (infinite, r"\(1, 2, 3\) is infinite"),
         ]:
             with pytest.raises(sw.InputError, match=message):

@@ -1,4 +1,4 @@
-"""One read that sets a Tucker model or a tensor train against data, slice by slice."""
+"""One read that sets a CP model, a Tucker model or a tensor train against data, slice by slice."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ _ERRORS, _DATA, _COUNT, _MODEL = range(4)
 _SIDES = ("the data", "the model")
 
 
-class TensorNetwork(Protocol):
+class CellModel(Protocol):
     """The arrays of a model, and the tensor that they stand for."""
 
     @property
@@ -44,6 +44,8 @@ class TensorNetwork(Protocol):
     def slice_energies(self, mode: int, unit: float) -> np.ndarray:
         """The sum of squares of each slice, in squares of ``unit``."""
 
+
+class TensorNetwork(CellModel, Protocol):
     def smaller(self) -> tuple[np.ndarray, np.ndarray]:
         """The sizes of cuts of this model, and the share of its energy that each leaves out."""
 
@@ -77,7 +79,12 @@ def matched(
 
 
 def slice_residuals(
-    network: TensorNetwork, source: Source, mode: int, missing: Any, session: Session
+    network: CellModel,
+    source: Source,
+    mode: int,
+    missing: Any,
+    session: Session,
+    most_cells: int = 1 << 22,
 ) -> dict[str, np.ndarray]:
     """The columns of the table that ``residuals`` describes."""
     has_zeros = not lists_gaps(source, missing) and not isinstance(source, DenseSource)
@@ -85,7 +92,7 @@ def slice_residuals(
     peaks = [float(np.abs(array.flat[:4096]).max()) or 1.0 for array in network.arrays]
     unit = max(peaks, key=lambda peak: abs(math.log(peak)))
     length, held = source.shape[mode], sum(array.size for array in network.arrays)
-    block = min(max(session.memory // (512 * session.threads), 1 << 12), 1 << 22)
+    block = min(max(session.memory // (512 * session.threads), 1 << 12), most_cells)
 
     def memory(size: SlabSize) -> Memory:
         shared = 3 * held if session.on_cluster or has_zeros else 0
@@ -109,7 +116,7 @@ def slice_residuals(
 
 def residual_sums(
     slabs: Iterator[Any],
-    network: TensorNetwork,
+    network: CellModel,
     modes: Sequence[int],
     mode: int,
     unit: float,

@@ -9,9 +9,10 @@ from slabwise.kernels.rows import padded, padded_width
 from slabwise.methods.checkpointing import foreign_checkpoint, own_checkpoint
 from slabwise.methods.cp.ending import best_model
 from slabwise.methods.cp.factors import Factor
-from slabwise.methods.cp.model import STATE_KIND, CPModel, read_unobserved, write_unobserved
+from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import FitOptions
 from slabwise.methods.cp.state import Iterate
+from slabwise.methods.cp.storage import STATE_KIND, read_unobserved, write_unobserved
 from slabwise.readers.opening import Opened
 from slabwise.store.checkpoints import new_state
 from slabwise.store.chunks import write_array

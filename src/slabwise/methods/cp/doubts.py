@@ -1,40 +1,81 @@
 """What a user should know about a fitted model before trusting it."""
 
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from slabwise.errors import warn
 from slabwise.methods.cp.factors import cancelling_pair
-from slabwise.methods.cp.model import CPModel
 
-_VANISHED = 1e-9  # of the fit
+FAR_LARGER = 3.0  # than any observed cell: chance alone seldom hides such a cell in a gap
+_VANISHED = 1e-9  # of the fit, or of the largest weight
 _SHOWN = 5
 
 
-def warn_about(model: CPModel, n_iter_max: int, tol: float) -> None:
-    for message in _doubts(model, n_iter_max, tol):
+def warn_about(model: Any, n_iter_max: int, tol: float) -> None:
+    if tol > 0 and model.n_iter == n_iter_max:
+        for message in unfinished(model):
+            warn(message)
+    for message in (*unsound_components(model), *unfounded_cells(model)):
         warn(message)
     for message in unobserved_rows(model):
         warn(message, UserWarning)
 
 
-def _doubts(model: CPModel, n_iter_max: int, tol: float) -> Iterator[str]:
-    if tol > 0 and model.n_iter == n_iter_max and not model.converged:
-        yield f"The fit had not converged after {n_iter_max} sweeps. Raise n_iter_max, or tol."
+def all_doubts(model: Any) -> tuple[str, ...]:
+    kinds = (unfinished, unsound_components, unfounded_cells, unobserved_rows)
+    return tuple(message for kind in kinds for message in kind(model))
+
+
+def unfinished(model: Any) -> Iterator[str]:
+    if not model.converged and not model.n_updated:
+        yield f"The fit had not converged after {model.n_iter} sweeps. Raise n_iter_max, or tol."
+    elif not model.converged:
+        yield "The fit that this model was updated from had not converged."
+
+
+def vanished(weights: np.ndarray) -> np.ndarray:
+    """Which components have no weight to speak of, so that their columns mean nothing."""
+    return weights <= _VANISHED * weights.max()
+
+
+def unsound_components(model: Any) -> Iterator[str]:
     if pair := cancelling_pair(*model):
         yield (
             f"Components {pair[0]} and {pair[1]} are degenerate: they nearly cancel (cosine "
             f"{pair[2]:.3f}), so neither means much. Try a lower rank, non_negative or l2."
         )
+    if model.l2 and model.fit < _VANISHED and not model.n_updated:
+        yield f"l2={model.l2:g} has shrunk every component to nothing. Lower it."
+    elif (dead := vanished(model.weights)).any():
+        yield (
+            f"Components {np.flatnonzero(dead).tolist()} have a weight of 0, or next to it, so "
+            f"their loadings mean nothing. Lower the rank{', or l2' * bool(model.l2)}."
+        )
+    if len(model.shape) == 2 and model.rank > 1 and not (model.constraints or model.non_negative):
+        yield (
+            "The data is a matrix, so the rotation of the components is arbitrary: another seed "
+            "gives others that fit as well. For definite ones, use tucker, which is then the SVD, "
+            "or non_negative."
+        )
+
+
+def unfounded_cells(model: Any) -> Iterator[str]:
+    cure = "Try l2, which scan_ranks(holdout=0.1, l2=[1, 10, 100]) can choose, or a lower rank."
     if model.runaways:
         yield (
             f"Components {list(model.runaways)} lie almost wholly in missing cells, so predictions "
-            "there are unfounded. Try l2, more starts or a lower rank."
+            f"there are unfounded. {cure}"
         )
-    if model.l2 and model.fit < _VANISHED:
-        yield f"l2={model.l2:g} has shrunk every component to nothing. Lower it."
+    elif model.peak_ratio is not None and model.peak_ratio > FAR_LARGER:
+        yield (
+            f"In missing cells the model reaches {model.peak_ratio:,.1f} times the largest "
+            f"observed value, so predictions in the gaps are unfounded. {cure}"
+        )
 
 
-def unobserved_rows(model: CPModel) -> Iterator[str]:
+def unobserved_rows(model: Any) -> Iterator[str]:
     for mode, rows in model.unobserved.items():
         labels = model.labels[mode]
         shown = ", ".join(map(str, rows[:_SHOWN] if labels is None else labels[rows[:_SHOWN]]))

@@ -12,6 +12,9 @@ from slabwise.methods.cp.state import Iterate
 from slabwise.readers.preprocessed import Preprocessing
 from slabwise.store.labels import Labels
 
+_ONE_SIDED = 0.02  # of a column's square, on its lesser side
+_FEWEST_ROWS = 7  # a shorter column is one-sided by chance
+
 
 def best_model(
     states: Sequence[Iterate],
@@ -47,6 +50,7 @@ def best_model(
         labels=labels,
         preprocessing=preprocessing,
         non_negative=non_negative_modes(options.named),
+        constraints=dict(options.named),
         l2=options.l2,
         missing=options.missing,
         unobserved={
@@ -61,7 +65,7 @@ def best_model(
 def _normalised(
     factors: list[Factor], order: np.ndarray, signed: Sequence[bool]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Weights and unit columns, in ``order``. The last ``signed`` mode takes the signs."""
+    """Weights and unit columns, in ``order``. As a rule the last ``signed`` mode has the signs."""
     lengths, flipped = column_lengths(factors, len(order))[:, order], np.ones(len(order))
     matrices = []
     last = max(np.flatnonzero(signed), default=None)
@@ -74,4 +78,19 @@ def _normalised(
         matrix *= np.where(vanished, 0, signs) / np.where(vanished, 1, lengths[mode])
         matrix[np.abs(matrix[:, 0]).argmax(), vanished] = 1  # weight 0, but still a unit column
         matrices.append(matrix)
+    free = [matrices[mode] for mode in np.flatnonzero(signed)]
+    for component in range(len(order) if len(free) > 1 and len(free[-1]) >= _FEWEST_ROWS else 0):
+        _turn_upright([matrix[:, component] for matrix in free])
     return lengths.prod(axis=0), matrices
+
+
+def _turn_upright(columns: list[np.ndarray]) -> None:
+    """If the last is one-sided and upside down, a clearly more two-sided one takes its sign."""
+    above = np.maximum(columns[-1], 0)
+    if (lesser := above @ above) >= _ONE_SIDED:
+        return
+    shares = np.array([np.square(np.maximum(column, 0)).sum() for column in columns[:-1]])
+    shares = np.minimum(shares, 1 - shares)
+    if shares.max() > max(4 * lesser, _ONE_SIDED):
+        columns[-1] *= -1
+        columns[shares.argmax()] *= -1

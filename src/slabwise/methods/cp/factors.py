@@ -113,6 +113,13 @@ def balanced(factors: Sequence[Factor], rank: int) -> list[Factor]:
 
 def match_of(a: Sequence[Factor], b: Sequence[Factor], rank_a: int, rank_b: int) -> float:
     """The mean, over the best pairing of components, of the product of |cosine| over modes."""
+    return float(best_pairs(a, b, rank_a, rank_b)[1].mean())
+
+
+def best_pairs(
+    a: Sequence[Factor], b: Sequence[Factor], rank_a: int, rank_b: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each component of ``a`` that has one, its partner in ``b``, and their match."""
     from scipy.optimize import linear_sum_assignment
 
     products = np.ones((rank_a, rank_b))
@@ -120,7 +127,8 @@ def match_of(a: Sequence[Factor], b: Sequence[Factor], rank_a: int, rank_b: int)
         lengths = column_lengths([left], rank_a).T * column_lengths([right], rank_b)
         cross = left.matrix[:, :rank_a].T @ right.matrix[:, :rank_b]
         products *= np.abs(cross) / np.where(lengths > 0, lengths, np.inf)
-    return min(float(products[linear_sum_assignment(products, maximize=True)].mean()), 1.0)
+    pairs = linear_sum_assignment(products, maximize=True)
+    return pairs[1], np.minimum(products[pairs], 1.0)
 
 
 def cancelling_pair(

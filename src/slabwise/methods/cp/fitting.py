@@ -16,6 +16,7 @@ from slabwise.kernels.rows import padded_width
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.cp.checkpoint import Reached, SweepCheckpoint
 from slabwise.methods.cp.ending import best_model
+from slabwise.methods.cp.examining import examined
 from slabwise.methods.cp.factors import FLOAT64, Factor, overlap_of
 from slabwise.methods.cp.loop import Problem, Repair, als, sums_for, sweep, turns
 from slabwise.methods.cp.model import CPModel
@@ -69,7 +70,7 @@ def fit_models(
         repairs: list[Repair] = [precision, *restarts]
         als(problem, states, stop, stepper, repairs=repairs, watch=watch, progress=progress)
         final = precision.in_float64(states)
-    return models(final, states)
+    return examined(models(final, states), data, stop.tol, session)
 
 
 def stepper_for(problem: Problem, options: FitOptions, tol: float, threads: int = 1) -> Stepper:

@@ -1,35 +1,24 @@
 """``CPModel``: the result of a CP fit."""
 
-import importlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_count, check_mode
+from slabwise.checks import check_count, check_mode, check_real
 from slabwise.engine.settings import Engine
-from slabwise.errors import SlabwiseError
+from slabwise.errors import InputError, warn
+from slabwise.methods.cp.doubts import all_doubts, unfounded_cells, unobserved_rows
 from slabwise.methods.cp.printing import model_html, model_text
+from slabwise.methods.cp.storage import MODEL_KIND, write_fields
+from slabwise.methods.peers import peer
 from slabwise.readers.describing import distinct_names
-from slabwise.readers.preprocessed import Preprocessing, read_preprocessing
-from slabwise.store.header import Attributes
-from slabwise.store.labels import Labels, read_labels, write_labels
-from slabwise.store.location import Location, PathLike
-from slabwise.store.models import (
-    read_factor,
-    read_history,
-    read_member,
-    write_factors,
-    write_group,
-    write_history,
-    write_members,
-)
+from slabwise.readers.preprocessed import Preprocessing
+from slabwise.store.labels import Labels
+from slabwise.store.location import PathLike
+from slabwise.store.tensor import Tensor
 from slabwise.store.writing import new_store
-
-MODEL_KIND = "cp"
-STATE_KIND = "cp-state"
-_PREDICT_ROWS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,12 +28,17 @@ class CPModel:
     Attributes
     ----------
     weights : numpy.ndarray
-        One for each component, descending.
+        One for each component: descending, until `update` moves them.
     factors : list of numpy.ndarray
         For each mode, a (length, rank) matrix with columns of norm 1. A column's largest entry in
-        size is positive, except in the last mode that may be negative.
+        size is positive, except in one mode: the last that may be negative or, rather than turn a
+        one-sided column upside down, the most two-sided.
     fit : float
         ``1 - ‖X - M‖ / ‖X‖``, over the observed cells.
+    explained_variance : float or None
+        ``1 - ‖X - M‖² / ‖X - mean‖²``. Unlike the fit, it gives no credit for an offset.
+    doubts : tuple of str
+        What to know before trusting the model. ``print`` shows them.
     history : list of float
         The fit after each sweep.
     n_iter, n_reads : int
@@ -56,16 +50,22 @@ class CPModel:
     mode_names : tuple of str
     labels : tuple
         For each mode, an array of its labels, or None.
-    non_negative, l2, missing
-        What `cp` was asked for. ``non_negative`` lists the modes.
+    non_negative, constraints, l2, missing
+        What `cp` was asked for. ``non_negative`` lists modes, and ``constraints`` is by mode.
     unobserved : dict
         For each mode that has any, the indices of the rows with no observed cell. They are zero.
     runaways : tuple of int
         The components that lie almost wholly in missing cells, so that no data supports them.
+    peak_ratio : float or None
+        For data with gaps, the model's largest cell over the largest observed one.
     other_fits, other_matches : tuple of float
         For each of the other starts, the best first: its fit, and its `factor_match` with this.
     preprocessing
         The ``means`` and ``scales``, by mode, of data that came from `preprocess`, or else None.
+    transform, store_id : str or None
+        Those of the store that was fitted. The model's values are after that ``transform``.
+    n_updated : int
+        The slices that the last `update` read, if it did not read all. ``fit`` is then theirs.
 
     Examples
     --------
@@ -86,6 +86,7 @@ class CPModel:
     mode_names: tuple[str, ...]
     labels: Labels
     non_negative: tuple[int, ...] = ()
+    constraints: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     l2: float = 0.0
     missing: str = "nan"
     unobserved: dict[int, np.ndarray] = field(default_factory=dict)
@@ -93,6 +94,11 @@ class CPModel:
     other_fits: tuple[float, ...] = ()
     other_matches: tuple[float, ...] = ()
     preprocessing: Preprocessing | None = None
+    explained_variance: float | None = None
+    peak_ratio: float | None = None
+    transform: str | None = None
+    store_id: str | None = None
+    n_updated: int = 0
 
     @property
     def rank(self) -> int:
@@ -101,6 +107,10 @@ class CPModel:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.factors))
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        return all_doubts(self)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.weights, self.factors))
@@ -115,55 +125,128 @@ class CPModel:
         """The model's values at some cells, in the data's units from before any `preprocess`.
 
         ``coords`` is an (n, ndim) array of indices, or a DataFrame of labels with a column named
-        for each mode.
+        for each mode. The values are after the ``transform``, if there is one.
         """
-        from slabwise.methods.cp.cells import cell_positions
+        from slabwise.methods.cells import cell_positions
+        from slabwise.methods.cp.diagnostics.against import Kruskal
 
         positions = cell_positions(coords, self.shape, self.mode_names, self.labels)
-        values = np.empty(len(positions[0]))
-        for start in range(0, len(values), _PREDICT_ROWS):
-            rows, terms = slice(start, start + _PREDICT_ROWS), self.weights
-            for factor, indices in zip(self.factors, positions, strict=True):
-                terms = terms * factor[indices[rows]]
-            values[rows] = terms.sum(axis=1)
+        values = Kruskal(self.weights, self.factors).entries(positions)
         return self.preprocessing.at(positions).restored(values) if self.preprocessing else values
 
-    def project(self, new_slices: Any, mode: int | str, *, engine: Engine | None = None) -> Any:
+    def project(
+        self,
+        new_slices: Any,
+        mode: int | str,
+        *,
+        as_frame: bool = False,
+        engine: Engine | None = None,
+    ) -> Any:
         """The loadings of new slices along ``mode``: (n_new, rank), scaled as ``factors[mode]``.
 
-        ``new_slices`` is a tensor with the model's order, and with its shape in the other modes.
-        The model's ``non_negative``, ``l2`` and ``missing`` apply, and NaN cells are left out. It
-        takes one read, or three for an array that turns out to hold NaN.
-        """
-        from slabwise.methods.cp.diagnostics.projection import project
+        ``new_slices`` is a tensor, or one slice. Its modes are matched by name and its rows by
+        label, and a note counts the cells whose labels the model lacks, which are skipped. The
+        model's constraints apply, and missing cells are left out. A slice with no other gets NaN.
 
-        return project(self, new_slices, check_mode(mode, self.mode_names), engine)
+        With ``as_frame``, it gives a DataFrame by label: ``component_0`` and so on, and the
+        columns of `residuals`.
+        """
+        from slabwise.methods.cp.diagnostics.residuals import project
+
+        return project(self, new_slices, check_mode(mode, self.mode_names), as_frame, engine)
 
     def residuals(self, tensor: Any, mode: int | str, *, engine: Engine | None = None) -> Any:
-        """How far each slice along ``mode`` lies from the model, from one read of ``tensor``.
+        """How far each slice of ``tensor`` along ``mode`` lies from the model, and from the others.
 
         Returns a DataFrame with a row for each label, and over that slice's observed cells the
         ``residual`` ``‖X - M‖``, the ``norm`` ``‖X‖``, the ``fit`` (NaN where the norm is 0) and
-        their count, ``n_observed``. Outliers have a large residual or a low fit.
+        their count, ``n_observed``. Its ``leverage`` says how far its loadings lie from those of
+        the model's n slices, where it averages ``(rank + 1) / n``. An outlier has a large residual
+        or a large leverage. Labels are matched as in `project`, and new slices are projected.
         """
-        import pandas as pd
+        from slabwise.methods.cp.diagnostics.residuals import residuals
 
-        from slabwise.methods.cp.diagnostics.residuals import slice_residuals
+        return residuals(self, tensor, check_mode(mode, self.mode_names), engine)
 
-        mode = check_mode(mode, self.mode_names)
-        return pd.DataFrame(slice_residuals(self, tensor, mode, engine), self._index(mode))
+    def impute(
+        self,
+        tensor: Any,
+        out: PathLike | None = None,
+        *,
+        mode: int | str | None = None,
+        overwrite: bool = False,
+        engine: Engine | None = None,
+    ) -> Tensor:
+        """``tensor`` as a dense store, with the model's values in its missing cells.
+
+        The store is at ``out``, or else in scratch space for as long as the result lives. If the
+        slices of a ``mode`` are new to the model, name it, and they are projected first.
+        """
+        from slabwise.methods.cp.diagnostics.imputing import impute
+
+        new = None if mode is None else check_mode(mode, self.mode_names)
+        result = impute(self, tensor, new, out, overwrite, engine)
+        for message in (*unfounded_cells(self), *unobserved_rows(self)):
+            warn(message)
+        return result
+
+    def update(
+        self,
+        tensor: Any,
+        *,
+        mode: int | str | None = None,
+        half_life: float | None = None,
+        n_iter_max: int = 3,
+        reread: bool = False,
+        engine: Engine | None = None,
+    ) -> "CPModel":
+        """The model of a tensor that has grown, from its new slices alone.
+
+        New labels get rows after the old ones, and all factors move, under the model's constraints.
+        Components keep their order and sign.
+
+        Parameters
+        ----------
+        tensor : tensor
+            The store after `append`, whose slices with late events are read too. Any other tensor
+            is matched by label, and may then hold the new slices only.
+        mode : int or str, optional
+            The mode of the new slices, if several have grown. For a store, its slab mode.
+        half_life : float, optional
+            Forget gradually: a slice counts half once so many have come after it.
+        n_iter_max : int
+            The sweeps over the new slices.
+        reread : bool
+            Read the old slices too, so that ``fit`` is that of all the data.
+        engine : Engine, optional
+
+        Examples
+        --------
+        >>> x = np.einsum("i,j,k->ijk", [1.0, 2.0], [1.0, 3.0], [1.0, 5.0, 2.0])
+        >>> sw.cp(x[:, :, :2], 1).update(x).predict([[1, 1, 2]]).round(6)
+        array([12.])
+        """
+        from slabwise.methods.cp.updating import updated_fields
+
+        grown = None if mode is None else check_mode(mode, self.mode_names)
+        if half_life is not None and check_real("half_life", half_life) <= 0:
+            raise InputError(f"half_life must be a count of slices above 0, not {half_life!r}.")
+        n_iter = check_count("n_iter_max", n_iter_max)
+        return replace(
+            self, **updated_fields(self, tensor, grown, half_life, n_iter, reread, engine)
+        )
 
     def top(self, n: int = 5) -> Any:
         """For each component and mode, the ``n`` loadings that are largest in size.
 
         Returns a DataFrame with the columns ``component``, ``mode`` (its name), ``label`` and
-        ``loading``. A mode with no labels gives indices.
+        ``loading``. A mode with no labels gives indices, and a component of weight 0 no rows.
         """
         import pandas as pd
 
         n, rows = check_count("n", n), []
         indexes = list(map(self._index, range(len(self.factors))))
-        for component in range(self.rank):
+        for component in np.flatnonzero(self.weights > 0):
             for name, factor, index in zip(self.mode_names, self.factors, indexes, strict=True):
                 best = np.argsort(-np.abs(factor[:, component]), kind="stable")[:n]
                 pairs = zip(index[best], factor[best, component], strict=True)
@@ -188,7 +271,48 @@ class CPModel:
         from slabwise.plots.components import plot_components
 
         title = f"CP model of rank {self.rank}, fit {self.fit:.4f}"
-        return plot_components(self.weights, self.factors, self.mode_names, self.labels, title)
+        factors = [factor * (self.weights > 0) for factor in self.factors]
+        return plot_components(self.weights, factors, self.mode_names, self.labels, title)
+
+    def plot_loadings(self, mode: int | str, *, ax: Any = None) -> Any:
+        """One mode's columns overlaid, as spectra are. It draws on ``ax``, and gives the figure."""
+        from slabwise.plots.overlays import plot_loadings
+
+        mode = check_mode(mode, self.mode_names)
+        factor = self.factors[mode] * (self.weights > 0)
+        return plot_loadings(self.mode_names[mode], self.labels[mode], factor, ax)
+
+    def plot_scores(
+        self,
+        mode: int | str,
+        *,
+        groups: Any = None,
+        components: Sequence[int] = (0, 1),
+        ax: Any = None,
+    ) -> Any:
+        """Two components' loadings times their weights, with a point for each slice of ``mode``.
+
+        ``groups`` colours them: a Series or a dict by label, or a value for each row.
+        """
+        from slabwise.methods.cp.diagnostics.grouping import checked_pair, rows_by_group
+        from slabwise.plots.overlays import plot_scores
+
+        mode, pair = check_mode(mode, self.mode_names), checked_pair(components, self.rank)
+        scores = (self.factors[mode] * self.weights)[:, pair]
+        return plot_scores(scores, pair, rows_by_group(groups, self._index(mode)), ax)
+
+    def plot_leverage(self, table: Any, *, n: int = 3, ax: Any = None) -> Any:
+        """Residual against leverage, from a ``table`` of `residuals`. The top ``n`` are named.
+
+        A dotted line stands at three times the mean leverage of the model's own slices.
+        """
+        from slabwise.plots.overlays import plot_leverage
+
+        if not {"leverage", "residual"} <= set(getattr(table, "columns", ())):
+            raise InputError("table must be a DataFrame from model.residuals(tensor, mode).")
+        name = table.index.name
+        length = self.shape[self.mode_names.index(name)] if name in self.mode_names else len(table)
+        return plot_leverage(table, 3 * (self.rank + 1) / length, check_count("n", n, 0), ax)
 
     def plot_convergence(self) -> Any:
         """A Matplotlib figure of the fit after each sweep, and of its changes."""
@@ -199,13 +323,13 @@ class CPModel:
 
     def to_tensorly(self) -> Any:
         """A copy, as TensorLy's ``CPTensor``."""
-        tensorly = _peer("tensorly")
+        tensorly = peer("tensorly")
         factors = [tensorly.tensor(factor) for factor in self.factors]
         return tensorly.cp_tensor.CPTensor((tensorly.tensor(self.weights), factors))
 
     def to_pyttb(self) -> Any:
         """A copy, as pyttb's ``ktensor``."""
-        return _peer("pyttb").ktensor(self.factors, self.weights, copy=True)
+        return peer("pyttb").ktensor(self.factors, self.weights, copy=True)
 
     def to_dask(self) -> Any:
         """The full tensor that the model stands for, as a lazy Dask array."""
@@ -236,58 +360,18 @@ class CPModel:
             name: own for name, own in zip(names, self.labels, strict=True) if own is not None
         }
         coords[component] = np.arange(self.rank)
-        return _peer("xarray").Dataset(variables, coords, {"fit": self.fit}).copy(deep=True)
+        return peer("xarray").Dataset(variables, coords, {"fit": self.fit}).copy(deep=True)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model as a store, in a folder or at an fsspec URL. See `load_model`."""
         with new_store(path, MODEL_KIND, overwrite=overwrite) as (location, attributes):
-            write_members(location, weights=self.weights)
-            write_history(location, self.history)
-            write_factors(location, self.factors)
-            attributes |= write_labels(location, self.mode_names, self.labels)
-            attributes |= write_unobserved(location, self.unobserved)
-            attributes |= self.preprocessing.write(location) if self.preprocessing else {}
-            attributes |= {
-                name: getattr(self, name) for name in ("shape", "rank", *_SCALARS, *_TUPLES)
-            }
+            attributes |= write_fields(location, self)
 
     def __repr__(self) -> str:
         return model_text(self)
 
     def _repr_html_(self) -> str:
         return model_html(self)
-
-
-_SCALARS = ("fit", "n_iter", "converged", "n_reads", "l2", "missing")
-_TUPLES = ("mode_order", "mode_names", "non_negative", "runaways", "other_fits", "other_matches")
-
-
-def read_model(header: Attributes) -> CPModel:
-    small: dict[str, Any] = {name: header[name] for name in _SCALARS if name in header}
-    small |= {name: tuple(header[name]) for name in _TUPLES if name in header}
-    return CPModel(
-        weights=read_member(header, "weights", header["rank"]),
-        factors=[read_factor(header, mode) for mode in range(len(header["shape"]))],
-        history=read_history(header),
-        labels=read_labels(header),
-        unobserved=read_unobserved(header),
-        preprocessing=read_preprocessing(header),
-        **small,
-    )
-
-
-def write_unobserved(location: Location, rows: Mapping[int, np.ndarray]) -> dict[str, Any]:
-    """Write the arrays ``unobserved/<mode>``, and return the attribute that goes with them."""
-    if rows:
-        write_group(location, "unobserved", rows)
-    return {"unobserved_modes": list(rows)}
-
-
-def read_unobserved(header: Attributes) -> dict[int, np.ndarray]:
-    return {
-        mode: read_member(header, f"unobserved/{mode}")
-        for mode in header.get("unobserved_modes", [])
-    }
 
 
 def _full(weights: np.ndarray, *factors: np.ndarray) -> np.ndarray:
@@ -297,10 +381,3 @@ def _full(weights: np.ndarray, *factors: np.ndarray) -> np.ndarray:
     for mode in others:
         block = block[..., None, :] * factors[mode]
     return (block @ factors[last].T).transpose(np.argsort([*others, last]))
-
-
-def _peer(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise SlabwiseError(f"This needs {name}. Install it with `pip install {name}`.") from error

@@ -1,9 +1,11 @@
 """A CP model as text and as HTML."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from slabwise.methods.cp.doubts import unfinished, unfounded_cells, unsound_components
 from slabwise.sizes import shape_text
 from slabwise.views import html_view, label_text, text_view
 
@@ -20,16 +22,36 @@ def _title(model: Any) -> str:
     )
 
 
+def _fit_text(model: Any) -> str:
+    work = f"after {model.n_iter} sweeps, {model.n_reads} reads"
+    if model.n_updated:
+        slices = "slice" if model.n_updated == 1 else f"{model.n_updated:,} slices"
+        return f"{model.fit:.6f} on the {slices} of the last update alone, {work}"
+    return f"{model.fit:.6f} {work} ({'converged' if model.converged else 'not converged'})"
+
+
+def _settings(model: Any) -> Iterator[str]:
+    names, modes = model.mode_names, {"non_negative": list(model.non_negative)}
+    for mode, own in model.constraints.items():
+        for each in own:
+            text = each if isinstance(each, str) else f"{each[0]}={each[1]:g}"
+            modes.setdefault(text, []).extend([mode] * (text != "non_negative"))
+    for text, own in modes.items():
+        where = "" if len(own) == len(names) else f" in {', '.join(names[mode] for mode in own)}"
+        yield from [text.replace("_", "-") + where] * bool(own)
+    yield from [f"l2={model.l2:g}"] * bool(model.l2)
+    yield from ["unlisted cells are missing"] * (model.missing == "unlisted")
+
+
 def _facts(model: Any) -> dict[str, str]:
-    names, ending = model.mode_names, "converged" if model.converged else "not converged"
-    bounded = [names[mode] for mode in model.non_negative]
-    where = "" if len(bounded) == len(names) else f" in {', '.join(bounded)}"
-    settings = [f"non-negative{where}"] * bool(bounded) + [f"l2={model.l2:g}"] * bool(model.l2)
-    settings += ["unlisted cells are missing"] * (model.missing == "unlisted")
+    names, explained = model.mode_names, model.explained_variance
+    steps = [f"values after the transform {model.transform}"] * bool(model.transform)
+    steps += [model.preprocessing.text(names)] if model.preprocessing else []
     facts = {
-        "fit": f"{model.fit:.6f} after {model.n_iter} sweeps, {model.n_reads} reads ({ending})",
-        "settings": "; ".join(settings),
-        "data": model.preprocessing.text(names) if model.preprocessing else "",
+        "fit": _fit_text(model),
+        "explained variance": "" if explained is None else f"{explained:.2%}",
+        "settings": "; ".join(_settings(model)),
+        "data": "; ".join(steps),
         "rows with no observed cell": ", ".join(
             f"{len(rows):,} of {names[mode]}" for mode, rows in model.unobserved.items()
         ),
@@ -39,6 +61,8 @@ def _facts(model: Any) -> dict[str, str]:
             f"{sum(match >= _SAME for match in matches)} of {len(matches)} found the same model "
             f"(lowest factor match {min(matches):.3f}, lowest fit {min(model.other_fits):.6f})"
         )
+    doubts = (*unfinished(model), *unsound_components(model), *unfounded_cells(model))
+    facts["doubts"] = "\n    ".join(doubts)
     return {name: text for name, text in facts.items() if text}
 
 
@@ -54,7 +78,7 @@ def model_html(model: Any) -> str:
 
     def top(mode: int, component: int) -> str:
         column = model.factors[mode][:, component]
-        best = np.argsort(-np.abs(column), kind="stable")[:_TOP]
+        best = np.argsort(-np.abs(column), kind="stable")[: _TOP * bool(model.weights[component])]
         return ", ".join(f"{label_text(indexes[mode][row])} ({column[row]:.2f})" for row in best)
 
     rows = [

@@ -48,6 +48,10 @@ class Constraint:
         """What it adds to the loss."""
         return 0.0
 
+    def slope(self, rows: np.ndarray) -> np.ndarray | float:
+        """Half the gradient of that penalty."""
+        return 0.0
+
 
 class Free(Constraint):
     """Plain ALS."""

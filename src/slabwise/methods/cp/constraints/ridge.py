@@ -43,3 +43,6 @@ class Ridge(Constraint):
 
     def penalty(self, factor: Factor) -> float:
         return float((self.strength * factor.gram.diagonal()).sum()) + self.inner.penalty(factor)
+
+    def slope(self, rows: np.ndarray) -> np.ndarray:
+        return self.strength * rows + self.inner.slope(rows)

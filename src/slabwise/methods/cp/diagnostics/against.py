@@ -1,21 +1,19 @@
-"""A fitted model set against data: the checks that they belong together, and the model's cells."""
+"""A fitted model set against data: its cells, and its factors and options as the loop has them."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from slabwise.engine.session import Session
-from slabwise.errors import InputError
 from slabwise.kernels.rows import khatri_rao
-from slabwise.methods.preprocessing import as_fitted
-from slabwise.readers.opening import Opened, open_input
-from slabwise.sizes import shape_text
+from slabwise.methods.cp.constraints.named import ByMode
+from slabwise.methods.cp.options import FitOptions
+from slabwise.readers.preprocessed import Preprocessing
 from slabwise.store.labels import Labels
-from slabwise.store.sources import SparseSlab
 
-ENTRY_CELLS = 1 << 17  # of the rows that are gathered for a run of entries
+_ENTRY_CELLS = 1 << 17  # of the rows that are gathered for a run of entries
 
 
 class Fitted(Protocol):
@@ -30,76 +28,78 @@ class Fitted(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property
+    def mode_names(self) -> tuple[str, ...]: ...
+    @property
     def labels(self) -> Labels: ...
     @property
     def non_negative(self) -> tuple[int, ...]: ...
     @property
+    def constraints(self) -> ByMode: ...
+    @property
     def l2(self) -> float: ...
     @property
     def missing(self) -> str: ...
+    @property
+    def unobserved(self) -> dict[int, np.ndarray]: ...
+    @property
+    def store_id(self) -> str | None: ...
+    @property
+    def preprocessing(self) -> Preprocessing | None: ...
 
 
-def model_input(
-    model: Any, shape: Sequence[int], tensor: Any, session: Session, free: int | None = None
-) -> Opened:
-    """``tensor``, checked against the model, and centred and scaled as the model's data was."""
-    data, preprocessing = open_input(tensor, session), getattr(model, "preprocessing", None)
-    data = data if preprocessing is None else data.unprocessed()
-    check_same_modes(data, shape, getattr(model, "labels", None), free)
-    return data if preprocessing is None else as_fitted(data, preprocessing, session, free)
+def options_of(model: Fitted) -> FitOptions:
+    """What the model was fitted under, for its loss and its constraints."""
+    named = dict.fromkeys(model.non_negative, ("non_negative",)) | model.constraints
+    return FitOptions(named=named, l2=model.l2, missing=model.missing)
 
 
-def check_same_modes(
-    data: Opened, shape: Sequence[int], labels: Any = None, free: int | None = None
-) -> None:
-    """Refuse data whose modes, but for ``free``, are not those of a model."""
-    theirs = data.source.shape
-    shared = [mode for mode in range(len(shape)) if mode != free]
-    if len(theirs) != len(shape) or any(theirs[mode] != shape[mode] for mode in shared):
-        wanted = " × ".join("any" if n == free else f"{m:,}" for n, m in enumerate(shape))
-        raise InputError(
-            f"The data has the shape {shape_text(theirs)}, but the model needs {wanted}. "
-            "Pass data with the model's modes, in its order."
+def even_shares(model: Fitted, norm: float) -> np.ndarray:
+    """Each column's length in the loop, which fits the data divided by ``norm``."""
+    return (model.weights / norm) ** (1 / len(model.shape))
+
+
+class Kruskal(NamedTuple):
+    """A `CellModel`: weights, and a matrix for each mode."""
+
+    weights: np.ndarray
+    factors: Sequence[np.ndarray]
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [self.weights, *self.factors]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.factors))
+
+    def cells(self, box: Sequence[Any]) -> np.ndarray:
+        """As the product of two Khatri-Rao matrices, with the fewest rows between them."""
+        own = [factor[side] for factor, side in zip(self.factors, box, strict=True)]
+        extents = list(map(len, own))
+        split = min(
+            range(1, len(own)), key=lambda n: math.prod(extents[:n]) + math.prod(extents[n:])
         )
-    given = data.read_labels()
-    for mode in shared if labels else ():
-        ours, found = labels[mode], given[mode]
-        if ours is not None and found is not None and (differs := ours != found).any():
-            row = differs.argmax()
-            raise InputError(
-                f'Row {row} of mode "{data.mode_names[mode]}" is "{found[row]}" in the data, '
-                f'but "{ours[row]}" in the model. Give the data the model\'s labels, in '
-                "its order."
-            )
+        left, right = khatri_rao(own[:split]), khatri_rao(own[split:])
+        return ((left * self.weights) @ right.T).reshape(extents)
 
+    def entries(self, indices: Sequence[np.ndarray]) -> np.ndarray:
+        values, step = np.empty(len(indices[0])), max(_ENTRY_CELLS // len(self.weights), 1)
+        for start in range(0, len(values), step):
+            run, pairs = slice(start, start + step), zip(self.factors, indices, strict=True)
+            rows = (factor.take(own[run], axis=0) for factor, own in pairs)
+            values[run] = functools.reduce(np.multiply, rows) @ self.weights
+        return values
 
-def _split(extents: Sequence[int]) -> tuple[int, int]:
-    """The fewest rows of two Khatri-Rao matrices that make a block, and where they part."""
-    return min((math.prod(extents[:n]) + math.prod(extents[n:]), n) for n in range(1, len(extents)))
+    def slice_energies(self, mode: int, unit: float) -> np.ndarray:
+        grams = (factor.T @ factor for n, factor in enumerate(self.factors) if n != mode)
+        rows = self.factors[mode] * (self.weights / unit)
+        return np.einsum("ir,ir->i", rows @ functools.reduce(np.multiply, grams), rows)
 
-
-def model_block(matrices: Sequence[np.ndarray], box: Sequence[slice]) -> np.ndarray:
-    """The cells of ``box``, of a model whose matrices hold its weights."""
-    own = [matrix[side] for matrix, side in zip(matrices, box, strict=True)]
-    extents = list(map(len, own))
-    split = _split(extents)[1]
-    return (khatri_rao(own[:split]) @ khatri_rao(own[split:]).T).reshape(extents)
-
-
-def model_block_bytes(extents: Sequence[int], rank: int) -> int:
-    return 8 * (math.prod(extents) + 2 * rank * _split(extents)[0])
-
-
-def model_entries(
-    matrices: Sequence[np.ndarray], slab: SparseSlab
-) -> Iterator[tuple[slice, list[np.ndarray], np.ndarray]]:
-    """Runs of a slab's entries, with their indices along each axis and the model's values."""
-    step = max(ENTRY_CELLS // matrices[0].shape[1], 1)
-    for start in range(0, len(slab.values), step):
-        run = slice(start, min(start + step, len(slab.values)))
-        slices = np.searchsorted(slab.offsets, np.arange(run.start, run.stop), side="right") - 1
-        indices = [slices + slab.slices.start, *slab.coords[run].T]
-        terms = matrices[0].take(indices[0], axis=0)
-        for matrix, rows in zip(matrices[1:], indices[1:], strict=True):
-            terms *= matrix.take(rows, axis=0)
-        yield run, indices, terms @ np.ones(terms.shape[1])
+    def peak(self) -> float:
+        """The largest cell in size that a climb finds from the peak of each component."""
+        at = [np.abs(factor).argmax(axis=0) for factor in self.factors]
+        for mode, factor in [*enumerate(self.factors)] * 2:
+            rows = (other[at[n]] for n, other in enumerate(self.factors) if n != mode)
+            fibres = factor @ (functools.reduce(np.multiply, rows) * self.weights).T
+            at[mode] = np.abs(fibres, out=fibres).argmax(axis=0)
+        return float(np.abs(self.entries(at)).max())

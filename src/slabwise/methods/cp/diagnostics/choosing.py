@@ -8,6 +8,9 @@ AGREED = 0.9
 _EXACT = 1e-5  # an error that only the stopping rule leaves
 # The best rank-1 fit to pure noise gains at most `order` noise variances for each parameter.
 _OVER_NOISE = 1.5
+# On real data further components go on predicting small artefacts, such as scattered light.
+# One counts if it explains this share of the held-out squares, or cuts what is left by a third.
+_WORTHWHILE, _LARGE_CUT, _NEGLIGIBLE = 5e-4, 1 / 3, 1e-7
 
 
 def suggest(table: Any, shape: Sequence[int], n_observed: int) -> tuple[int, str]:
@@ -41,6 +44,27 @@ def suggest(table: Any, shape: Sequence[int], n_observed: int) -> tuple[int, str
     if best["rank"] == highest:
         reason += " It is also the highest tried, so try higher ones."
     return int(best["rank"]), reason
+
+
+def by_holdout(table: Any) -> tuple[int, str]:
+    """The rank of least held-out error, where each further component must earn its place."""
+    errors = table["holdout_error"]
+    best = errors.index[0]
+    for rank in errors.index[1:]:
+        gain = (errors[best] ** 2 - errors[rank] ** 2) / (rank - best)
+        if gain > max(min(_WORTHWHILE, _LARGE_CUT * errors[best] ** 2), _NEGLIGIBLE):
+            best = rank
+    reason = f"It has the least error on the held-out cells, {errors[best]:.4g}."
+    if errors[best] > errors.min():
+        reason = (
+            f"Its error on the held-out cells is {errors[best]:.4g}, and further components gain "
+            f"too little ({errors.min():.4g} at rank {errors.idxmin()})."
+        )
+    if "l2" in table:
+        reason += f" Of those tried, l2={table['l2'][best]:g} predicts best there."
+    if best == errors.index[-1] and len(errors) > 1:
+        reason += " It is also the highest rank tried, so try higher ones."
+    return int(best), reason
 
 
 def _beats_noise(table: Any, shape: Sequence[int], n_observed: int) -> list[bool]:

@@ -1,7 +1,11 @@
-"""The read that finds the core consistency of several models at once (Bro and Kiers, 2003)."""
+"""The core consistency of several models at once (Bro and Kiers, 2003).
+
+The core is found in orthonormal bases of the factors. For complete data it is then a compression.
+Over observed cells alone it takes conjugate gradients, with a read for each step.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,41 +15,74 @@ from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory, Pass
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
-from slabwise.methods.compress.dense_blocks import Block, block_cells, block_extents
-from slabwise.methods.compress.passes import Piece, add_arrays, core_pass, own_rows, pieces
-from slabwise.methods.cp.diagnostics import against
+from slabwise.kernels.chains import chain
+from slabwise.methods.compress.dense_blocks import block_cells, block_extents, blocks
+from slabwise.methods.compress.networks import Tucker
+from slabwise.methods.compress.passes import add_arrays, core_pass, own_rows, pieces
+from slabwise.methods.compress.sparse_trees import entry_runs
+from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.options import has_gaps
 from slabwise.methods.surveying import surveyed
 from slabwise.store.boxes import whole
-from slabwise.store.sources import DenseSource, Source, SparseSlab
+from slabwise.store.sources import DenseSlab, DenseSource, Source
+
+_MOST_READS = 60
+_SETTLED = 1e-5  # of the first gradient
+_ROUNDING = 1e-13
+_RUN_ENTRIES = 1 << 15
 
 
-class Spread(NamedTuple):
-    """A model's matrices by axis, with the weights spread evenly, and their pseudo-inverses."""
+class Spanned(NamedTuple):
+    """A model with its weights spread evenly, as ``bases[n] @ small[n]`` for each axis."""
 
-    matrices: list[np.ndarray]
-    inverses: list[np.ndarray]
+    bases: list[np.ndarray]
+    small: list[np.ndarray]
 
     @classmethod
-    def of(cls, weights: np.ndarray, factors: Sequence[np.ndarray]) -> "Spread":
-        matrices = [factor * weights ** (1 / len(factors)) for factor in factors]
-        return cls(matrices, [np.ascontiguousarray(np.linalg.pinv(m).T) for m in matrices])
+    def of(cls, weights: np.ndarray, factors: Sequence[np.ndarray]) -> "Spanned":
+        bases, small = [], []
+        for factor in factors:
+            left, values, right = np.linalg.svd(factor * weights ** (1 / len(factors)), False)
+            kept = values > 1e-15 * values[0]
+            bases.append(np.ascontiguousarray(left * kept))
+            small.append((values * kept)[:, None] * right)
+        return cls(bases, small)
+
+    @property
+    def own_core(self) -> np.ndarray:
+        model = Kruskal(np.ones(self.small[0].shape[1]), self.small)
+        return model.cells(whole(model.shape))
+
+    def consistency(self, core: np.ndarray) -> float:
+        core = chain(core, [np.linalg.pinv(matrix).T for matrix in self.small])
+        core[np.diag_indices(len(core), core.ndim)] -= 1
+        return 100 * (1 - float(np.vdot(core, core)) / len(core))
+
+
+class CoreRead(NamedTuple):
+    """Asks for ``share * X`` less the Tucker model of ``core``, compressed by ``bases``.
+
+    With a ``core``, only observed cells count.
+    """
+
+    bases: list[np.ndarray]
+    share: float
+    core: np.ndarray | None = None
 
 
 def _consistency_pass(source: Source, ranks: Sequence[int]) -> Pass[list[np.ndarray]]:
-    """A compression, with room for the models and for their values at missing cells."""
+    """A compression, with room for the models and for their values at observed cells."""
     extents, rank = source.extents, max(ranks)
-    models = 3 * sum(extents) * sum(ranks) + 4 * max(extents) * rank
+    models = 2 * sum(extents) * sum(ranks) + 4 * max(extents) * rank
     shapes = {(rank,) * len(extents): 1 for rank in ranks}
-    held = Memory(8 * (models + 2 * rank ** len(extents)))
+    held = Memory(8 * (models + 6 * sum(map(math.prod, shapes))))
     compression = core_pass(model_cores, add_arrays, source, shapes, held)
 
     def memory(size: SlabSize) -> Memory:
-        needs, filling = compression.memory(size), 8 * (size.cells + 6 * against.ENTRY_CELLS)
+        needs, errors = compression.memory(size), 8 * (size.cells + 24 * _RUN_ENTRIES)
         if isinstance(source, DenseSource):
-            block = block_extents(size.extents, block_cells(shapes))
-            filling = 2 * against.model_block_bytes(block, rank) + math.prod(block)
-        return needs._replace(scratch=needs.scratch + filling)
+            errors = 25 * math.prod(block_extents(size.extents, block_cells(shapes)))
+        return needs._replace(scratch=needs.scratch + errors)
 
     return replace(compression, memory=memory)
 
@@ -57,57 +94,94 @@ class CoreFinder:
         self, source: Source, ranks: Sequence[int], missing: str, session: Session
     ) -> None:
         self._source, self._missing, self._session = source, missing, session
-        self._gaps = has_gaps(source, missing, source.survey)
         what = f"The core consistency at rank {max(ranks)}"
         self._layout = session.plan(source, [_consistency_pass(source, ranks)], what)
 
     def consistencies(self, models: Sequence[Any]) -> list[float]:
         """Each model is a pair: weights of 0 or more, and unit columns for each mode."""
         source, session = self._source, self._session
-        unlisted = self._gaps and not isinstance(source, DenseSource)
-        spreads = [Spread.of(w, [factors[n] for n in source.modes]) for w, factors in models]
-        with (
-            session.open(self._layout) as run,
-            session.progress("Core consistency", 1) as progress,
-        ):
-            cores = run.reduce(self._layout.chosen, spreads, unlisted, progress=progress)
-            if not all(np.isfinite(core).all() for core in cores):
-                has_gaps(source, self._missing, surveyed(source, run))  # names an infinite cell
-                raise InputError("The data is too far from the model's scale. Check its units.")
-        for core, (matrices, inverses) in zip(cores, spreads, strict=True):
-            if unlisted:  # the pass took the residuals, so the model's own core is still to add
-                small = [p.T @ m for p, m in zip(inverses, matrices, strict=True)]
-                core += against.model_block(small, whole(core.shape))
-            core[np.diag_indices(len(core), core.ndim)] -= 1
-        return [100 * (1 - float(np.vdot(core, core)) / len(core)) for core in cores]
+        unit = max(float(weights.max()) for weights, _ in models) or 1.0
+        spans = [Spanned.of(w / unit, [factors[n] for n in source.modes]) for w, factors in models]
+        with session.open(self._layout) as run, session.progress("Core consistency", None) as bar:
+
+            def read(asked: list[CoreRead]) -> list[np.ndarray]:
+                return run.reduce(self._layout.chosen, asked, progress=bar)
+
+            if not (gaps := has_gaps(source, self._missing, source.survey)):
+                cores = [core / unit for core in read([CoreRead(s.bases, 1.0) for s in spans])]
+                if not _are_finite(cores):
+                    gaps = has_gaps(source, self._missing, surveyed(source, run))
+            if gaps:
+                cores = _side_by_side([_descent(span, 1 / unit) for span in spans], read)
+        if not _are_finite(cores):
+            raise InputError("The data is too far from the model's scale. Check its units.")
+        return [span.consistency(core) for span, core in zip(spans, cores, strict=True)]
 
 
-def model_cores(slabs: Iterator[Any], spreads: list[Spread], unlisted: bool) -> list[np.ndarray]:
-    """The data, compressed by each model's inverses. A missing cell has that model's value."""
-    cores = [np.zeros([m.shape[1] for m in spread.matrices]) for spread in spreads]
+def _are_finite(cores: list[np.ndarray]) -> bool:
+    return all(np.isfinite(core).all() for core in cores)
+
+
+Descent = Generator[CoreRead, np.ndarray, np.ndarray]
+
+
+def _descent(span: Spanned, share: float) -> Descent:
+    """Conjugate gradients from the model's own core, which stays where no cell speaks."""
+    core = span.own_core
+    direction = slope = yield CoreRead(span.bases, share, core)
+    squares = np.vdot(slope, slope)
+    enough = max(_SETTLED**2 * squares, _ROUNDING**2 * np.vdot(core, core))
+    for _ in range(_MOST_READS - 1):
+        if squares <= enough:
+            break
+        change = yield CoreRead(span.bases, 0.0, direction)
+        step = -squares / np.vdot(direction, change)
+        core, slope = core + step * direction, slope + step * change
+        before, squares = squares, np.vdot(slope, slope)
+        direction = slope + squares / before * direction
+    return core
+
+
+def _side_by_side(
+    descents: list[Descent], read: Callable[[list[CoreRead]], list[np.ndarray]]
+) -> list[np.ndarray]:
+    """Run them to their ends. Those that still run share each read."""
+    asked, cores = dict(enumerate(map(next, descents))), {}
+    while asked:
+        for n, answer in zip(list(asked), read(list(asked.values())), strict=True):
+            try:
+                asked[n] = descents[n].send(answer)
+            except StopIteration as end:
+                cores[n] = end.value
+                del asked[n]
+    return [cores[n] for n in range(len(descents))]
+
+
+def model_cores(slabs: Iterator[Any], asked: list[CoreRead]) -> list[np.ndarray]:
+    cores = [np.zeros([basis.shape[1] for basis in each.bases]) for each in asked]
     shapes = {core.shape: 1 for core in cores}
-    if not unlisted:
+    if asked[0].core is None:
         for piece in pieces(slabs, shapes):
-            for spread, core in zip(spreads, cores, strict=True):
-                _filled(piece, spread.matrices).add_core(own_rows(piece, spread.inverses), core)
+            for each, core in zip(asked, cores, strict=True):
+                piece.add_core(own_rows(piece, each.bases), core)
         return cores
     for slab in slabs:
-        for spread, core in zip(spreads, cores, strict=True):
-            for piece in pieces([_less_model(slab, spread.matrices)], shapes):
-                piece.add_core(own_rows(piece, spread.inverses), core)
+        for each, core in zip(asked, cores, strict=True):
+            for piece in pieces(_errors(slab, each, block_cells(shapes)), shapes):
+                piece.add_core(own_rows(piece, each.bases), core)
     return cores
 
 
-def _filled(piece: Piece, matrices: list[np.ndarray]) -> Piece:
-    if not isinstance(piece, Block) or not (missing := np.isnan(piece.cells)).any():
-        return piece
-    cells = against.model_block(matrices, piece.rows)
-    np.copyto(cells, piece.cells, where=np.logical_not(missing, out=missing))
-    return piece._replace(cells=cells)
-
-
-def _less_model(slab: SparseSlab, matrices: list[np.ndarray]) -> SparseSlab:
-    residuals = slab.values.astype(np.float64)
-    for run, _, predicted in against.model_entries(matrices, slab):
-        residuals[run] -= predicted
-    return slab._replace(values=residuals)
+def _errors(slab: Any, asked: CoreRead, most_cells: int) -> Iterator[Any]:
+    assert asked.core is not None
+    model = Tucker(asked.core, asked.bases)
+    if isinstance(slab, DenseSlab):
+        for box, cells in blocks([slab], most_cells):
+            errors = asked.share * cells
+            errors -= model.cells(box)
+            np.copyto(errors, 0, where=np.isnan(cells))
+            yield DenseSlab(box, errors)
+    elif len(slab.values):
+        runs = entry_runs(slab, _RUN_ENTRIES)
+        parts = [asked.share * values - model.entries(indices) for indices, values in runs]
+        yield slab._replace(values=np.concatenate(parts))

@@ -1,23 +1,20 @@
 """``CPModel.project``: one update of one factor, from new data, with the others held."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from slabwise.engine.session import Session
-from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.threads import by_row_blocks
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
-from slabwise.methods.cp.constraints.non_negative import NonNegative
-from slabwise.methods.cp.constraints.ridge import ridge_strength
-from slabwise.methods.cp.diagnostics.against import Fitted, model_input
-from slabwise.methods.cp.factors import FLOAT64, as_factor, gram_product
-from slabwise.methods.cp.loop import sums_for
-from slabwise.methods.cp.mttkrp.sweeps import sweep_of
-from slabwise.methods.cp.objective import Objective, Read
+from slabwise.methods.cp.constraints.named import constraint_of
+from slabwise.methods.cp.diagnostics.against import Fitted, even_shares, options_of
+from slabwise.methods.cp.factors import FLOAT64, Factor, as_factor
+from slabwise.methods.cp.loop import sums_for, updater
+from slabwise.methods.cp.objective import Objective
 from slabwise.methods.cp.options import FitOptions, has_gaps
-from slabwise.methods.cp.systems import Gram
 from slabwise.methods.surveying import surveyed
 from slabwise.store.sources import Source
 
@@ -25,63 +22,67 @@ _MOST_ROUNDS = 2000  # of HALS, which starts from the unconstrained solution and
 _SETTLED = 1e-13
 
 
-def project(model: Fitted, new_slices: Any, mode: int, engine: Engine | None) -> np.ndarray:
-    if isinstance(new_slices, list | tuple):
-        try:
-            new_slices = np.array(new_slices, float)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"new_slices is no array of numbers ({error}). Make it one.") from None
-    if isinstance(new_slices, np.ndarray) and new_slices.ndim == len(model.shape) - 1:
-        new_slices = np.expand_dims(new_slices, mode)
-    with open_session(engine) as session:
-        data = model_input(model, model.shape, new_slices, session, free=mode)
-        return _projected(model, data.source, mode, session, data.source.survey)
+def projected(model: Fitted, source: Source, mode: int, session: Session) -> np.ndarray:
+    """The loadings of each slice of ``mode``, or NaN for one that has no observed cell."""
+    return _projected(model, source, mode, session, source.survey)
 
 
 def _projected(
     model: Fitted, source: Source, mode: int, session: Session, found: Survey | None
 ) -> np.ndarray:
     """An array is taken to be complete, and read again only if the result shows that it is not."""
-    gaps, axis = has_gaps(source, model.missing, found), source.modes.index(mode)
-    loss = FitOptions().loss(gaps, float(model.weights[0]) or 1.0)
-    objective = Objective(loss, loss.columns((model.rank,)), source.extents, source.n_cells)
-    held = 8 * 2 * model.rank * source.shape[mode]
-    a_pass = sweep_of(source, objective.columns, [Read((axis,))], held)
-    alive = model.weights > 0
-    with (
-        session.open(session.plan(source, [a_pass], "Projecting")) as run,
-        session.progress("Projecting", 1) as progress,
-    ):
+    options, norm = _for_single_rows(options_of(model), mode), float(model.weights.max()) or 1.0
+    loss, ranks = options.loss(has_gaps(source, model.missing, found), norm), (model.rank,)
+    constraints, axis = options.constraints(source.modes, norm), source.modes.index(mode)
+    objective = Objective(
+        loss, loss.columns(ranks), source.extents, source.n_cells, FLOAT64, constraints
+    )
+    sweeps = loss.sweeps(source, ranks, False, 8 * 2 * model.rank * source.shape[mode])
+    layout, shares = session.plan(source, sweeps, "Projecting"), even_shares(model, norm)
+    with session.open(layout) as run, session.progress("Projecting", 1) as progress:
         matrices = (
-            np.zeros((source.shape[n], model.rank)) if n == mode else model.factors[n] * alive
+            np.zeros((source.shape[n], model.rank)) if n == mode else model.factors[n] * shares
             for n in source.modes
         )
         factors = objective.joined([list(map(as_factor, matrices))])
-        mttkrp = sums_for(run, a_pass, factors, axis, objective, progress)
-        if np.isfinite(mttkrp).all():
-            return _solved(model, mode, mttkrp, gram_product(factors, axis), objective)
+        sums = sums_for(run, layout.chosen, factors, axis, objective, progress)
+        if np.isfinite(sums).all():
+            unbound = replace(options, named={}).constraints(source.modes, norm)
+            steps = [objective._replace(constraints=unbound), objective]
+            rows = _solved(sums, factors, axis, steps[: 1 + (mode in options.named)])
+            return rows / np.where(shares > 0, shares, 1)
         if found is not None:
             raise InputError("The projection overflows float64. Scale the data down.")
         found = surveyed(source, run)
-    del factors, mttkrp
+    del factors, sums
     return _projected(model, source, mode, session, found)
 
 
+def _for_single_rows(options: FitOptions, mode: int) -> FitOptions:
+    """What binds whole columns, as their smoothness does, says nothing of a new slice."""
+    own = tuple(name for name in options.named.get(mode, ()) if constraint_of([name]).by_row)
+    return replace(options, named={mode: own} if own else {})
+
+
 def _solved(
-    model: Fitted, mode: int, mttkrp: np.ndarray, product: np.ndarray, objective: Objective
+    sums: np.ndarray, factors: Sequence[Factor], axis: int, objectives: Sequence[Objective]
 ) -> np.ndarray:
-    """The unknowns are the loadings times the weights, so each has a ridge of its own."""
-    weights = np.where(model.weights > 0, model.weights, 1.0)
-    ridge = np.array([ridge_strength(model.l2, weight, len(model.shape)) for weight in weights])
-    gram = Gram(product[: model.rank, : model.rank], ridge, FLOAT64)
+    """The free solution, and from there the updates under the constraint, if there is one."""
+    free, *bound = (updater(factors, axis, objective) for objective in objectives)
+    loss, columns = objectives[0].loss, objectives[0].columns
+    (own,) = columns.blocks
 
     def solve(block: slice) -> np.ndarray:
-        system = objective.loss.system(mttkrp[block], gram, objective.columns, 0)
-        rows = system.solved()
-        for _ in range(_MOST_ROUNDS if mode in model.non_negative else 0):
-            before, rows = rows, NonNegative().update(system, np.maximum(rows, 0))
-            if (np.abs(rows - before).max(axis=1) <= _SETTLED * rows.max(axis=1)).all():
-                break
-        return rows * (weights[0] / weights)
+        rows = np.zeros(sums[block].shape)
+        free(sums[block], factors[axis].matrix[block], rows)
+        for update in bound:
+            rows[:, own] = objectives[-1].constraints[axis].project(rows[:, own].copy())
+            for _ in range(_MOST_ROUNDS):
+                update(sums[block], before := rows.copy(), rows)
+                moved = np.abs(rows - before)[:, own].max(axis=1)
+                if (moved <= _SETTLED * np.abs(rows[:, own]).max(axis=1)).all():
+                    break
+        rows[loss.unobserved(Factor(rows, np.empty(0)), columns)] = np.nan
+        return rows[:, own]
 
-    return np.concatenate(by_row_blocks(solve, len(mttkrp)))
+    return np.concatenate(by_row_blocks(solve, len(sums)))

@@ -1,105 +1,85 @@
-"""``CPModel.residuals``: how far each slice lies from the model."""
+"""A model's slices, and new ones: their loadings, residuals and leverage."""
 
-import functools
-import operator
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from slabwise.engine.cutting import SlabSize
-from slabwise.engine.passes import Memory, Pass
+from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
-from slabwise.errors import InputError
-from slabwise.methods.cp.diagnostics import against
-from slabwise.methods.cp.options import has_gaps
-from slabwise.methods.surveying import surveyed
-from slabwise.store import boxes
-from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSlab
+from slabwise.lookup import label_index
+from slabwise.methods.compress.residuals import slice_residuals
+from slabwise.methods.cp.diagnostics import matching
+from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal
+from slabwise.methods.cp.diagnostics.projection import projected
+from slabwise.readers.opening import Opened
+from slabwise.store.sources import Source, SparseSource
 
-# The rows of a pass's result. Each is a sum, for every slice, over its observed or listed cells.
-_ERRORS, _DATA, _COUNT, _MODEL = range(4)
-_BLOCK_CELLS = 1 << 16  # a block and its model stay in the cache
-
-
-def _block_extents(extents: Sequence[int]) -> tuple[int, ...]:
-    return boxes.grown([1] * len(extents), extents, _BLOCK_CELLS)
+_CACHED_CELLS = 1 << 16  # a block and its model stay in the cache
+_FLAT = 1e-14  # of a unit column's square: the loadings differ by rounding alone
 
 
-def _residual_pass(source: Source, rank: int, length: int) -> Pass[np.ndarray]:
-    def memory(size: SlabSize) -> Memory:
-        scratch = 8 * 10 * against.ENTRY_CELLS
-        if isinstance(source, DenseSource):
-            block = _block_extents(size.extents)
-            scratch = 5 * against.model_block_bytes(block, 0)
-            scratch += against.model_block_bytes(block, rank)
-        return Memory(8 * (2 * rank * sum(source.extents) + 10 * length), 8 * 4 * length, scratch)
-
-    return Pass(residual_sums, operator.iadd, memory, seconds_per_cell=1e-8)
-
-
-def slice_residuals(
-    model: against.Fitted, tensor: Any, mode: int, engine: Engine | None
-) -> dict[str, np.ndarray]:
-    """The columns of the table that `CPModel.residuals` describes."""
+def project(model: Fitted, tensor: Any, mode: int, as_frame: bool, engine: Engine | None) -> Any:
     with open_session(engine) as session:
-        data = against.model_input(model, model.shape, tensor, session)
-        source, unit = data.source, float(model.weights[0]) or 1.0  # keeps the squares in range
-        gaps, axis = has_gaps(source, model.missing, source.survey), source.modes.index(mode)
-        a_pass = _residual_pass(source, model.rank, model.shape[mode])
-        with (
-            session.open(session.plan(source, [a_pass], "Finding the residuals")) as run,
-            session.progress("Residuals", 1) as progress,
-        ):
-            matrices = [model.factors[n] for n in source.modes]
-            matrices[axis] = matrices[axis] * (model.weights / unit)
-            sums = run.reduce(a_pass, matrices, axis, unit, progress=progress)
-            if not np.isfinite(sums).all():
-                has_gaps(source, model.missing, surveyed(source, run))  # names an infinite cell
-                raise InputError("The data is too far from the model's scale. Check its units.")
-    if not isinstance(source, DenseSource) and not gaps:  # the absent cells are observed zeros
-        gram = functools.reduce(np.multiply, (m.T @ m for n, m in enumerate(matrices) if n != axis))
-        whole = np.einsum("ir,ir->i", matrices[axis] @ gram, matrices[axis])
-        sums[_ERRORS] += np.maximum(whole - sums[_MODEL], 0)
-        sums[_COUNT] = np.prod(model.shape, dtype=float) / model.shape[mode]
-    errors, norms = np.sqrt(sums[[_ERRORS, _DATA]])
-    fits = 1 - errors / np.where(norms > 0, norms, np.nan)
-    counts = sums[_COUNT].astype(np.int64 if sums[_COUNT].max() < 2**63 else float)
-    return {"residual": errors * unit, "norm": norms * unit, "fit": fits, "n_observed": counts}
+        data = matching.opened_for(model, tensor, session, mode)
+        data = matching.shared_rows(model, data, mode, session)
+        data = matching.in_model_units(model, data, session, mode)
+        loadings = projected(model, data.source, mode, session)
+        if not as_frame:
+            return loadings
+        scores = {f"component_{r}": column for r, column in enumerate(loadings.T)}
+        return _table(model, data, mode, loadings, session, scores)
 
 
-def residual_sums(
-    slabs: Iterator[Any], matrices: list[np.ndarray], axis: int, unit: float
-) -> np.ndarray:
-    sums = np.zeros((4, len(matrices[axis])))
-    for slab in slabs:
-        add = _add_dense if isinstance(slab, DenseSlab) else _add_sparse
-        add(slab, matrices, axis, unit, sums)
-    return sums
+def residuals(model: Fitted, tensor: Any, mode: int, engine: Engine | None) -> Any:
+    with open_session(engine) as session:
+        data = matching.opened_for(model, tensor, session)
+        matching.mode_order(model, data)  # slices with no labels can only be the model's own
+        data = matching.shared_rows(model, data, mode, session)
+        rows = matching.model_rows(model, mode, data.labels[mode])
+        data = matching.in_model_units(model, data, session, None if rows is None else mode)
+        loadings = model.factors[mode].copy()
+        loadings[model.unobserved.get(mode, [])] = np.nan
+        if rows is not None:
+            loadings = loadings[rows]
+            if (new := rows < 0).any():
+                loadings[new] = projected(model, data.source, mode, session)[new]
+        return _table(model, data, mode, loadings, session, {})
 
 
-def _add_dense(
-    slab: DenseSlab, matrices: list[np.ndarray], axis: int, unit: float, sums: np.ndarray
-) -> None:
-    axes = list(range(len(matrices)))
-    for part in boxes.tiles(boxes.whole(slab.cells.shape), _block_extents(slab.cells.shape)):
-        box, cells = boxes.shifted(part, slab.box), np.divide(slab.cells[part], unit, dtype=float)
-        errors = against.model_block(matrices, box)
-        errors -= cells
-        own = sums[:, box[axis]]
-        own[_COUNT] += cells.size // cells.shape[axis]
-        if (missing := np.isnan(cells)).any():
-            cells[missing] = errors[missing] = 0
-            own[_COUNT] -= missing.sum(axis=tuple(n for n in axes if n != axis))
-        own[_ERRORS] += np.einsum(errors, axes, errors, axes, [axis])
-        own[_DATA] += np.einsum(cells, axes, cells, axes, [axis])
+def _table(
+    model: Fitted, data: Opened, mode: int, loadings: np.ndarray, session: Session, first: Any
+) -> Any:
+    import pandas as pd
+
+    factors = [*model.factors[:mode], np.nan_to_num(loadings), *model.factors[mode + 1 :]]
+    columns = slice_errors(
+        Kruskal(model.weights, factors), data.source, mode, model.missing, session
+    )
+    del columns["error"]
+    labels = data.labels[mode]
+    if labels is None and not first:
+        labels = model.labels[mode]
+    index = label_index(labels, len(loadings), model.mode_names[mode])
+    return pd.DataFrame(first | columns | {"leverage": leverage(model, mode, loadings)}, index)
 
 
-def _add_sparse(
-    slab: SparseSlab, matrices: list[np.ndarray], axis: int, unit: float, sums: np.ndarray
-) -> None:
-    for run, indices, predicted in against.model_entries(matrices, slab):
-        values = np.divide(slab.values[run], unit, dtype=np.float64)
-        terms = ((values - predicted) ** 2, values**2, 1.0, predicted**2)
-        for total, term in zip(sums, terms, strict=True):
-            np.add.at(total, indices[axis], term)
+def slice_errors(
+    network: Kruskal, source: Source, mode: int, missing: str, session: Session
+) -> dict[str, np.ndarray]:
+    """One read. A model of listed cells may be set against dense data too."""
+    missing = missing if isinstance(source, SparseSource) else "nan"
+    return slice_residuals(network, source, mode, missing, session, _CACHED_CELLS)
+
+
+def leverage(model: Fitted, mode: int, loadings: np.ndarray) -> np.ndarray:
+    """``1 / n + T² / (n - 1)``, by the mean and covariance of the model's own n rows.
+
+    That is the hat matrix's diagonal with an intercept, without which an idle slice looks usual.
+    """
+    alive = model.weights > 0
+    own = np.delete(model.factors[mode], model.unobserved.get(mode, []), axis=0)[:, alive]
+    mean = own.mean(axis=0)
+    own -= mean
+    spreads, directions = np.linalg.eigh(own.T @ own)
+    scores = (loadings[:, alive] - mean) @ directions
+    return 1 / len(own) + scores**2 @ (1 / np.where(spreads > _FLAT, spreads, np.inf))

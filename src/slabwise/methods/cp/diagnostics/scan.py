@@ -1,9 +1,10 @@
 """``scan_ranks`` and its result."""
 
+import itertools
 import math
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ import pandas as pd
 from slabwise.checks import check_count, check_tolerance
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
-from slabwise.methods.cp.diagnostics.choosing import AGREED, SOUND_CORE, suggest
+from slabwise.methods.cp.diagnostics.choosing import AGREED, SOUND_CORE, by_holdout, suggest
 from slabwise.methods.cp.diagnostics.consistency import CoreFinder
-from slabwise.methods.cp.doubts import warn_about
+from slabwise.methods.cp.diagnostics.holding_out import HeldCells, check_holdout
+from slabwise.methods.cp.doubts import unfounded_cells, warn_about
+from slabwise.methods.cp.examining import n_observed
 from slabwise.methods.cp.factors import cancelling_pair
 from slabwise.methods.cp.fitting import fit_models, plan_runs
 from slabwise.methods.cp.model import CPModel
@@ -24,7 +27,8 @@ from slabwise.methods.cp.state import Stop
 from slabwise.readers.opening import open_input
 from slabwise.views import html_view
 
-_HEADER = ("rank", "fit", "core consistency", "agreement", "sweeps", "notes")
+_HEADER = ("rank", "fit", "core consistency", "agreement", "sweeps")
+_EXTRA = {"holdout_error": "held-out error", "l2": "l2"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,7 +40,8 @@ class RankScan:
     table : pandas.DataFrame
         A row for each rank, also indexed by it: ``rank``, ``fit``, ``core_consistency``,
         ``agreement`` (the median `factor_match` of the other starts with the best), ``n_iter``,
-        ``converged`` and ``degenerate``.
+        ``converged`` and ``degenerate``. ``holdout`` adds ``holdout_error``, and a list for ``l2``
+        adds the one that was chosen.
     models : dict
         The best `CPModel` of each rank, by rank.
     suggested_rank : int
@@ -65,28 +70,31 @@ class RankScan:
         starts = [model.other_fits for model in self.models.values()]
         return plot_scan(self.table, starts, self.suggested_rank, self.reason, (SOUND_CORE, AGREED))
 
-    def _rows(self) -> list[tuple[str, ...]]:
-        rows: list[tuple[str, ...]] = []
+    def _rows(self) -> list[list[str]]:
+        """The header, and a row for each rank."""
+        extra = [name for name in _EXTRA if name in self.table]
+        rows = [[*_HEADER, *(_EXTRA[name] for name in extra), "notes"]]
         for row in self.table.itertuples():
             core = f"{row.core_consistency:{'.1f' if row.core_consistency > -1e4 else '.1e'}}"
             agreement = "" if math.isnan(row.agreement) else f"{row.agreement:.3f}"
             notes = ["suggested"] * (row.rank == self.suggested_rank)
             notes += ["not converged"] * (not row.converged) + ["degenerate"] * row.degenerate
             numbers = (str(row.rank), f"{row.fit:.6f}", core, agreement, str(row.n_iter))
-            rows.append((*numbers, ", ".join(notes)))
+            rows.append([*numbers, *(f"{getattr(row, n):.5g}" for n in extra), ", ".join(notes)])
         return rows
 
     def __repr__(self) -> str:
-        lines = [
-            "{:>4}  {:>9}  {:>16}  {:>9}  {:>6}  {}".format(*row).rstrip()
-            for row in (_HEADER, *self._rows())
-        ]
+        rows = self._rows()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        widths[1], widths[-1] = 9, 0
+        lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in rows]
         advice = textwrap.wrap(f"Suggested rank: {self.suggested_rank}. {self.reason}", 80)
         return "\n".join([*lines, "", *advice])
 
     def _repr_html_(self) -> str:
         facts = {"suggested rank": str(self.suggested_rank), "reason": self.reason}
-        return html_view("Rank scan", facts, _HEADER, self._rows())
+        header, *rows = self._rows()
+        return html_view("Rank scan", facts, header, rows)
 
 
 def scan_ranks(
@@ -98,9 +106,10 @@ def scan_ranks(
     tol: float = 1e-7,
     random_state: Any = 0,
     non_negative: Any = False,
-    l2: float = 0.0,
+    l2: float | Iterable[float] = 0.0,
     missing: str = "nan",
     accelerate: bool | None = None,
+    holdout: float | None = None,
     engine: Engine | None = None,
 ) -> RankScan:
     """Fit CP at several ranks, and suggest one. All ranks and starts share each read.
@@ -112,7 +121,12 @@ def scan_ranks(
         Such as ``range(1, 9)``.
     n_starts : int
         Starts for each rank. One is ``init="svd"``, and the others are random.
-    n_iter_max, tol, random_state, non_negative, l2, missing, accelerate, engine
+    holdout : float, optional
+        A share of the cells, such as 0.1, to leave out of the fits. The suggestion then follows the
+        error on them, ``‖X - M‖ / ‖X‖``.
+    l2 : float or list of float
+        As in `cp`. With ``holdout``, each rank gets the one of a list that predicts best.
+    n_iter_max, tol, random_state, non_negative, missing, accelerate, engine
         As in `cp`. Its warnings are given for the suggested rank only.
 
     Returns
@@ -127,7 +141,8 @@ def scan_ranks(
     3
     """
     ranks, n_iter_max = _check_ranks(ranks), check_count("n_iter_max", n_iter_max)
-    tol = check_tolerance("tol", tol)
+    tol, holdout = check_tolerance("tol", tol), None if holdout is None else check_holdout(holdout)
+    strengths = _check_strengths(l2, holdout)
     with open_session(engine) as session:
         data = open_input(tensor, session)
         source = data.source
@@ -137,17 +152,31 @@ def scan_ranks(
             tol,
             n_starts=n_starts,
             non_negative=non_negative,
-            l2=l2,
+            l2=strengths[-1],
             missing=missing,
             accelerate=accelerate,
         )
         plan_runs(source, ranks, start, options, session)  # its refusal names the larger budget
         finder = CoreFinder(source, ranks, missing, session)
-        models = fit_models(data, ranks, start, options, Stop(n_iter_max, tol), session)
+        held = None if holdout is None else HeldCells(data, holdout, missing, random_state, session)
+        kept, stop = held.kept if held else data, Stop(n_iter_max, tol)
+        fits = (
+            fit_models(kept, ranks, start, replace(options, l2=each), stop, session)
+            for each in strengths
+        )
+        models, errors = (next(fits), []) if held is None else _best_predictors(fits, held)
         table = _table(models, finder.consistencies(models))
-    n_cells = source.n_cells if missing == "unlisted" else math.prod(source.shape)
-    n_missing = source.survey.n_missing if source.survey else 0
-    rank, reason = suggest(table, source.shape, n_cells - n_missing)
+    if held is None:
+        rank, reason = suggest(table, source.shape, n_observed(source, missing))
+    else:
+        table["holdout_error"] = errors
+        if len(strengths) > 1:
+            table["l2"] = [model.l2 for model in models]
+        rank, reason = by_holdout(table)
+        if held.along is not None:
+            reason += (
+                f' Like the gaps, whole fibres along "{data.mode_names[held.along]}" were left out.'
+            )
     by_rank = dict(zip(ranks, models, strict=True))
     warn_about(by_rank[rank], n_iter_max, tol)
     return RankScan(
@@ -159,6 +188,27 @@ def _check_ranks(ranks: Any) -> list[int]:
     if isinstance(ranks, str) or not isinstance(ranks, Iterable) or not (listed := list(ranks)):
         raise InputError(f"ranks must list ranks, as range(1, 9) does, but it is {ranks!r:.60}.")
     return sorted({check_count("Each rank", rank) for rank in listed})
+
+
+def _check_strengths(l2: Any, holdout: float | None) -> list[float]:
+    several = isinstance(l2, Iterable) and not isinstance(l2, str) and getattr(l2, "ndim", 1)
+    strengths = sorted({check_tolerance("l2", each) for each in (l2 if several else [l2])})
+    if not strengths or (len(strengths) > 1 and holdout is None):
+        raise InputError(
+            "l2 must be a number, or a list from which held-out cells choose, with holdout=0.1."
+        )
+    return strengths
+
+
+def _best_predictors(
+    fits: Iterable[list[CPModel]], held: HeldCells
+) -> tuple[list[CPModel], list[float]]:
+    """At each rank the model of least error, and that error. One that is in doubt comes last."""
+    best: dict[int, tuple[bool, float, CPModel]] = {}
+    for model in itertools.chain.from_iterable(fits):
+        entry = any(unfounded_cells(model)), held.error(*model), model
+        best[model.rank] = min(best.get(model.rank, entry), entry, key=lambda each: each[:2])
+    return [entry[2] for entry in best.values()], [entry[1] for entry in best.values()]
 
 
 def _table(models: list[CPModel], consistencies: list[float]) -> pd.DataFrame:

@@ -1,0 +1,73 @@
+"""A CP model's fields, as the arrays and attributes of a store."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from slabwise.readers.preprocessed import read_preprocessing
+from slabwise.store.header import Attributes
+from slabwise.store.labels import read_labels, write_labels
+from slabwise.store.location import Location
+from slabwise.store.models import (
+    read_factor,
+    read_history,
+    read_member,
+    write_factors,
+    write_group,
+    write_history,
+    write_members,
+)
+
+MODEL_KIND = "cp"
+STATE_KIND = "cp-state"
+
+_SCALARS = (
+    *("fit", "n_iter", "converged", "n_reads", "l2", "missing"),
+    *("explained_variance", "peak_ratio", "transform", "store_id", "n_updated"),
+)
+_TUPLES = ("mode_order", "mode_names", "non_negative", "runaways", "other_fits", "other_matches")
+
+
+def write_fields(location: Location, model: Any) -> dict[str, Any]:
+    """Write the arrays, and return the attributes."""
+    write_members(location, weights=model.weights)
+    write_history(location, model.history)
+    write_factors(location, model.factors)
+    attributes = write_labels(location, model.mode_names, model.labels)
+    attributes |= write_unobserved(location, model.unobserved)
+    attributes |= model.preprocessing.write(location) if model.preprocessing else {}
+    attributes["constraints"] = [[mode, *own] for mode, own in model.constraints.items()]
+    names = ("shape", "rank", *_SCALARS, *_TUPLES)
+    return attributes | {name: getattr(model, name) for name in names}
+
+
+def read_fields(header: Attributes) -> dict[str, Any]:
+    fields: dict[str, Any] = {name: header[name] for name in _SCALARS if name in header}
+    fields |= {name: tuple(header[name]) for name in _TUPLES if name in header}
+    constraints = dict.fromkeys(header.get("non_negative", ()), ("non_negative",))
+    for mode, *own in header.get("constraints", ()):
+        constraints[mode] = tuple(each if isinstance(each, str) else tuple(each) for each in own)
+    return fields | {
+        "weights": read_member(header, "weights", header["rank"]),
+        "factors": [read_factor(header, mode) for mode in range(len(header["shape"]))],
+        "history": read_history(header),
+        "labels": read_labels(header),
+        "constraints": constraints,
+        "unobserved": read_unobserved(header),
+        "preprocessing": read_preprocessing(header),
+    }
+
+
+def write_unobserved(location: Location, rows: Mapping[int, np.ndarray]) -> dict[str, Any]:
+    """Write the arrays ``unobserved/<mode>``, and return the attribute that goes with them."""
+    if rows:
+        write_group(location, "unobserved", rows)
+    return {"unobserved_modes": list(rows)}
+
+
+def read_unobserved(header: Attributes) -> dict[int, np.ndarray]:
+    return {
+        mode: read_member(header, f"unobserved/{mode}")
+        for mode in header.get("unobserved_modes", [])
+    }
