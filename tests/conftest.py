@@ -2,11 +2,12 @@ import os
 import subprocess
 import sys
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import free_port, wait_for_port
+from support import free_port, start_method, wait_for_port
 
 settings.register_profile(
     "quick",
@@ -21,9 +22,9 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test is slow if it needs a cluster or real data, whether or not it says so."""
+    """A test is slow if it needs a cluster, a server or real data, whether or not it says so."""
     for item in items:
-        if {"client", "expendable", "real_data"} & set(getattr(item, "fixturenames", ())):
+        if {"client", "expendable", "real_data", "s3"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.slow)
 
 
@@ -51,13 +52,23 @@ def real_data():
     return folder.resolve()
 
 
-@pytest.fixture(scope="session")
-def client():
-    """Two worker processes with one thread each. It is not the default Client."""
+@contextmanager
+def two_workers(**options):
+    import dask
     from distributed import Client, LocalCluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options |= {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    settings = {
+        "distributed.worker.multiprocessing-method": start_method(),
+        # On a busy machine a new worker may take longer than the 15 s that it is given.
+        "distributed.deploy.lost-worker-timeout": "300s",
+        # These tick many times a second in each process, for as long as the tests run.
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.system-monitor.gil.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+    }
     with (
+        dask.config.set(settings),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -65,18 +76,16 @@ def client():
 
 
 @pytest.fixture(scope="session")
+def client():
+    """Two worker processes with one thread each. It is not the default Client."""
+    with two_workers() as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
 def expendable():
     """As ``client``, with nannies that replace the workers that tests kill."""
-    import dask
-    from distributed import Client, LocalCluster
-
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": "2GB"}
-    with (
-        # On a busy machine a new worker may take longer than the 15 s that it is given.
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "300s"}),
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with two_workers(memory_limit="2GB") as client:
         yield client
 
 

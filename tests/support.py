@@ -1,12 +1,19 @@
 """Independent answers and small tensors that several test files use."""
 
+import functools
+import multiprocessing.forkserver
+import os
 import socket
 import string
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pytest
 
 
 def full(weights, factors):
@@ -55,9 +62,47 @@ def run_python(code, *arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
 
+@functools.cache
+def start_method():
+    """How to start a process. A fork of a server that has done the imports saves seconds."""
+    if sys.platform != "linux":
+        return "spawn"
+    multiprocessing.set_forkserver_preload(["preloaded"])
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join([str(Path(__file__).parent), *sys.path])):
+        multiprocessing.forkserver.ensure_running()
+    return "forkserver"
+
+
+def run_forked(code, *arguments):
+    """As ``run_python``, for code to which it does not matter what is imported already."""
+    with tempfile.TemporaryDirectory() as folder:
+        outputs = [Path(folder, name) for name in ("out", "err")]
+        arguments = ["-c", *map(str, arguments)]
+        process = multiprocessing.get_context(start_method()).Process(
+            target=_execute, args=(code, arguments, dict(os.environ), outputs)
+        )
+        process.start()
+        process.join(120)
+        if (status := process.exitcode) is None:
+            process.kill()
+            pytest.fail("The process did not end.")
+        return subprocess.CompletedProcess(code, status, *(path.read_text() for path in outputs))
+
+
+def _execute(code, arguments, environment, outputs):
+    for descriptor, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
+    sys.argv = arguments
+    os.environ.clear()
+    os.environ.update(environment)
+    exec(code, {"__name__": "__main__"})
+
+
 def added_memory(warm_up, work, *arguments):
     """The bytes by which the code ``work`` raises a new process's peak over its size before."""
-    result = run_python(
+    if sys.platform != "linux":
+        pytest.skip("only on Linux can a process reset its peak")
+    result = run_forked(
         "import re, sys, numpy as np, slabwise as sw\n"
         "def size(name):\n"
         "    text = open('/proc/self/status').read()\n"

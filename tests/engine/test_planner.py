@@ -126,7 +126,6 @@ def test_one_task_a_slice_and_a_picture_of_them(tmp_path):
     assert (tmp_path / "graph.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize("kind", ["dense", "npy", "lopsided"])
 def test_resident_memory_keeps_to_the_budget(kind, tmp_path):
     path = tmp_path / "x.npy"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import run_python
+from support import run_forked
 
 import slabwise as sw
 from slabwise.store import writing
@@ -58,7 +58,7 @@ def test_a_killed_write_leaves_the_old_store_and_a_draft_that_never_opens(path):
         "    os.kill(os.getpid(), 9)\n"
         "sw.save_tensor(slices(), sys.argv[1], overwrite=True, engine=sw.Engine(memory='2MB'))"
     )
-    assert run_python(code, path).returncode == -signal.SIGKILL
+    assert run_forked(code, path).returncode == -signal.SIGKILL
     np.testing.assert_array_equal(sw.open_tensor(path).to_numpy(), OLD)
     (draft,) = set(path.parent.iterdir()) - {path}
     with pytest.raises(sw.StoreError, match="unfinished"):
@@ -75,7 +75,7 @@ def test_a_full_disk_leaves_the_old_store(path):
         "resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))\n"
         "save(np.ones((50, 50, 50)), sys.argv[1], overwrite=True)"
     )
-    last_line = run_python(code, path).stderr.splitlines()[-1]
+    last_line = run_forked(code, path).stderr.splitlines()[-1]
     assert "StoreError: Cannot write" in last_line
     assert "free space" in last_line
     assert_only(path, OLD)

@@ -46,6 +46,12 @@ class Folder:
             return (self.path / key).read_bytes()
         return None
 
+    def size(self, key: str) -> int:
+        """The bytes at ``key``, or 0 if that cannot be told. Reading it will say why."""
+        with suppress(OSError):
+            return (self.path / key).stat().st_size
+        return 0
+
     def write(self, key: str, *pieces: Any) -> None:
         target = self.path / key
         with self.reporting("write"):
@@ -155,6 +161,12 @@ class Remote:
                     time.sleep(pause)
             return filesystem.cat_file(f"{root}/{key}")
         return None
+
+    def size(self, key: str) -> int:
+        filesystem, root, lock = self._opened
+        with suppress(Exception), lock:
+            return filesystem.size(f"{root}/{key}") or 0
+        return 0
 
     def write(self, key: str, *pieces: Any) -> None:
         filesystem, root, lock = self._opened

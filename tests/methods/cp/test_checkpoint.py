@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 import sparse
-from support import assert_same_model, run_python, with_zeros
+from support import assert_same_model, run_forked, with_zeros
 
 import slabwise as sw
 from slabwise.methods import checkpointing
@@ -88,7 +88,7 @@ def test_a_kill_during_a_write_resumes_from_the_checkpoint_before(tmp_path):
         "sys.addaudithook(watch)\n"
         "sw.cp(sys.argv[1], 3, n_iter_max=9, tol=0, checkpoint=sys.argv[2])"
     )
-    assert run_python(code, tensor.path, path).returncode == -signal.SIGKILL
+    assert run_forked(code, tensor.path, path).returncode == -signal.SIGKILL
     assert (len(list(path.glob("state-*"))), sw.load_model(path).n_iter) == (2, 3)
     assert_same_model(fit(tensor, 9, checkpoint=path), fit(tensor, 9), 0)
     assert len(os.listdir(path)) == 2
