@@ -25,6 +25,7 @@ SUITES = [
     "integrity",
     "algebra",
     "scaling",
+    "memory",
     "compression",
     "to_an_error",
     "recommend",

@@ -68,7 +68,9 @@ def start_method():
     if sys.platform != "linux":
         return "spawn"
     multiprocessing.set_forkserver_preload(["preloaded"])
-    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join([str(Path(__file__).parent), *sys.path])):
+    with mock.patch.dict(
+        os.environ, PYTHONPATH=os.pathsep.join([str(Path(__file__).parent), *sys.path])
+    ):
         multiprocessing.forkserver.ensure_running()
     return "forkserver"
 

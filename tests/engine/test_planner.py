@@ -1,5 +1,5 @@
 import re
-import sys
+import tracemalloc
 
 import dask.array as da
 import numpy as np
@@ -80,6 +80,18 @@ def test_the_budget_that_a_refusal_names_is_the_smallest(stores, name, init):
     assert sw.cp(tensor, 3, init=init, engine=enough, **FIVE).n_iter == 5
     with pytest.raises(sw.InputError, match="needs a memory budget"):
         sw.cp(tensor, 3, init=init, engine=sw.Engine(memory=0.98 * enough.memory))
+
+
+def test_a_store_s_labels_count_in_the_plan(tmp_path):
+    names = [f"{n:0200}" for n in range(10_000)]
+    path = sw.save_tensor(np.ones((10_000, 2, 2)), tmp_path / "x", labels={0: names}).path
+    least, tensor = sw.Engine(memory=smallest_budget(path, 1)).memory, sw.open_tensor(path)
+    tracemalloc.start()
+    assert list(tensor.labels[0][:2]) == names[:2]
+    taken = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    counted = least - sw.Engine(memory=smallest_budget(tensor, 1)).memory
+    assert 2e6 < 0.7 * taken < counted < 1.5 * taken
 
 
 def test_one_refusal_covers_the_copy_or_the_sort_too():

@@ -24,11 +24,15 @@ _INTERPRETER_BYTES = 300_000_000
 
 
 class Capacity(NamedTuple):
-    """The memory and threads of one process, and the count of workers on a cluster."""
+    """The memory and threads of one process, and the count of workers on a cluster.
+
+    ``held`` bytes of that memory are taken, whatever the pass.
+    """
 
     memory: int
     threads: int
     workers: int | None = None
+    held: int = 0
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ class _Planner:
         self.source, self.cutter, self.budget = source, cutter_for(source), capacity.memory
         self.plain = [a_pass for a_pass in passes if a_pass.min_slices == 1]
         self.thrifty = [each for each in passes if each.min_slices > 1 and not source.in_memory]
-        self.slices_per_task = slices_per_task
+        self.slices_per_task, self.held = slices_per_task, capacity.held
         self.remote, self.processes = capacity.workers is not None, capacity.workers or 1
         self.sends_slabs = self.remote and (source.in_memory or source.private)
         self.small = source.n_cells * passes[0].seconds_per_cell < _INLINE_SECONDS
@@ -196,7 +200,7 @@ class _Planner:
         peak += state
         if self.remote:  # what is on its way in or out, and the copies that steps work on
             peak += memory.shared + (threads + 2) * memory.partial + state
-        return n_tasks, max(peak, source.least_budget)
+        return n_tasks, max(peak + self.held, source.least_budget)
 
     def _slab_bytes(self, candidate: _Candidate) -> int:
         source, (_, threads, size, keeps_slabs) = self.source, candidate

@@ -26,7 +26,10 @@ T = TypeVar("T")
 
 
 class Session(Workspace):
-    """Plans and runs passes. ``n_reads`` counts their trips over the data."""
+    """Plans and runs passes. ``n_reads`` counts their trips over the data.
+
+    ``held`` is memory that the call takes in this process beside its passes, such as for labels.
+    """
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class Session(Workspace):
             client = _from_distributed("default_client")
         self._client = client
         self.stated_memory, self._slices_per_task = memory, slices_per_task
-        self.n_reads = 0
+        self.n_reads = self.held = 0
         if scratch is None:
             _clear_default_scratch()
         else:
@@ -85,7 +88,7 @@ class Session(Workspace):
     def plan_each(self, runs: Sequence[tuple[str, Source, Sequence[Pass]]]) -> list[Layout]:
         """``plan_all`` for runs that each have a source of their own."""
         if self._client is None:
-            capacity = Capacity(self.memory, self.threads)
+            capacity = Capacity(self.memory, self.threads, held=self.held)
         else:
             capacity = self._cluster.capacity(self.stated_memory)
         return plan_layouts(runs, capacity, self._slices_per_task)

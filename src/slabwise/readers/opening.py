@@ -32,7 +32,7 @@ from slabwise.store.boxes import Box
 from slabwise.store.labels import Labels
 from slabwise.store.location import Folder
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource, storage_order
-from slabwise.store.tensor import Tensor, source_of, store_id
+from slabwise.store.tensor import Tensor, source_of, store_id, unread_label_bytes
 
 _SMALL_BYTES = 16 << 20  # sorted entries up to this size stay in memory under any budget
 
@@ -81,6 +81,7 @@ def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
         return Opened(source, data.mode_names, lambda: tensor.labels, None, data.transform, steps)
     if isinstance(data, Tensor):
         stored = data
+        session.held += unread_label_bytes(data)
         return Opened(
             source_of(data), data.mode_names, lambda: stored.labels, store_id(data), data.transform
         )

@@ -20,6 +20,8 @@ from slabwise.store.location import Location
 Labels = tuple[np.ndarray | None, ...]
 """For each mode, its labels, or None if it has none. Text is an object array of ``str``."""
 
+_STRING_BYTES = 96  # beside its characters, as a ``str`` and as NumPy holds it on the way there
+
 
 def default_names(ndim: int) -> tuple[str, ...]:
     return tuple(f"mode_{mode}" for mode in range(ndim))
@@ -59,6 +61,16 @@ def read_labels(header: Attributes) -> Labels:
 
     modes = range(len(header["mode_names"]))
     return tuple(of(mode) if mode in header["labelled_modes"] else None for mode in modes)
+
+
+def reading_bytes(header: Attributes) -> int:
+    """The memory that ``read_labels`` takes, from the sizes of the files."""
+    location, total = header.location, 0
+    for mode in header["labelled_modes"]:
+        for name, length in label_arrays(header, mode):
+            is_text = b'"vlen-utf8"' in (location.read(f"{name}/{METADATA}") or b"")
+            total += 3 * location.size(f"{name}/c/0") + is_text * _STRING_BYTES * length
+    return total
 
 
 def label_arrays(header: Attributes, mode: int) -> list[tuple[str, int]]:

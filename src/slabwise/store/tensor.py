@@ -14,7 +14,7 @@ from slabwise.sizes import bytes_text, shape_text
 from slabwise.store import dense, sparse
 from slabwise.store.header import Attributes, damaged, read_header
 from slabwise.store.indexing import parse_key, read_dense_part, read_sparse_part
-from slabwise.store.labels import Labels, read_labels
+from slabwise.store.labels import Labels, read_labels, reading_bytes
 from slabwise.store.location import Location, PathLike, address, locate
 from slabwise.store.segments import LAST_LATE, Joined, joined_segments, read_index
 from slabwise.store.sources import DenseSource, SparseSource
@@ -177,6 +177,10 @@ def _labels_text(labels: np.ndarray | None) -> str:
 
 def source_of(tensor: Tensor) -> Stored:
     return tensor._source
+
+
+def unread_label_bytes(tensor: Tensor) -> int:
+    return 0 if "labels" in vars(tensor) else reading_bytes(tensor._header)
 
 
 def store_id(tensor: Tensor) -> str:
