@@ -171,7 +171,7 @@ def test_a_size_in_a_message_can_be_pasted_back(n_bytes):
         {"memory": -1},
         {"threads": 0},
         {"client": 4},
-        {"scratch": "s3://b"},
+        {"scratch": 4},
     ],
 )
 def test_bad_settings_are_named(options):

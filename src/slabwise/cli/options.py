@@ -23,7 +23,7 @@ decimal_option = click.option(
 _SHARED = (
     click.option("--memory", metavar="SIZE", help="Memory budget for each process, such as 2GB."),
     click.option("--threads", type=int, help="Threads to use. By default, one for each core."),
-    click.option("--scratch", metavar="FOLDER", help="Where spills and temporary stores go."),
+    click.option("--scratch", metavar="FOLDER|URL", help="Where spills and temporary stores go."),
     click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address."),
     click.option("--slices-per-task", type=int, help="Override the planner's choice."),
     click.option("--quiet", is_flag=True, help="Show no progress and no notes."),

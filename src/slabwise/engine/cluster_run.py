@@ -271,7 +271,7 @@ class ClusterRun(Run):
                 raise InputError(
                     f"The worker {address} cannot {cause}. Workers read the data themselves: put "
                     "it on a shared file system or an object store. For a temporary store, "
-                    "name a shared folder with Engine(scratch=...) or --scratch."
+                    "name a shared folder or a URL with Engine(scratch=...) or --scratch."
                 )
 
     def _send(self, values: Any, workers: list[str]) -> Any:

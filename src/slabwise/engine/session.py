@@ -48,7 +48,7 @@ class Session(Workspace):
         self._client = client
         self.stated_memory, self._slices_per_task = memory, slices_per_task
         self.n_reads = self.held = 0
-        if scratch is None:
+        if scratch is None or self.scratch_is_remote:
             _clear_default_scratch()
         else:
             clear_abandoned(scratch)

@@ -26,7 +26,8 @@ class Engine:
         The most memory that a call may add to each process, such as ``"2GB"``. By default, about
         half of what the machine, the container or the worker allows.
     scratch : str or path, optional
-        A folder for spills and temporary stores. Workers must be able to see it.
+        A folder for spills and temporary stores. Workers must be able to see it. With a URL, such
+        as ``s3://bucket/scratch``, stores go there, and spills to the system's temporary folder.
     slices_per_task : int, optional
         Overrides the planner's choice, which is about one task for each thread.
     progress : bool, optional
@@ -64,16 +65,14 @@ class Engine:
                 f"client must be a dask Client or a scheduler's address, but it is {client!r:.60}. "
                 "For local threads, pass Engine(threads=...)."
             )
-        if scratch is not None and (
-            not isinstance(scratch, str | os.PathLike) or "://" in str(scratch)
-        ):
-            raise InputError(f"scratch must be the path of a folder, but it is {scratch!r:.60}.")
+        if not isinstance(scratch, str | os.PathLike | None):
+            raise InputError(f"scratch must be a folder or a URL, but it is {scratch!r:.60}.")
         counts = {"threads": threads, "slices_per_task": slices_per_task}
         vars(self).update(
             {name: None if n is None else check_count(name, n) for name, n in counts.items()},
             client=client,
             memory=None if memory is None else _parse_memory(memory),
-            scratch=None if scratch is None else os.path.expanduser(scratch),
+            scratch=scratch and os.path.expanduser(os.fspath(scratch).removeprefix("file://")),
             progress=progress,
         )
 

@@ -42,7 +42,7 @@ class BoxReader:
             raise InputError(
                 f"A worker cannot see {place}. Workers read the data themselves: put it on a "
                 "shared file system or an object store. For a temporary store, name a shared "
-                "folder with Engine(scratch=...) or --scratch."
+                "folder or a URL with Engine(scratch=...) or --scratch."
             )
 
 

@@ -1,9 +1,11 @@
 """What one call may use in this process: memory, threads, scratch space and a progress bar."""
 
 import os
+import re
 import shutil
 import socket
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,8 +14,10 @@ from typing import Any
 import locket
 
 from slabwise.engine.progress import Progress, progress_bar
-from slabwise.errors import InputError, SlabwiseError
+from slabwise.errors import InputError, SlabwiseError, StoreError
 from slabwise.sizes import bytes_text
+from slabwise.store.claims import has_ended, host_name
+from slabwise.store.location import Folder, Location, Remote
 
 _PREFIX = "slabwise-"
 
@@ -49,6 +53,7 @@ class Workspace(ExitStack):
         self.memory = memory
         self.threads = threads
         self._scratch = scratch
+        self.scratch_is_remote = "://" in str(scratch)
         self._progress = progress
         self._own_scratch: Path | None = None
 
@@ -64,10 +69,11 @@ class Workspace(ExitStack):
         return handled
 
     def folder(self) -> Path:
-        """A new empty folder in the scratch space."""
+        """A new empty folder in the scratch space, or if that is a URL in the system's."""
         try:
             if self._own_scratch is None:
-                parent = Path(self._scratch or tempfile.gettempdir()).absolute()
+                named = None if self.scratch_is_remote else self._scratch
+                parent = Path(named or tempfile.gettempdir()).absolute()
                 self._own_scratch = self.enter_context(_held_folder(parent))
             return Path(tempfile.mkdtemp(dir=self._own_scratch))
         except OSError as error:
@@ -75,6 +81,12 @@ class Workspace(ExitStack):
                 f"Cannot write to the scratch folder: {error}. "
                 "Name another with Engine(scratch=...) or --scratch."
             ) from error
+
+    def place(self) -> Location:
+        """A new empty place for a temporary store, which workers may have to read."""
+        if not self.scratch_is_remote:
+            return Folder(self.folder(), durable=False)
+        return self.enter_context(_held_prefix(Remote(str(self._scratch))))
 
     def with_memory(self, memory: int) -> "Workspace":
         """A workspace with another budget, which ends when this one does."""
@@ -104,6 +116,21 @@ def _held_folder(parent: Path) -> Iterator[Path]:
             yield root / "data"
     finally:
         _remove(root)
+
+
+@contextmanager
+def _held_prefix(parent: Remote) -> Iterator[Remote]:
+    """An object store has no locks, so the name tells a later run whether its process lives."""
+    mine = f"{_PREFIX}{host_name()}-"
+    with suppress(StoreError):
+        for name in parent.names() or ():
+            if (own := re.fullmatch(rf"{mine}(\d+)-\w{{32}}", name)) and has_ended(int(own[1])):
+                parent.child(name).remove()
+    root = parent.child(f"{mine}{os.getpid()}-{uuid.uuid4().hex}")
+    try:
+        yield root
+    finally:
+        root.remove()
 
 
 def clear_abandoned(parent: str | os.PathLike[str]) -> None:

@@ -1,6 +1,7 @@
 """Whatever a user passes as a tensor, as a slab source for a method."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +31,7 @@ from slabwise.readers.saving import write_entries, write_input
 from slabwise.store.borrowed import ZarrSource, array_source, is_zarr_array
 from slabwise.store.boxes import Box
 from slabwise.store.labels import Labels
-from slabwise.store.location import Folder
+from slabwise.store.location import Location
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource, storage_order
 from slabwise.store.tensor import Tensor, source_of, store_id, unread_label_bytes
 
@@ -137,8 +138,8 @@ def rearranged(source: Source, order: Sequence[int], rows: Rows, session: Sessio
     return sparse_source(data, order.index(source.slab_mode), session, on_disk)
 
 
-def temporary_store(session: Session) -> Folder:
-    return Folder(session.folder() / "tensor.zarr", durable=False)
+def temporary_store(session: Session) -> Location:
+    return session.place().child("tensor.zarr")
 
 
 def sparse_source(
@@ -184,14 +185,14 @@ def _dense_source(
 class _PendingCopy(DenseSource):
     """A lazy array, laid out as its temporary store will be, so that plans need not wait for it."""
 
-    maps_files = True
-
     def __init__(self, data: DenseInput, names: tuple[str, ...], session: Session) -> None:
         array = data.array
         slab_mode = choose_slab_mode(array.shape, names, data.slab_mode, sparse=False)
         dtype = stored_dtype(own_dtype(array), None)
         super().__init__(array.shape, dtype, storage_order(len(names), slab_mode))
         self.chunks = store_chunks(self.extents, dtype, session)
+        self.maps_files = not session.scratch_is_remote
+        self.read_bytes = 0 if self.maps_files else 3 * math.prod(self.chunks) * dtype.itemsize
         self.least_budget = least_copy_budget(array)
         self._data, self._session = DenseInput(array), session
 

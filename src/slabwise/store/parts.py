@@ -8,7 +8,7 @@ import numpy as np
 
 from slabwise.store.chunks import ChunkWriter
 from slabwise.store.dense import unreachable_store
-from slabwise.store.location import Folder
+from slabwise.store.location import Folder, Location
 from slabwise.store.sources import Source
 
 KIND = "parts"
@@ -37,19 +37,18 @@ class PartSource(Source):
     end in the array ``data``.
     """
 
-    maps_files = True
-    read_bytes = _CHUNK_BYTES
-
     def __init__(
         self,
         sizes: np.ndarray,
         make: Callable[[], Iterable[Arrays]],
         kind: type[StoredPart],
-        folder: Folder,
+        location: Location,
     ) -> None:
         super().__init__([len(sizes)], np.dtype(np.uint8), [0])
         self.offsets = np.append(0, np.cumsum(sizes))
-        self._make, self._kind, self._folder = make, kind, folder
+        self._make, self._kind, self._location = make, kind, location
+        self.maps_files = isinstance(location, Folder)
+        self.read_bytes = _CHUNK_BYTES * (1 if self.maps_files else 3)
         self._places: list[dict[str, Place]] = []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -69,7 +68,7 @@ class PartSource(Source):
     def prepared(self) -> "PartSource":
         if not self._places:
             chunk_bytes = -(-min(self.n_cells, _CHUNK_BYTES) // _ALIGNMENT) * _ALIGNMENT
-            writer = ChunkWriter(self._folder, "data", (), np.uint8, chunk_bytes)
+            writer = ChunkWriter(self._location, "data", (), np.uint8, chunk_bytes)
             self._places = [_add_part(writer, arrays) for arrays in self._make()]
             self._data = writer.finish_store(KIND, places=self._places)
         return self

@@ -10,7 +10,7 @@ from scipy import sparse
 from slabwise.store.boxes import Box
 from slabwise.store.chunks import ChunkedArray, Chunker, ChunkWriter
 from slabwise.store.dense import unreachable_store
-from slabwise.store.location import Folder
+from slabwise.store.location import Folder, Location
 from slabwise.store.sources import DenseSource, SparseSlab, SparseSource, SparseSpan
 
 KIND = "rows"
@@ -141,7 +141,9 @@ class ParsedRows(RowSource):
         super().__init__((n_rows, chunks[1]), np.dtype(np.float64))
         self._cells, self.chunks, self._weighted = cells, chunks, weighted
         self.in_memory = isinstance(cells, list)
-        self.maps_files = not self.in_memory
+        if isinstance(cells, ChunkedArray):
+            self.maps_files = isinstance(cells.location, Folder)
+            self.read_bytes = 0 if self.maps_files else 3 * cells.chunk_bytes
         self.held_bytes = self.in_memory * 8 * self.n_cells
 
     def rows(self, start: int, stop: int) -> RowSlab:
@@ -165,7 +167,7 @@ class RowWriter:
     """Gathers rows in memory. Past ``room`` bytes, they all go to a store in ``folder()``."""
 
     def __init__(
-        self, width: int, chunk_bytes: int, room: int, folder: Callable[[], Folder]
+        self, width: int, chunk_bytes: int, room: int, folder: Callable[[], Location]
     ) -> None:
         self._chunks = (max(chunk_bytes // (8 * width), 1), width)
         self._room, self._folder = room, folder

@@ -32,7 +32,6 @@ from slabwise.methods.factorgraph.parts import (
     take_census,
 )
 from slabwise.methods.plan import Plan, make_plan
-from slabwise.store.location import Folder
 from slabwise.store.parts import PartSource
 
 DAMPING = 0.3
@@ -218,7 +217,7 @@ def _plan_rounds(
         sizes,
         lambda: cut_into_parts(network, node_parts, census, shape.n_phases, keep_cut),
         GraphPart,
-        Folder(session.folder() / "parts.zarr", durable=False),
+        session.place().child("parts.zarr"),
     )
     sorting = 20 * (network.edges.size + len(node_parts))
     source.least_budget = max(sorting + 6 * int(sizes.max()) + _SPARE_BYTES, least_budget)

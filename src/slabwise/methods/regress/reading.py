@@ -39,7 +39,6 @@ from slabwise.readers.tables.parts import Part
 from slabwise.readers.tables.scanning import RowBatch, Scan
 from slabwise.readers.tables.table import check_room
 from slabwise.readers.text import quoted
-from slabwise.store.location import Folder
 from slabwise.store.rows import MatrixRows, RowSource, RowWriter, SparseRows
 from slabwise.store.sources import DenseSource, SparseSource
 
@@ -280,7 +279,7 @@ def _parsed_cases(table: _ChosenColumns, session: Session) -> Cases:
         len(table.features) + weighted + 1,
         min(_CHUNK_BYTES, session.memory // 32),
         min(session.memory // 4, _SENT_BYTES) if session.on_cluster else session.memory // 4,
-        lambda: Folder(session.folder() / "rows.zarr", durable=False),
+        lambda: session.place().child("rows.zarr"),
     )
     for _, blocks in trip:
         if blocks:
