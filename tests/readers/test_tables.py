@@ -356,6 +356,15 @@ def test_numbers_have_the_bits_that_float_gives_and_truths_are_numbers(values_of
     assert values_of(",", "True", "FALSE", " +.5\t") == [1, 0, 0.5]
 
 
+def test_a_change_of_habit_far_down_a_file_is_read_or_named(table):
+    text = "shop,item,sold\n" + "b,x,0.5\n" * 60_000
+    options = {"memory": 4 * 10**6, "threads": 1, **COLUMNS}
+    found = read(table(text + "a,y,True\nc,y,NA\nc,y,n/a\n"), drop_missing=True, **options)
+    assert found.by_label == {("b", "x"): 30_000, ("a", "y"): 1}
+    assert 'line 60002: "0,5" has a comma' in refusal(table(text + 'a,y,"0,5"\n'), **options)
+    assert "line 60002: expected 3" in refusal(table(text + "a,y\n"), **options)
+
+
 def test_a_stray_quote_does_not_join_rows(table):
     text = CLEAN + '"a,y,1\nb,y,1\n"c",y,1\n'
     assert "line 5: a quote does not end its cell" in refusal(table(text), **COLUMNS)

@@ -34,7 +34,7 @@ class DelimitedFile:
     ) -> None:
         self._path, self._options, self._workspace = path, options, workspace
         self._dialect = find_dialect(path, options, expected)
-        self.name = str(path)
+        self.name, self._is_plain = str(path), options.decimal != ","
         self.columns, self.has_header = self._dialect.columns, self._dialect.has_header
 
     def dtype(self, column: int) -> np.dtype:
@@ -64,39 +64,51 @@ class DelimitedFile:
     def _parse(
         self, ids: Sequence[int], numbers: Sequence[int], marks: DecimalMarks, piece: Piece
     ) -> tuple[Piece, Chunk, list[tuple[Mark, int, int]]]:
-        table, decimal = self._cells(piece, [*ids, *numbers]), self._options.decimal
+        """Numbers come by way of text only while their marks matter, or if some are not plain."""
+        table, found = None, list[tuple[Mark, int, int]]()
+        if self._is_plain and (self._options.decimal == "." or marks.knows_points(piece.text)):
+            try:
+                table = self._cells(piece, ids, numbers, pa.float64())
+            except pa.ArrowInvalid:
+                self._is_plain = False
+        try:
+            table = self._cells(piece, ids, numbers, pa.string()) if table is None else table
+        except pa.ArrowInvalid as error:
+            raise piece.fault() from error
         columns = [x.chunk(0) if x.num_chunks == 1 else x.combine_chunks() for x in table.columns]
-        values, found = np.empty((len(numbers), table.num_rows)), []
-        step = len(numbers) // _MOST_CASTS + 1
+        values, step = np.empty((len(numbers), table.num_rows)), len(numbers) // _MOST_CASTS + 1
         for start in range(0, len(numbers), step):
             group = columns[len(ids) + start : len(ids) + start + step]
-            cells = group[0] if step == 1 else pa.concat_arrays(group)
-            values[start : start + step].reshape(-1)[:] = parse_numbers(cells, decimal)
-            for mark, at in marks.find(cells).items() if decimal is None else ():
+            cells, out = group[0] if step == 1 else pa.concat_arrays(group), values[start:][:step]
+            if cells.type == pa.float64():
+                out.reshape(-1)[:] = cells.to_numpy(zero_copy_only=False)
+                continue
+            out.reshape(-1)[:] = parse_numbers(cells, self._options.decimal)
+            for mark, at in marks.find(cells).items() if self._options.decimal is None else ():
                 found.append((mark, at % table.num_rows, numbers[start + at // table.num_rows]))
         named = [distinct_ids(trimmed(cells)) for cells in columns[: len(ids)]]
         return piece, Chunk(named, values, piece.cell), found
 
-    def _cells(self, piece: Piece, wanted: list[int]) -> pa.Table:
-        """The ``wanted`` columns, as text."""
-        names = [str(at) for at in wanted]
+    def _cells(
+        self, piece: Piece, ids: Sequence[int], numbers: Sequence[int], kind: pa.DataType
+    ) -> pa.Table:
+        """The columns ``ids`` as text, and then ``numbers`` as ``kind``."""
+        kinds = {str(at): pa.string() for at in ids} | {str(at): kind for at in numbers}
         # Arrow lets go of its input on a thread of its own, which must not need Python then.
         text = pa.allocate_buffer(len(piece.text))
         memoryview(text).cast("B")[:] = piece.text
-        try:
-            return csv.read_csv(
-                pa.BufferReader(text),
-                csv.ReadOptions(
-                    use_threads=False,
-                    block_size=len(text) + 1,
-                    column_names=[str(at) for at in range(len(self.columns))],
-                ),
-                csv.ParseOptions(delimiter=delimiter(self._dialect.sep)),
-                csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=names,
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            raise piece.fault() from error
+        return csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(
+                use_threads=False,
+                block_size=len(text) + 1,
+                column_names=[str(at) for at in range(len(self.columns))],
+            ),
+            csv.ParseOptions(delimiter=delimiter(self._dialect.sep)),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=kinds,
+                include_columns=list(kinds),
+                null_values=["", "NA"],
+            ),
+        )

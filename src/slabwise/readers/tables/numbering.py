@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,13 @@ _BYTES_AN_ID = 64  # its slot in a hash table, its number, and the sort
 _BYTES_AN_OBJECT = 96  # more for a Python object, beside its own size
 
 
+class _Level(NamedTuple):
+    ids: pd.Index
+    numbers: np.ndarray
+
+
 class Numbering:
-    """Known ids are kept as Series from id to number, as a dict would cost a microsecond a cell.
+    """Known ids are kept in pandas' indices, as a dict would cost a microsecond a cell.
 
     An index cannot grow, so each type of id has a few, of sizes that fall geometrically.
     """
@@ -27,7 +32,7 @@ class Numbering:
         self.name = name
         self.n_bytes = 0
         self._count = 0
-        self._known: dict[str, list[pd.Series]] = defaultdict(list)
+        self._known: dict[str, list[_Level]] = defaultdict(list)
         self._ranking: pd.Index | None = None
 
     def split(self, cells: Any) -> Distinct:
@@ -57,8 +62,8 @@ class Numbering:
         levels, numbers = self._known[str(ids.dtype)], np.zeros(len(ids), np.uint32)
         fresh = np.flatnonzero(np.bincount(codes))
         for level in levels:
-            at = level.index.get_indexer(ids[fresh])
-            numbers[fresh[at >= 0]] = level.to_numpy()[at[at >= 0]]
+            at = level.ids.get_indexer(ids[fresh])
+            numbers[fresh[at >= 0]] = level.numbers[at[at >= 0]]
             fresh = fresh[at < 0]
         if len(fresh):
             numbers[fresh] = np.arange(self._count, self._count + len(fresh))
@@ -66,8 +71,8 @@ class Numbering:
             self.n_bytes += _BYTES_AN_ID * len(fresh)
             if ids.dtype == object:
                 self.n_bytes += self._object_bytes(ids.to_numpy()[fresh])
-            levels.append(pd.Series(numbers[fresh], ids[fresh]))
-        while len(levels) > 1 and 4 * len(levels[-1]) > len(levels[-2]):
+            levels.append(_Level(ids[fresh], numbers[fresh]))
+        while len(levels) > 1 and 4 * len(levels[-1].ids) > len(levels[-2].ids):
             levels[-2:] = [_joined(levels[-2:], ids.dtype)]
         return numbers[codes]
 
@@ -87,22 +92,25 @@ class Numbering:
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
         """The labels in order, and the position among them of each number that was given."""
         levels = [level for each in self._known.values() for level in each]
-        known = _joined(levels, levels[0].index.dtype if len(self._known) == 1 else object)
+        known = _joined(levels, levels[0].ids.dtype if len(self._known) == 1 else object)
         del levels
         self._known.clear()
         if self._ranking is None:
-            labels, ranks = sorted_labels(known.index, self.name)
+            labels, ranks = sorted_labels(known.ids, self.name)
         else:
-            places = self._ranking.get_indexer(known.index)
+            places = self._ranking.get_indexer(known.ids)
             _, first, ranks = np.unique(places, return_index=True, return_inverse=True)
-            labels = plain_labels(known.index[first])
+            labels = plain_labels(known.ids[first])
         positions = np.empty(self._count, np.uint32)
-        positions[known.to_numpy()] = ranks
+        positions[known.numbers] = ranks
         return labels, positions
 
 
-def _joined(levels: list[pd.Series], dtype: Any) -> pd.Series:
-    """Unlike ``pd.concat``, this never picks a type of its own, which might merge ids."""
-    ids = pd.concat([pd.Series(level.index, dtype=dtype) for level in levels])
-    numbers = np.concatenate([level.to_numpy() for level in levels])
-    return pd.Series(numbers, pd.Index(ids, dtype, tupleize_cols=False))
+def _joined(levels: list[_Level], dtype: Any) -> _Level:
+    """``Index.append`` would pick a type of its own for objects, which might merge ids."""
+    first, *rest = (level.ids.astype(dtype, copy=False) for level in levels)
+    if first.dtype == object:
+        ids = pd.Index(np.concatenate([first, *rest]), object, copy=False, tupleize_cols=False)
+    else:
+        ids = first.append(rest)
+    return _Level(ids, np.concatenate([level.numbers for level in levels]))

@@ -62,6 +62,10 @@ class DecimalMarks:
         self._name, self._sep = name, sep
         self._first: dict[Mark, tuple[str, str]] = {}
 
+    def knows_points(self, text: bytes) -> bool:
+        """Whether no point in ``text`` would be news."""
+        return (".", True) in self._first or b"." not in text
+
     def find(self, cells: pa.Array) -> dict[Mark, int]:
         """The first of ``cells`` with each mark that would be news."""
         found, characters = {}, np.frombuffer(cells.buffers()[2] or b"", np.uint8)
