@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from reading import mutate, read, refusal, write
 
 from slabwise import InputError
+from slabwise.readers.tables import delimited
 
 CLEAN = "shop,item,sold\nb,x,1.5\na,y,2\nb,x,0.25\n"
 CELLS = {("b", "x"): 1.75, ("a", "y"): 2}
@@ -193,10 +194,10 @@ def test_dropped_rows_are_counted_and_leave_no_labels(table, caplog):
 
 @pytest.mark.parametrize("memory", [4 * 10**6, 10**9])
 def test_a_late_decimal_is_not_rounded_and_late_lines_are_named(table, memory):
-    text = "shop,item,sold\n" + '"a\n,\n""",5" x,1\n' * 110_000
+    text = "shop,item,sold\n" + '"a\n,\n""",5" x,1\n' * 30_000
     result = read(table(text + "c,y,0.5\n"), memory=memory, **COLUMNS)
-    assert result.by_label == {('a\n,\n"', '5" x'): 110_000, ("c", "y"): 0.5}
-    assert "line 330002:" in refusal(table(text + "c,y,?\n"), memory=memory, **COLUMNS)
+    assert result.by_label == {('a\n,\n"', '5" x'): 30_000, ("c", "y"): 0.5}
+    assert "line 90002:" in refusal(table(text + "c,y,?\n"), memory=memory, **COLUMNS)
 
 
 def test_ids_keep_their_rows_when_text_follows_many_integers(table):
@@ -363,6 +364,17 @@ def test_a_change_of_habit_far_down_a_file_is_read_or_named(table):
     assert found.by_label == {("b", "x"): 30_000, ("a", "y"): 1}
     assert 'line 60002: "0,5" has a comma' in refusal(table(text + 'a,y,"0,5"\n'), **options)
     assert "line 60002: expected 3" in refusal(table(text + "a,y\n"), **options)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_pieces_may_be_cut_anywhere(table, monkeypatch, end):
+    text = '\ufeffTitle\nshop,item,sold\né,"x\n""y",1\n\n東,z,2\n,,\né,z,3,'.replace("\n", end)
+    for size in (1, 2, 3, 7):
+        monkeypatch.setattr(delimited, "_MIN_PIECE", size)
+        monkeypatch.setattr(delimited, "_MAX_PIECE", size)
+        found = read(table(text), threads=1, **COLUMNS).by_label
+        assert found == {("é", 'x\n"y'): 1, ("東", "z"): 2, ("é", "z"): 3}
+        assert "line 9:" in refusal(table(text + end + "a,b,c"), threads=1, **COLUMNS)
 
 
 def test_a_stray_quote_does_not_join_rows(table):

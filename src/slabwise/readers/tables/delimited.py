@@ -20,6 +20,7 @@ from slabwise.readers.tables.pieces import Piece, read_pieces
 from slabwise.readers.text import text_size
 
 _MIN_PIECE, _MAX_PIECE = 2**17, 2**22
+_BLOCK = 2**18  # Arrow converts a block column by column, so it should stay in the cache
 _BYTES_A_CHARACTER = 40  # a short id becomes a Python string of 50 bytes or more
 _MOST_CASTS = 32  # for a piece: columns are cast apart, so that one with gaps slows no other
 
@@ -101,7 +102,7 @@ class DelimitedFile:
             pa.BufferReader(text),
             csv.ReadOptions(
                 use_threads=False,
-                block_size=len(text) + 1,
+                block_size=min(max(_BLOCK, 256 * piece.longest), len(text) + 1),
                 column_names=[str(at) for at in range(len(self.columns))],
             ),
             csv.ParseOptions(delimiter=delimiter(self._dialect.sep)),

@@ -1,5 +1,6 @@
 """The rows of a text table, cut into pieces that can be parsed apart."""
 
+import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Piece:
     dialect: Dialect
     first_line: int
     text: bytes
+    longest: int  # no row has more bytes
 
     def cell(self, row: int, column: int) -> tuple[str, str]:
         """The place and the text of a cell, for a message."""
@@ -62,26 +64,56 @@ class Piece:
 
 
 def read_pieces(path: File, encoding: str | None, dialect: Dialect, size: int) -> Iterator[Piece]:
-    """Pieces of about ``size`` characters."""
+    """Pieces of about ``size`` bytes. Only those with quotes or a long ``sep`` are decoded."""
     mark, line, rest = delimiter(dialect.sep), dialect.n_lines + 1, ""
-    with open_text(path, encoding) as file:
-        for _ in range(dialect.n_lines):
-            file.readline()
-        while fresh := file.read(size).removeprefix("\ufeff") + file.readline(MAX_LINE_LENGTH):
-            if len(fresh) - fresh.rfind("\n", 0, -1) > MAX_LINE_LENGTH + 1:
-                raise line_too_long(path, line + (rest + fresh).count("\n", 0, -1))
-            text = rest + with_delimiter(fresh if fresh[-1] == "\n" else f"{fresh}\n", dialect.sep)
-            if "\0" in text:
-                raise zero_byte(path, line + text.count("\n", 0, text.index("\0")))
-            text, rest = _whole_rows(text, mark, path, line) if '"' in text else (text, "")
-            if text:
-                rows, n_lines = _without_blanks(text, mark, len(dialect.columns))
-                yield Piece(path, dialect, line, rows)
-                line += n_lines
-            if len(rest) > MAX_LINE_LENGTH:
-                break
+    for rows in _blocks(path, encoding, dialect.n_lines, size):
+        if not rows.endswith(b"\n"):
+            raise line_too_long(path, line + rest.count("\n"))
+        if b"\0" in rows:
+            raise zero_byte(path, line + rest.count("\n") + rows.count(b"\n", 0, rows.index(0)))
+        if rest or b'"' in rows or mark != dialect.sep:
+            text = rest + with_delimiter(rows.decode(), dialect.sep)
+            text, rest = _whole_rows(text, mark, path, line)
+            rows = text.encode()
+        if rows:
+            ends = np.flatnonzero(np.frombuffer(rows, np.uint8) == ord("\n"))
+            longest = len(rows) if b'"' in rows else int(np.diff(ends, prepend=-1).max())
+            rows = _without_blanks(rows, ends, mark, len(dialect.columns))
+            yield Piece(path, dialect, line, rows, longest)
+            line += len(ends)
+        if len(rest) > MAX_LINE_LENGTH:
+            break
     if rest:
         raise InputError(f"{path}, line {line}: a quote is never closed. {_QUOTE_CURE}")
+
+
+def _blocks(path: File, encoding: str | None, skip: int, size: int) -> Iterator[bytes]:
+    """Runs of whole lines in UTF-8, from line ``skip + 1``. A line past the limit has no end.
+
+    To decode UTF-8 and encode it again would take half as long as to parse it.
+    """
+    with open_text(path, encoding) as file:
+        rest, is_over = b"", False
+        while not is_over:
+            fresh = file.read(size).encode() if encoding else file.buffer.read(size)
+            is_over = not fresh
+            block = (rest + (fresh or b"\n")).removeprefix(codecs.BOM_UTF8)
+            if b"\r" in block:
+                held = b"\r" * block.endswith(b"\r")  # it may be half of a line's end
+                block = (
+                    block.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + held
+                )
+            end = block.rfind(b"\n") + 1
+            block, rest = block[:end], block[end:]
+            if not block.isascii():
+                block.decode()  # which checks it
+            if skip:
+                *skipped, block = block.split(b"\n", skip)
+                skip -= len(skipped)
+            if block:
+                yield block
+            if len(rest) > MAX_LINE_LENGTH and len(rest.decode(errors="ignore")) > MAX_LINE_LENGTH:
+                yield rest
 
 
 def _whole_rows(text: str, mark: str, path: File, line: int) -> tuple[str, str]:
@@ -108,20 +140,18 @@ def _cell(mark: str) -> str:
     return rf'(?:{_IN_QUOTES}"|(?!"))[^{mark}\n]*+'
 
 
-def _without_blanks(text: str, mark: str, width: int) -> tuple[bytes, int]:
-    """The rows without what spreadsheets add, and the count of lines.
+def _without_blanks(rows: bytes, ends: np.ndarray, mark: str, width: int) -> bytes:
+    """The rows, whose lines stop at ``ends``, without what spreadsheets add.
 
     A row of empty cells becomes an empty line, and empty cells beyond the last column go.
     """
-    rows = text.encode()
     characters = np.frombuffer(rows, np.uint8)
-    ends = np.flatnonzero(characters == ord("\n"))
     last, before = (characters.take(ends - back, mode="clip") for back in (1, 2))
     blanks = list(b" \t\xa0\x1a" + mark.encode())
     if np.isin(last, blanks).any() or ((last == ord('"')) & (before == ord('"'))).any():
         mark = re.escape(mark)
         blank, cell = rf'(?:[ \t\xa0\x1a{mark}]|""(?!"))*+', _cell(mark)
         cells = rf"({cell}(?:{mark}{cell}){{0,{width - 1}}}+)(?:{blank}|((?:{mark}{cell})*+))"
-        found = re.findall(rf"(?:{blank}|{cells})(\n)", text)
+        found = re.findall(rf"(?:{blank}|{cells})(\n)", rows.decode())
         rows = "".join(map("".join, found)).encode()
-    return rows, len(ends)
+    return rows
