@@ -75,6 +75,7 @@ def test_files_are_matched_by_label_and_an_odd_one_is_named(tmp_path):
     for text, expected in [
         (frame(2).rename(columns={260: 265}).to_csv(), '"265" only in the file'),
         (frame(2).to_csv().replace(str(EEMS[2, 1, 1]), "OVER"), 'line 3: "OVER" in column 3'),
+        (frame(2).to_csv() + "Total,1,2,3\n", 'label "Total" is no number'),
         (frame(2).to_csv() + "302,1\n", "line 6"),
     ]:
         write(tmp_path / "s10.csv", text)

@@ -1,6 +1,7 @@
 """``preprocess``: centring across modes and scaling within them (Bro and Smilde, 2003)."""
 
 import math
+import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -180,8 +181,8 @@ def _exact(raw: Source, so_far: Preprocessing) -> Source:
 
 def _peak(array: np.ndarray, axes: tuple[int, ...] | None = None) -> Any:
     """The largest magnitude, leaving NaN aside."""
-    ends = (f.reduce(array, axes, keepdims=axes is not None, initial=0) for f in (np.fmax, np.fmin))
-    return np.maximum(*map(np.abs, ends))
+    options: Any = {"axis": axes, "keepdims": axes is not None, "initial": 0}
+    return np.maximum(np.fmax.reduce(array, **options), -np.fmin.reduce(array, **options))
 
 
 def _averages(
@@ -201,7 +202,8 @@ def _averages(
         panel = 16 * math.prod(steps)
         return Memory(shared=panel, partial=panel, scratch=26 * size.cells + panel * is_sparse)
 
-    a_pass = Pass(_sum_entries if is_sparse else _sum_cells, np.add, memory, seconds_per_cell=3e-9)
+    fold: Any = _sum_entries if is_sparse else _sum_cells
+    a_pass: Pass[np.ndarray] = Pass(fold, operator.iadd, memory, seconds_per_cell=3e-9)
     layout = session.plan(source, [a_pass], "Preprocessing")
     n_summed = math.prod(source.extents[axis] for axis in axes)
     panels = list(boxes.tiles(boxes.whole(extents), steps))

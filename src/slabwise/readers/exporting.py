@@ -132,8 +132,8 @@ def _write_arrow(tables: Iterator[Any], path: Path, schema: Any = None) -> None:
             if (table := next(tables, None)) is None:
                 return
     earlier = path.rename(path.with_name(f"{uuid.uuid4().hex}.parquet"))
-    with earlier.open("rb") as file:
-        written = pq.ParquetFile(file)
+    with earlier.open("rb") as content:
+        written = pq.ParquetFile(content)
         again = map(written.read_row_group, range(written.num_row_groups))
         _write_arrow(itertools.chain(again, [table], tables), path, wider)
     earlier.unlink()

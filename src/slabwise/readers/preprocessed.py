@@ -6,7 +6,7 @@ import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -220,10 +220,10 @@ class PreprocessedTensor(Tensor):
         self._raw, self._preprocessing, self.labels = raw, preprocessing, labels
         self._header: Any = facts | {"id": uuid.uuid4().hex}
         self._whole = preprocessing.source(raw)
-        self._source: Any = copy.copy(self._whole)
+        self._source = source = cast(Any, copy.copy(self._whole))
         if isinstance(raw, DenseSource) and raw.chunks is None:  # for indexing, and for Dask
             grain = raw.grain or [1] * len(raw.shape)
-            self._source.chunks = boxes.grown(grain, raw.extents, CHUNK_BYTES // 8)
+            source.chunks = boxes.grown(grain, raw.extents, CHUNK_BYTES // 8)
 
     @property
     def path(self) -> str:

@@ -9,7 +9,7 @@ from slabwise.errors import InputError, note
 from slabwise.readers.arrays.choosing import choose, import_extra, reading
 from slabwise.readers.arrays.labelled import coordinate_labels, describing_variables
 from slabwise.readers.arrays.lazy import LazyArray, unpacked
-from slabwise.readers.arrays.netcdf import read_netcdf
+from slabwise.readers.arrays.netcdf import CACHE_BYTES, read_netcdf
 from slabwise.readers.arrays.packing import packing_of, text_of
 from slabwise.readers.describing import distinct_names
 from slabwise.readers.inputs import DenseInput
@@ -22,7 +22,7 @@ _NO_COORDINATE = "This is a netCDF dimension but not a netCDF variable"
 def read_hdf5(path: Path, variable: str | None, files: ExitStack) -> DenseInput:
     h5py = import_extra("h5py", "hdf5", path)
     with reading(path, _FORM):
-        file = files.enter_context(h5py.File(path, "r"))
+        file = files.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES))
         if "_NCProperties" not in file.attrs:
             return read_dataset(_chosen(h5py, file, path, variable))
         file.close()
@@ -36,7 +36,7 @@ def _chosen(h5py: Any, file: Any, path: Path, variable: str | None) -> Any:
     names = sorted(links, key=lambda name: not isinstance(links[name], h5py.HardLink))
     if variable is not None:  # it may lie below a link to a group
         names.append(str(variable).strip("/") or "/")
-    datasets, first_names = {}, {}
+    datasets, first_names = {}, dict[Any, str]()
     for name in names:
         item = file.get(name)
         if item is None and name in links and (variable is None or name == names[-1]):
@@ -68,7 +68,7 @@ def read_dataset(dataset: Any) -> DenseInput:
         cells = unpacked(stored, packing_of(dataset.attrs, dataset.dtype, where))
         names, labels = [], []
         for dimension, length in zip(dataset.dims, dataset.shape, strict=True):
-            scale = dimension[0] if len(dimension) else None
+            scale: Any = dimension[0] if len(dimension) else None
             names.append(dimension.label or (scale and scale.name.rpartition("/")[2]))
             is_real = scale and not text_of(scale.attrs.get("NAME")).startswith(_NO_COORDINATE)
             labels.append(

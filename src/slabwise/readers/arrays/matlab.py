@@ -28,7 +28,7 @@ def read_matlab(path: Path, variable: str | None, workspace: Workspace) -> Dense
     wanted = None if variable is None else re.sub(r"\s", "", str(variable)).replace("/", ".")
     wanted = wanted and wanted.strip(".")
     with reading(path, FORM):
-        variables, shapes = variables_in(path, workspace), {}
+        variables, shapes = variables_in(path, workspace), dict[str, tuple[int, ...]]()
         for name in sorted(variables, key=lambda name: name != _root(wanted or "")):
             shape, load = variables[name]
             shapes |= {name: shape} if shape else {n: _shape(v) for n, v in _tensors(name, load())}
@@ -125,7 +125,7 @@ def _dataset(data: Any, fields: dict[str, Any], what: str) -> DenseInput:
     """Eigenvector's DataSet. Each of its fields has a row of cells for each mode."""
 
     def first(field: str, mode: int) -> Any:
-        cells = fields.get(field)
+        cells: Any = fields.get(field)
         has_row = isinstance(cells, Container) and cells.items.size and mode < len(cells.items)
         return cells.items[mode].flat[0] if has_row else None
 

@@ -98,7 +98,8 @@ class MatrixText:
                 raise _other_length(title, self.texts.shape[1], self.path)
         if np.isinf(cells).any():
             row, column = np.argwhere(np.isinf(cells))[0] + (top, left)
-            cure = "Correct it" if row else "If that row holds labels, pass header=True"
+            cure = "Correct it, or if it has thousands separators, name the mark with decimal="
+            cure = cure if row else "If that row holds labels, pass header=True"
             raise InputError(
                 f"{self._place(row)}: {quoted(self.texts[row, column])} in column {column + 1} "
                 f"is not a number. {cure}. {TABLE_CURE}"
@@ -120,7 +121,13 @@ class MatrixText:
         import pandas as pd
 
         labels, texts = self.numbers[side], [text.strip() for text in self.texts[side]]
-        if not np.isfinite(labels).all() or any(re.fullmatch(r"0\d+", text) for text in texts):
+        numbers = labels[np.isfinite(labels)]
+        if max(2, len(labels) - 3) < len(numbers) < len(labels) and _is_axis(numbers):
+            raise InputError(
+                f"{self.path}: the label {quoted(texts[np.isfinite(labels).argmin()])} is no "
+                "number, as the others beside it are. Correct it, or remove its row or column."
+            )
+        if len(numbers) < len(labels) or any(re.fullmatch(r"0\d+", text) for text in texts):
             labels = np.array(texts, object)
         elif (labels == np.rint(labels)).all() and np.abs(labels).max(initial=0) < 2**53:
             labels = labels.astype(np.int64)

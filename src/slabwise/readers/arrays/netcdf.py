@@ -18,6 +18,7 @@ from slabwise.readers.describing import distinct_names
 from slabwise.readers.inputs import DenseInput
 
 FORM = "NetCDF"
+CACHE_BYTES = 1 << 20
 LIBRARY_LOCK = threading.RLock()
 """The C library must not be called from two threads at once, even for two files."""
 
@@ -43,7 +44,10 @@ def open_variable(path: Path, variable: str | None, files: ExitStack) -> Any:
             if not isinstance(each.datatype, library.VLType) and each.dtype.kind in "iuf"
         }
         lesser = describing_variables((name, attributes_of(each)) for name, each in found.items())
-        return found[choose(path, shapes, variable, lesser)]
+        chosen = found[choose(path, shapes, variable, lesser)]
+        if isinstance(chosen.chunking(), list):  # each chunk is read once, and no plan counts this
+            chosen.set_var_chunk_cache(size=CACHE_BYTES)
+        return chosen
 
 
 def read_variable(variable: Any) -> DenseInput:

@@ -52,7 +52,10 @@ class TextMatrices:
     def __init__(self, paths: Sequence[File], options: Options, workspace: Workspace) -> None:
         options.only(("encoding", "decimal", "sep", "header"), "files read without modes")
         first, *others = (MatrixText(path, options, workspace) for path in paths[:2])
-        self._options, self._borders = options, first.borders(options.header, *others or [None])
+        self._options, self._borders = (
+            options,
+            first.borders(options.header, next(iter(others), None)),
+        )
         self._marks, self._seen = DecimalMarks(str(paths[0]), first.sep), set[Mark]()
         places = " and ".join(name for name, has in self._borders._asdict().items() if has)
         labels = f"labels in its first {places}" if places else "no labels"
@@ -65,8 +68,8 @@ class TextMatrices:
         marks = {} if self._options.decimal else text.marks(self._marks)
         if marks.keys() - self._seen:
             self._seen |= marks.keys()
-            for mark, cell in marks.items():
-                self._marks.add(mark, functools.partial(tuple, cell))
+            for mark in marks:
+                self._marks.add(mark, functools.partial(marks.__getitem__, mark))
             self._marks.check()
         return matrix
 

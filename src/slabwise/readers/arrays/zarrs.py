@@ -87,7 +87,9 @@ def _described(array: Any) -> DenseInput:
     if names or PurePosixPath(str(array.store_path)).name.isdecimal():  # as a pyramid's levels are
         group = foreign.group_of(array)
     pyramid = {} if group is None else _pyramid(group.attrs)
-    axes = [axis["name"] if isinstance(axis, dict) else axis for axis in pyramid.get("axes", ())]
+    axes = tuple(
+        each["name"] if isinstance(each, dict) else each for each in pyramid.get("axes", ())
+    )
     names = names or (axes if len(axes) == array.ndim else None)
     labels = None
     if names and group is not None:
