@@ -10,6 +10,7 @@ from slabwise.machine import core_count
 
 # Each is a module with a function run(settings).
 SUITES = [
+    "answers",
     "sweeps",
     "limits",
     "shapes",

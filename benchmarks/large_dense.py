@@ -29,8 +29,8 @@ def plain_read(path):
                 pass
 
 
-def _sketch(path, engine):
-    return sw.cp(path, _RANK, init="sketch", n_iter_max=2, tol=0, engine=engine)
+def _default(path, engine):
+    return sw.cp(path, _RANK, engine=engine)
 
 
 def _plain_als(path, engine, fit):
@@ -57,8 +57,8 @@ def _rows(path, shape, engine):
     if not path.exists():
         seconds, peak, _ = in_new_process(_write, path, shape, engine)
         yield "Write", seconds, megabytes(peak), ""
-    seconds, peak, model = in_new_process(_sketch, path, engine)
-    yield '`init="sketch"`, 2 sweeps', seconds, megabytes(peak), _outcome(model)
+    seconds, peak, model = in_new_process(_default, path, engine)
+    yield "The default call", seconds, megabytes(peak), _outcome(model)
     before = timed(plain_read, path)[0]
     seconds, peak, (model, sweeps) = in_new_process(_plain_als, path, engine, model.fit - 0.001)
     yield "Plain ALS, to that fit", seconds, megabytes(peak), _outcome(model)

@@ -47,14 +47,18 @@ def pyttb_sweep(path, rank, threads):
         )
 
 
-def genten_sweep(store, kind, rank, threads):
-    """Seconds a sweep, peak resident bytes and the setting, for GenTen's quickest MTTKRP."""
+def genten_environment(threads):
     env = {"OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "spread", "OMP_PLACES": "threads"}
     # Its OpenBLAS is older than NumPy's, and takes a new CPU for one without vector units.
     if cores := [i["architecture"] for i in threadpool_info() if "architecture" in i]:
         env["OPENBLAS_CORETYPE"] = cores[0]
+    return os.environ | env
+
+
+def genten_sweep(store, kind, rank, threads):
+    """Seconds a sweep, peak resident bytes and the setting, for GenTen's quickest MTTKRP."""
     command = [sys.executable, "-m", "benchmarks.genten", store, str(rank), *GENTEN_METHODS[kind]]
-    output = subprocess.check_output(command, env=os.environ | env, text=True)
+    output = subprocess.check_output(command, env=genten_environment(threads), text=True)
     found = re.findall(r"RESULT (\S+) (\d+) (\w+)", output)
     return min((float(seconds), int(peak), method) for seconds, peak, method in found)
 

@@ -58,7 +58,9 @@ def fit_arguments(options: dict[str, Any]) -> dict[str, Any]:
 @click.command()
 @click.argument("tensor", metavar="INPUT")
 @click.option("--rank", type=int, required=True, help="The count of components.")
-@click.option("--init", default="random", metavar="random|svd|sketch|MODEL", help="Where to start.")
+@click.option(
+    "--init", default="auto", metavar="auto|random|svd|sketch|MODEL", help="Where to start."
+)
 @click.option("--n-starts", type=int, help="Starts to run, of which the best is kept.")
 @fit_options
 @click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")
@@ -102,5 +104,5 @@ def start_from(init: str) -> Any:
     from slabwise.store.header import find_header
     from slabwise.store.location import locate
 
-    named = init in ("random", "svd", "sketch") or find_header(locate(init)) is None
+    named = init in ("auto", "random", "svd", "sketch") or find_header(locate(init)) is None
     return init if named else sw.load_model(init)

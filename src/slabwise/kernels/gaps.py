@@ -10,6 +10,7 @@ import functools
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from slabwise.kernels.jit import array, compile_kernel
 
@@ -19,6 +20,14 @@ def split_gaps(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     filled, observed = np.empty((2, *cells.shape))
     _split_kernel()(cells.reshape(-1), filled.reshape(-1), observed.reshape(-1))
     return filled, observed
+
+
+def blend_observed(cells: np.ndarray, model: np.ndarray, a: float, b: float, c: float) -> None:
+    """``model = a * cells + b * model`` where a cell is observed, and ``c * model`` where not.
+
+    Both are contiguous float64.
+    """
+    _blend_kernel()(cells.reshape(-1), model.reshape(-1), a, b, c)
 
 
 def fill_pairs(rows: np.ndarray, bounds: np.ndarray, pairs: np.ndarray) -> None:
@@ -36,6 +45,17 @@ def _split_kernel() -> Any:
 
     out = array(np.float64, 1, writable=True)
     return compile_kernel(split, (array(np.float64, 1), out, out))
+
+
+@functools.cache
+def _blend_kernel() -> Any:
+    def blend(cells: Any, model: Any, a: float, b: float, c: float) -> None:
+        for n in range(len(cells)):
+            cell, value = cells[n], model[n]
+            model[n] = a * cell + b * value if cell == cell else c * value
+
+    arrays = array(np.float64, 1), array(np.float64, 1, writable=True)
+    return compile_kernel(blend, (*arrays, *[types.float64] * 3))
 
 
 @functools.cache

@@ -244,10 +244,10 @@ def test_tol_and_the_callback_stop_the_fit():
     assert model.converged
     assert model.history[-1] - model.history[-2] < 1e-4
     assert [m.fit for m in seen] == model.history
-    stopped = sw.cp(x, 3, callback=lambda m: m.n_iter == 2)
+    stopped = sw.cp(x, 3, init="random", callback=lambda m: m.n_iter == 2)
     assert (stopped.n_iter, stopped.converged) == (2, False)
     with pytest.warns(sw.ConvergenceWarning, match="2 sweeps"):
-        sw.cp(x, 3, n_iter_max=2)
+        sw.cp(x, 3, init="random", n_iter_max=2)
 
 
 def test_a_fit_that_starts_far_under_tol_does_not_stop_there():

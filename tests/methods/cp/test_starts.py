@@ -34,9 +34,9 @@ def least_budget(function, *arguments, **options):
 
 def test_starts_equal_separate_fits_and_take_the_reads_of_the_longest():
     x, draws = np.random.default_rng(3).standard_normal((6, 7, 8)), np.random.default_rng(5)
-    singles = [sw.cp(x, 2, random_state=draws, accelerate=False) for _ in range(4)]
+    singles = [sw.cp(x, 2, init="random", random_state=draws, accelerate=False) for _ in range(4)]
     singles.sort(key=lambda single: -single.fit)
-    model = sw.cp(x, 2, n_starts=4, random_state=5, accelerate=False)
+    model = sw.cp(x, 2, init="random", n_starts=4, random_state=5, accelerate=False)
     assert_same_model(model, singles[0], 1e-7)
     assert model.n_reads == max(single.n_reads for single in singles)
     assert model.other_fits == pytest.approx([single.fit for single in singles[1:]])
@@ -65,7 +65,9 @@ def test_starts_take_turns_where_the_budget_is_short(tmp_path):
 @pytest.mark.parametrize("seed", range(3))
 def test_acceleration_halves_the_sweeps_and_never_lowers_the_fit(seed):
     x = collinear(seed)
-    plain, fast = (sw.cp(x, 3, n_iter_max=3000, accelerate=on) for on in (False, None))
+    plain, fast = (
+        sw.cp(x, 3, init="random", n_iter_max=3000, accelerate=on) for on in (False, None)
+    )
     assert fast.converged
     assert fast.n_reads <= plain.n_reads / 2
     assert fast.fit >= plain.fit - 1e-7
@@ -109,7 +111,7 @@ def test_a_restart_is_resumed_too(tmp_path):
     truth = [np.random.default_rng([0, n]).standard_normal((60, 4)) for n in range(3)]
     x = full(np.ones(4), truth)
     x[np.random.default_rng(0).random(x.shape) < 0.9] = np.nan
-    fit = functools.partial(sw.cp, unlisted(x), 4, missing="unlisted")
+    fit = functools.partial(sw.cp, unlisted(x), 4, init="random", missing="unlisted")
     assert fit(n_iter_max=20, checkpoint=tmp_path / "state").runaways
     assert_same_model(fit(checkpoint=tmp_path / "state"), fit(), 0)
 
@@ -125,6 +127,7 @@ def test_a_checkpoint_with_other_options_is_refused(tmp_path):
 @pytest.mark.parametrize("listed", [False, True])
 def test_threads_cut_slices_and_a_cluster_give_one_result(listed, client, tmp_path, monkeypatch):
     x, options = gapped((230, 240, 3)), EVERYTHING | {"missing": "unlisted" if listed else "nan"}
+    options["init"] = "random"  # the default takes another route under the least budget
     tensor = sw.save_tensor(unlisted(x) if listed else x, tmp_path / "x", slab_mode=2)
     reference = sw.cp(tensor, 2, n_iter_max=5, engine=sw.Engine(threads=1), **options)
     monkeypatch.setattr(planner, "_INLINE_SECONDS", 0)

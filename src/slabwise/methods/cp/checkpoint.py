@@ -11,6 +11,7 @@ from slabwise.methods.cp.ending import best_model
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import FitOptions
+from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.state import Iterate
 from slabwise.methods.cp.storage import STATE_KIND, read_unobserved, write_unobserved
 from slabwise.readers.opening import Opened
@@ -32,10 +33,11 @@ _SAME_DATA = 1e-11  # between fingerprints, in units of the data's norm
 
 
 class Reached(NamedTuple):
-    """Every start's state, and the reads that it took to get there."""
+    """Every start's state, the reads that it took to get there, and how it began."""
 
     states: list[Iterate]
     n_reads: int
+    start: str
 
 
 class SweepCheckpoint:
@@ -45,16 +47,21 @@ class SweepCheckpoint:
         self,
         path: PathLike,
         data: Opened,
+        start: Start,
         settings: dict[str, Any],
         n_iter_max: int,
         session: Session,
     ) -> None:
-        self._data, self._settings = data, settings | {"modes in storage": list(data.source.modes)}
+        settings = settings | start.settings | {"modes in storage": list(data.source.modes)}
+        self._data, self._settings = data, dict(settings)
+        init = settings.pop("init")
         self._fingerprint: list[float] = []
         same_data = {"shape": list(data.source.shape), "store_id": data.store_id}
         self._location, self._saved = own_checkpoint(
-            path, STATE_KIND, self._settings, n_iter_max, same_data, workspace=session
+            path, STATE_KIND, settings, n_iter_max, same_data, workspace=session
         )
+        if self._saved is not None and not start.resumes(theirs := self._saved["settings"]["init"]):
+            raise foreign_checkpoint(self._saved, f"with init={theirs}, not {init}")
 
     def resume(self, fingerprint: list[float]) -> Reached | None:
         """The saved state, if any. ``fingerprint`` is the norm, and what else tells data apart."""
@@ -83,6 +90,7 @@ class SweepCheckpoint:
                 ],
                 "n_iter": max(len(state.history) for state in reached.states),
                 "n_reads": reached.n_reads,
+                "start": reached.start,
                 "settings": self._settings,
                 "store_id": data.store_id,
                 "fingerprint": self._fingerprint,
@@ -133,17 +141,19 @@ def read_reached(header: Attributes) -> Reached:
             start["restarts"],
         )
 
-    return Reached([state(*pair) for pair in enumerate(header["starts"])], header["n_reads"])
+    states = [state(*pair) for pair in enumerate(header["starts"])]
+    return Reached(states, header["n_reads"], header.get("start", ""))
 
 
 def model_of_state(header: Attributes) -> CPModel:
-    (states, n_reads), settings = read_reached(header), header["settings"]
+    (states, n_reads, start), settings = read_reached(header), header["settings"]
     return best_model(
         states,
         [False] * len(states),
         FitOptions.from_settings(settings),
         modes=tuple(header["modes"]),
         norm=header["norm"],
+        start=start,
         n_reads=n_reads,
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),

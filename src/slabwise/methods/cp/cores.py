@@ -12,14 +12,14 @@ import numpy as np
 
 from slabwise.engine.held import HeldRun
 from slabwise.kernels.chains import chain
-from slabwise.kernels.rows import khatri_rao
 from slabwise.methods.compress.cores import hosvd
 from slabwise.methods.cp.constraints.base import Free
 from slabwise.methods.cp.factors import Factor, directions, gram_of, gram_product
 from slabwise.methods.cp.loop import Problem, als
 from slabwise.methods.cp.losses.least_squares import LeastSquares
 from slabwise.methods.cp.momentum import Stepper
-from slabwise.methods.cp.objective import Columns, Objective, Read, Sweep
+from slabwise.methods.cp.mttkrp.halves import half_product, half_rows, halves, narrowed_half
+from slabwise.methods.cp.objective import Columns, Read, Sweep
 from slabwise.methods.cp.starts.algebraic import varied_starts
 from slabwise.methods.cp.state import Iterate
 from slabwise.methods.cp.systems import System
@@ -120,13 +120,14 @@ def fitted(tensors: np.ndarray, starts: Sequence[np.ndarray], n_sweeps: int) -> 
     result, running = Fits(list(map(np.empty_like, starts)), np.empty(count)), np.arange(count)
     states, momentum = [Iterate(_stacked(starts), starts[0].shape[2])], _StackMomentum(count)
     constraints = [*[_UnitStack()] * (len(shape) - 1), _FreeStack()]
+    planned = Sweep(_half_product, np.add, reads=halves(shape), width=0, sums=_narrowed)
 
     def stop(state: Iterate) -> bool:
         return len(state.history) >= n_sweeps or bool(momentum.done.any())
 
     while len(running) and not stop(states[0]):
-        run, planned = HeldRun([tensors]), halved_sweep(shape)
-        als(Problem(run, planned, shape, 0, _Stacked(), constraints), states, stop, momentum)
+        problem = Problem(HeldRun([tensors]), planned, shape, 0, _Stacked(), constraints)
+        als(problem, states, stop, momentum)
         result.put(running, momentum.now)
         running = running[~momentum.done]
         tensors = tensors if len(tensors) == 1 else tensors[~momentum.done]
@@ -138,38 +139,14 @@ def _stacked(matrices: Sequence[np.ndarray]) -> list[Factor]:
     return [Factor(matrix, gram_of(matrix)) for matrix in matrices]
 
 
-def halved_sweep(shape: Sequence[int]) -> Sweep:
-    """A product with one half of the axes serves every axis of the other half."""
-    axes = tuple(range(len(shape)))
-    reads = Read(axes[: _middle(shape)]), Read(axes[_middle(shape) :])
-    return Sweep(_half_product, np.add, reads=reads, width=0, sums=_narrowed)
-
-
 def _half_product(
     slabs: Iterator[np.ndarray], factors: list[Factor], read: Read, *_: Any
 ) -> np.ndarray:
-    (tensors,), is_left = slabs, read.targets[0] == 0
-    middle = len(read.targets) if is_left else read.targets[0]
-    matrices = tensors.reshape(len(tensors), math.prod(tensors.shape[1 : middle + 1]), -1)
-    summed = khatri_rao([f.matrix for f in (factors[middle:] if is_left else factors[:middle])])
-    return (matrices if is_left else matrices.mT) @ summed
+    return half_product(next(slabs), [factor.matrix for factor in factors], read)
 
 
-def _middle(shape: Sequence[int]) -> int:
-    return min(range(1, len(shape)), key=lambda n: max(math.prod(shape[:n]), math.prod(shape[n:])))
-
-
-def _narrowed(
-    partial: np.ndarray, factors: list[Factor], read: Read, axis: int, objective: Objective
-) -> np.ndarray:
-    count, _, rank = partial.shape
-    if before := [factors[n].matrix for n in read.targets if n < axis]:
-        rows = khatri_rao(before)
-        partial = np.einsum("bpir,bpr->bir", partial.reshape(count, rows.shape[1], -1, rank), rows)
-    if after := [factors[n].matrix for n in read.targets if n > axis]:
-        rows = khatri_rao(after)
-        partial = np.einsum("biqr,bqr->bir", partial.reshape(count, -1, rows.shape[1], rank), rows)
-    return partial
+def _narrowed(half: np.ndarray, factors: list[Factor], read: Read, axis: int, _: Any) -> np.ndarray:
+    return narrowed_half(half, [factor.matrix for factor in factors], read, axis)
 
 
 def unit_tensors(tensors: np.ndarray, norm: float) -> tuple[np.ndarray, np.ndarray]:
@@ -197,8 +174,7 @@ def best_fit(x: np.ndarray, rank: int, rng: np.random.Generator) -> Fits:
 
 def fitting_bytes(shape: Sequence[int], rank: int, count: int) -> int:
     """What ``fitted`` needs for that many fits, beside their tensors."""
-    sides = math.prod(shape[: _middle(shape)]) + math.prod(shape[_middle(shape) :])
-    return 8 * count * rank * (3 * sides + 8 * sum(shape) + 4 * len(shape) * rank)
+    return 8 * count * rank * (3 * half_rows(shape) + 8 * sum(shape) + 4 * len(shape) * rank)
 
 
 def best_fit_bytes(shape: Sequence[int], rank: int) -> int:

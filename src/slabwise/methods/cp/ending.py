@@ -27,6 +27,7 @@ def best_model(
     mode_names: tuple[str, ...],
     labels: Labels,
     preprocessing: Preprocessing | None = None,
+    start: str = "",
 ) -> CPModel:
     """The model of the best of several starts, with how the others compare."""
     order = sorted(range(len(states)), key=lambda n: states[n].cost)
@@ -45,6 +46,7 @@ def best_model(
         n_iter=len(best.history),
         converged=converged[order[0]],
         n_reads=n_reads,
+        start=start,
         mode_order=(modes[0], *sorted(modes[1:])),
         mode_names=mode_names,
         labels=labels,

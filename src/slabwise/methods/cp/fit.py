@@ -5,7 +5,7 @@ from typing import Any
 
 from slabwise.checks import check_count, check_tolerance
 from slabwise.engine.settings import Engine, open_session
-from slabwise.errors import InputError
+from slabwise.errors import InputError, warn
 from slabwise.methods.cp.checkpoint import SweepCheckpoint
 from slabwise.methods.cp.doubts import warn_about
 from slabwise.methods.cp.fitting import fit_models, sweep_plan
@@ -24,7 +24,7 @@ def cp(
     *,
     n_iter_max: int = 500,
     tol: float = 1e-7,
-    init: Any = "random",
+    init: Any = "auto",
     random_state: Any = 0,
     n_starts: int = 1,
     non_negative: Any = False,
@@ -48,10 +48,12 @@ def cp(
         The most sweeps to run, counting those before a checkpoint.
     tol : float
         Stop when a sweep changes the fit by less than this. 0 runs every sweep.
-    init : {"random", "svd", "sketch"}, model or list of arrays
-        The start: uniform random factors, each unfolding's leading singular vectors, CP of a
-        Tucker core that takes 4 reads and leaves only a sweep or two to do, a model
-        (also TensorLy's or pyttb's), or a (length, rank) matrix for each mode.
+    init : {"auto", "random", "svd", "sketch"}, model or list of arrays
+        The start. By default it is searched for, on compressed data where that is possible, so
+        that few sweeps are left to do; with ``tol=0`` that is ``"random"``. The others are uniform
+        random factors, each unfolding's leading singular vectors, CP of a Tucker core that takes 4
+        reads, a model (also TensorLy's or pyttb's), or a (length, rank) matrix for each mode. A
+        model with labels is matched by label, and may lack some or have others.
     random_state : int, numpy.random.Generator or None
         The seed of the starts.
     n_starts : int
@@ -84,8 +86,8 @@ def cp(
     Warns
     -----
     ConvergenceWarning
-        If ``n_iter_max`` sweeps did not meet a ``tol`` above 0, or if two components are
-        degenerate: they nearly cancel.
+        If ``n_iter_max`` sweeps did not meet a ``tol`` above 0, if they met it only on a plateau,
+        or if two components are degenerate: they nearly cancel.
     UserWarning
         If a row has no observed cell.
 
@@ -102,7 +104,7 @@ def cp(
         raise InputError(f"callback must be a function of the model, but it is {callback!r:.60}.")
     with open_session(engine) as session:
         data = open_input(tensor, session)
-        start = check_start(init, random_state, data, rank)
+        start = check_start(init, random_state, data, rank, counted=tol == 0)
         options = check_options(
             data,
             tol,
@@ -117,10 +119,13 @@ def cp(
         if checkpoint is not None:
             # With accelerate as it was given, a resumed fit may have another tol, even 0.
             given = {"accelerate": None if accelerate is None else options.accelerate}
-            settings = {"rank": rank} | start.settings | options.settings | given
-            saved = SweepCheckpoint(checkpoint, data, settings, n_iter_max, session)
+            settings = {"rank": rank} | options.settings | given
+            saved = SweepCheckpoint(checkpoint, data, start, settings, n_iter_max, session)
         stop = Stop(n_iter_max, tol)
         (model,) = fit_models(data, [rank], start, options, stop, session, saved, callback)
+    if tol > 0 and callback is None and not model.converged and model.n_iter < n_iter_max:
+        cure = "Lower tol." if start.name == "auto" else 'Use init="auto", or lower tol.'
+        warn(f"The fit stopped on a plateau, which a few more sweeps would leave. {cure}")
     warn_about(model, n_iter_max, tol)
     return model
 
@@ -130,7 +135,7 @@ def plan_cp(
     rank: int,
     *,
     tol: float = 1e-7,
-    init: Any = "random",
+    init: Any = "auto",
     n_starts: int = 1,
     non_negative: Any = False,
     constraints: Mapping[Any, Any] | None = None,
@@ -164,7 +169,7 @@ def plan_cp(
     rank, tol = check_count("rank", rank), check_tolerance("tol", tol)
     with open_session(engine) as session:
         data = open_input(tensor, session)
-        start = check_start(init, 0, data, rank)
+        start = check_start(init, 0, data, rank, counted=tol == 0)
         options = check_options(
             data,
             tol,

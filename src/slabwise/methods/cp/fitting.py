@@ -1,29 +1,31 @@
 """One call's fits: plan the runs, make the starts, hand the loop its objects, and take the best."""
 
 import functools
-import math
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.engine.workspace import OverBudgetError
+from slabwise.errors import note
 from slabwise.kernels.rows import padded_width
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.cp.checkpoint import Reached, SweepCheckpoint
 from slabwise.methods.cp.ending import best_model
 from slabwise.methods.cp.examining import examined
-from slabwise.methods.cp.factors import FLOAT64, Factor, overlap_of
+from slabwise.methods.cp.factors import Factor, overlap_of
 from slabwise.methods.cp.loop import Problem, Repair, als, sums_for, sweep, turns
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.momentum import Momentum, Stepper
 from slabwise.methods.cp.options import FitOptions, has_gaps
 from slabwise.methods.cp.repairs import Precision, Restarts, Reviving
-from slabwise.methods.cp.starts.base import Start, first_factors
+from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.pruning import is_plateau
 from slabwise.methods.cp.state import Iterate, Stop
 from slabwise.methods.plan import Plan, make_plan
 from slabwise.methods.surveying import checked_norm, surveyed
@@ -51,26 +53,29 @@ def fit_models(
         checkpointed(checkpoint.write if checkpoint else None) as offer,
         session.progress("CP", stop.n_iter_max) as progress,
     ):
-        problem, layout = _opened(data.source, plan, options, session, runs)
-        models = functools.partial(_best_models, data, options, stop, session, problem.loss.norm)
-        states = _resumed(problem, data, ranks[0], session, checkpoint) or _first_states(
-            problem, ranks, start, options.n_starts, session, layout
-        )
+        problem, (_, route, layout) = _opened(data.source, plan, options, session, runs)
+        if (reached := _resumed(problem, data, ranks[0], session, checkpoint)) is None:
+            _note_fallback(start.routes(data.source, problem.loss)[0], route)
+            states = route.states(problem, ranks, options.n_starts, session, layout)
+            reached = Reached(states, session.n_reads, route.name)
+        states, _, name = reached
+        models = functools.partial(_best_models, data, options, session, problem.loss.norm, name)
 
         def watch(states: list[Iterate]) -> Any:
             sweeps, fit = (max(len(s.history) for s in states), max(s.history[-1] for s in states))
             progress.show(f"sweep {sweeps}, fit {fit:.6f}")
-            offer(Reached(list(states), session.n_reads))
-            return callback is not None and callback(*models(states, states))
+            offer(Reached(list(states), session.n_reads, name))
+            return callback and callback(*models(states, list(map(stop.has_converged, states))))
 
         progress.advance(max(len(state.history) for state in states))
         precision = Precision(problem, stop)
-        restarts = [Restarts(problem.constraints)] * options.accelerate
+        repairs: list[Repair] = [precision, *[Restarts(problem.constraints)] * options.accelerate]
         stepper = stepper_for(problem, options, stop.tol, problem.run.layout.threads)
-        repairs: list[Repair] = [precision, *restarts]
         als(problem, states, stop, stepper, repairs=repairs, watch=watch, progress=progress)
-        final = precision.in_float64(states)
-    return examined(models(final, states), data, stop.tol, session)
+        converged, final = list(map(stop.has_converged, states)), precision.in_float64(states)
+        for n in () if route.is_searched else _winners(final, options.n_starts):
+            converged[n] = converged[n] and not is_plateau(problem, final[n], stop.tol)
+    return examined(models(final, converged), data, stop.tol, session)
 
 
 def stepper_for(problem: Problem, options: FitOptions, tol: float, threads: int = 1) -> Stepper:
@@ -78,44 +83,49 @@ def stepper_for(problem: Problem, options: FitOptions, tol: float, threads: int 
     return Reviving(stepper, problem.constraints, penalised=options.l2 > 0)
 
 
+class Planned(NamedTuple):
+    """The layout of the ``sweeps``, the ``start`` that was taken, and the layout of its own run."""
+
+    sweeps: Layout
+    start: Start
+    own: Layout | None = None
+
+
 def plan_runs(
     source: Source, ranks: Sequence[int], start: Start, options: FitOptions, session: Session
-) -> list[Layout]:
-    """The layouts of the sweeps, with as many starts side by side as fit, and of the start.
-
-    It reads nothing, so what cannot fit the budget is refused at once.
-    """
+) -> Planned:
+    """As many starts side by side as fit. It reads nothing, so it refuses a budget at once."""
     gaps = has_gaps(source, options.missing, source.survey)
     loss, by_row = options.loss(gaps), options.constraints(source.modes)[0].by_row
     every = tuple(sorted([*ranks] * options.n_starts, reverse=True))
     what = f"CP at rank {every[0]}" + (" with missing cells" if gaps else "")
-    held, own = _held_bytes(source, every, options, gaps), start.passes(source, ranks, loss)
+    held = _held_bytes(source, every, options, gaps)
 
-    def layouts(together: int) -> list[Layout]:
+    def planned(route: Start, together: int) -> Planned:
         runs: dict[str, Any] = {what: loss.sweeps(source, every[:together], by_row, held)}
-        if own:
-            runs[f'{what} with init="{start.name}"'] = own
-        return session.plan_all(source, runs)
+        if own := route.passes(source, ranks, loss):
+            runs[f'{what} with init="{route.name}"'] = own
+        sweeps, *others = session.plan_all(source, runs)
+        return Planned(sweeps, route, *others)
 
-    together = int(np.searchsorted(np.cumsum(every), _MOST_COLUMNS, side="right"))
-    while together > 1:
+    counts = [max(int(np.searchsorted(np.cumsum(every), _MOST_COLUMNS, side="right")), 1)]
+    while counts[-1] > 1:
+        counts.append(-(-counts[-1] // 2))
+    *first, last = itertools.product(start.routes(source, loss), counts)
+    for choice in first:
         with suppress(OverBudgetError):
-            return layouts(together)
-        together = -(-together // 2)
-    return layouts(1)
+            return planned(*choice)
+    return planned(*last)
 
 
 def sweep_plan(
     source: Source, ranks: Sequence[int], start: Start, options: FitOptions, session: Session
 ) -> Plan:
-    layouts = plan_runs(source, ranks, start, options, session)
-    planned, loss = (
-        layouts[0].chosen,
-        options.loss(has_gaps(source, options.missing, source.survey)),
-    )
-    plan = make_plan(layouts[0], sweep, [None] * len(source.shape), planned, None)
-    count = len(list(turns([*ranks] * options.n_starts, loss, planned)))
-    peak = max(layout.peak_memory for layout in layouts)
+    layout, _, own = plan_runs(source, ranks, start, options, session)
+    loss = options.loss(has_gaps(source, options.missing, source.survey))
+    plan = make_plan(layout, sweep, [None] * len(source.shape), layout.chosen, None)
+    count = len(list(turns([*ranks] * options.n_starts, loss, layout.chosen)))
+    peak = max(layout.peak_memory, own.peak_memory if own else 0)
     return replace(
         plan, n_tasks=count * plan.n_tasks, n_reads=count * plan.n_reads, peak_memory=peak
     )
@@ -133,36 +143,43 @@ def _held_bytes(source: Source, ranks: Sequence[int], options: FitOptions, gaps:
 
 def _opened(
     source: Source,
-    plan: Callable[[], list[Layout]],
+    plan: Callable[[], Planned],
     options: FitOptions,
     session: Session,
     runs: ExitStack,
-) -> tuple[Problem, Layout | None]:
-    """The problem, and the start's layout. Gaps that only a read shows call for a new plan."""
-    layout, *own = plan()
+) -> tuple[Problem, Planned]:
+    """Gaps that only a read shows call for a new plan."""
+    planned = plan()
     planned_gaps = has_gaps(source, options.missing, source.survey)
-    run = runs.enter_context(session.open(layout))
+    run = runs.enter_context(session.open(planned.sweeps))
     source.survey = found = surveyed(source, run)
     gaps, norm = has_gaps(source, options.missing, found), checked_norm(found)
     if gaps != planned_gaps:
         runs.close()
-        layout, *own = plan()
-        run = runs.enter_context(session.open(layout))
+        planned = plan()
+        run = runs.enter_context(session.open(planned.sweeps))
     loss, constraints = options.loss(gaps, norm), options.constraints(source.modes, norm)
-    problem = Problem(run, layout.chosen, source.extents, source.n_cells, loss, constraints)
-    return problem, next(iter(own), None)
+    chosen = planned.sweeps.chosen
+    return Problem(run, chosen, source.extents, source.n_cells, loss, constraints), planned
+
+
+def _note_fallback(wanted: Start, taken: Start) -> None:
+    if taken.name != wanted.name and not taken.is_searched:
+        note(
+            f'The memory budget has no room for the start "{wanted.name}", so it is '
+            f'"{taken.name}", which may be slower or end at a poorer model.'
+        )
 
 
 def _resumed(
     problem: Problem, data: Opened, rank: int, session: Session, checkpoint: SweepCheckpoint | None
-) -> list[Iterate]:
+) -> Reached | None:
     if checkpoint is None:
-        return []
+        return None
     marks = [] if data.store_id is not None else _projections(problem, rank)
-    if (reached := checkpoint.resume([problem.loss.norm, *marks])) is None:
-        return []
-    session.n_reads = reached.n_reads
-    return reached.states
+    if (reached := checkpoint.resume([problem.loss.norm, *marks])) is not None:
+        session.n_reads = reached.n_reads
+    return reached
 
 
 def _projections(problem: Problem, rank: int) -> list[float]:
@@ -174,44 +191,30 @@ def _projections(problem: Problem, rank: int) -> list[float]:
     return overlap_of(sums, probes[0].matrix)[:4].tolist()
 
 
-def _first_states(
-    problem: Problem,
-    ranks: Sequence[int],
-    start: Start,
-    count: int,
-    session: Session,
-    layout: Layout | None,
-) -> list[Iterate]:
-    """In float32 for float32 data, unless products of it could leave float32's range."""
-    source = problem.run.layout.source
-    single = source.dtype.kind == "f" and source.dtype.itemsize == 4
-    safe = 1e-8 < problem.loss.norm < 1e20 and math.prod(source.shape) < 2**64
-    narrow = single and safe and problem.loss.in_float32 and not start.is_near
-    dtype = np.dtype(np.float32) if narrow else FLOAT64
-    return [
-        Iterate(first_factors(matrices, problem.constraints, dtype), matrices[0].shape[1])
-        for matrices in start.matrices_for(problem, ranks, count, session, layout)
-    ]
+def _winners(states: Sequence[Iterate], count: int) -> list[int]:
+    """The place of each rank's best start."""
+    groups = (range(first, first + count) for first in range(0, len(states), count))
+    return [min(group, key=lambda n: states[n].cost) for group in groups]
 
 
 def _best_models(
     data: Opened,
     options: FitOptions,
-    stop: Stop,
     session: Session,
     norm: float,
+    start: str,
     states: list[Iterate],
-    judged: list[Iterate],
+    converged: list[bool],
 ) -> list[CPModel]:
-    """``judged`` are the same states, in the precision that their sweeps had."""
     count = options.n_starts
     return [
         best_model(
             states[first : first + count],
-            list(map(stop.has_converged, judged[first : first + count])),
+            converged[first : first + count],
             options,
             modes=data.source.modes,
             norm=norm,
+            start=start,
             n_reads=session.n_reads,
             mode_names=data.mode_names,
             labels=data.read_labels(),

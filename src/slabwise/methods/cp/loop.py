@@ -95,7 +95,7 @@ def _swept(
 ) -> list[Iterate]:
     """``states`` after one sweep, side by side."""
     objective = problem.objective([state.rank for state in states], states[0].dtype)
-    objective = objective._replace(first=not states[0].history)
+    objective = objective._replace(first=not (states[0].history or states[0].penalty))
     loss, columns = objective.loss, objective.columns
     factors = objective.joined([stepper.departure(state) for state in states])
     factors = problem.run.compute(sweep, factors, problem.sweep, objective, progress=progress)

@@ -45,6 +45,8 @@ class CPModel:
         The sweeps, and all the trips over the data.
     converged : bool
         Whether the fit met ``tol``.
+    start : str
+        How the fit began: what ``init`` named, ``"given"``, or the route that ``"auto"`` took.
     mode_order : tuple of int
         The order in which each sweep updated the modes.
     mode_names : tuple of str
@@ -91,6 +93,7 @@ class CPModel:
     missing: str = "nan"
     unobserved: dict[int, np.ndarray] = field(default_factory=dict)
     runaways: tuple[int, ...] = ()
+    start: str = ""
     other_fits: tuple[float, ...] = ()
     other_matches: tuple[float, ...] = ()
     preprocessing: Preprocessing | None = None

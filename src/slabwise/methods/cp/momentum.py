@@ -33,7 +33,10 @@ class Stepper:
 
 @dataclass(frozen=True)
 class Momentum(Stepper):
-    """Once a sweep changes the fit by less than ``tol``, plain sweeps show whether that is all."""
+    """Once a sweep changes the fit by less than ``tol``, plain sweeps show whether that is all.
+
+    With a ``tol`` below 0 it never lets up.
+    """
 
     tol: float
     constraints: Sequence[Constraint]
@@ -59,7 +62,7 @@ class Momentum(Stepper):
         return state.factors[:1] + [self._moved(*axis, share) for axis in axes]
 
     def _leaps(self, state: Iterate) -> bool:
-        if state.previous is None or state.is_slow(self.tol):
+        if state.previous is None or (self.tol >= 0 and state.is_slow(self.tol)):
             return False
         earlier, change = state.changes
         return state.streak > 0 or change > _CRAWLING * earlier

@@ -50,6 +50,7 @@ def _facts(model: Any) -> dict[str, str]:
     facts = {
         "fit": _fit_text(model),
         "explained variance": "" if explained is None else f"{explained:.2%}",
+        "start": model.start,
         "settings": "; ".join(_settings(model)),
         "data": "; ".join(steps),
         "rows with no observed cell": ", ".join(

@@ -23,7 +23,7 @@ MODEL_KIND = "cp"
 STATE_KIND = "cp-state"
 
 _SCALARS = (
-    *("fit", "n_iter", "converged", "n_reads", "l2", "missing"),
+    *("fit", "n_iter", "converged", "n_reads", "start", "l2", "missing"),
     *("explained_variance", "peak_ratio", "transform", "store_id", "n_updated"),
 )
 _TUPLES = ("mode_order", "mode_names", "non_negative", "runaways", "other_fits", "other_matches")

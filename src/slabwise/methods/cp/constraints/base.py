@@ -16,6 +16,8 @@ class Constraint:
     """Whether it can take a block of rows at a time. If not, it is handed whole columns."""
     signed = False
     """Whether a column may change sign. If not, it may also be driven to zero, and be redrawn."""
+    is_free = False
+    """Whether it allows every matrix, and adds no penalty but a ridge."""
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         """The nearest matrix in the set. It may overwrite ``rows``."""
@@ -56,7 +58,7 @@ class Constraint:
 class Free(Constraint):
     """Plain ALS."""
 
-    signed = True
+    signed = is_free = True
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         return rows

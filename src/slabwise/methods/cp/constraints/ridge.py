@@ -23,7 +23,7 @@ class Ridge(Constraint):
 
     def __init__(self, inner: Constraint, strength: float | np.ndarray) -> None:
         self.inner, self.strength = inner, strength
-        self.by_row, self.signed = inner.by_row, inner.signed
+        self.by_row, self.signed, self.is_free = inner.by_row, inner.signed, inner.is_free
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         return self.inner.project(rows)

@@ -120,7 +120,7 @@ def scan_ranks(
     ranks : iterable of int
         Such as ``range(1, 9)``.
     n_starts : int
-        Starts for each rank. One is ``init="svd"``, and the others are random.
+        Starts for each rank. One is ``init="auto"``, and the others are random.
     holdout : float, optional
         A share of the cells, such as 0.1, to leave out of the fits. The suggestion then follows the
         error on them, ``‖X - M‖ / ‖X‖``.
@@ -146,7 +146,7 @@ def scan_ranks(
     with open_session(engine) as session:
         data = open_input(tensor, session)
         source = data.source
-        start = check_start("svd", random_state, data, ranks[-1])
+        start = check_start("auto" if tol else "svd", random_state, data, ranks[-1])
         options = check_options(
             data,
             tol,

@@ -1,5 +1,6 @@
 """``Start``: where the sweeps begin. By itself it is ``init="random"``."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,9 +12,10 @@ from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.kernels.rows import padded
 from slabwise.methods.cp.constraints.base import Constraint
-from slabwise.methods.cp.factors import Factor, unit_columns, with_gram
+from slabwise.methods.cp.factors import FLOAT64, Factor, unit_columns, with_gram
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.objective import Loss
+from slabwise.methods.cp.state import Iterate
 from slabwise.store.sources import Source
 
 
@@ -26,11 +28,21 @@ class Start:
     name: ClassVar[str] = "random"
     is_near: ClassVar[bool] = False
     """Whether it lies so near the optimum that float32's rounding could undo it."""
+    is_searched: ClassVar[bool] = False
+    """Whether second-order steps have shown that it lies on no plateau."""
 
     @property
     def settings(self) -> dict[str, Any]:
         """What a checkpoint must agree on."""
         return {"init": self.name, "random_state": self.seed}
+
+    def resumes(self, init: str) -> bool:
+        """Whether it may go on from a checkpoint that names this ``init``."""
+        return init == self.settings["init"]
+
+    def routes(self, source: Source, loss: Loss) -> list["Start"]:
+        """The starts that it stands for. The first that fits the budget is taken."""
+        return [self]
 
     def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
         """For a run of its own, if it needs one: those that the planner may choose from."""
@@ -42,25 +54,39 @@ class Start:
         """The first start, as a matrix for each axis with the largest components first."""
         return None
 
-    def matrices_for(
+    def states(
         self,
         problem: Problem,
         ranks: Sequence[int],
         count: int,
         session: Session,
         layout: Layout | None,
-    ) -> Iterator[list[np.ndarray]]:
+    ) -> list[Iterate]:
         """``count`` starts at each rank: the chosen one, and then random ones."""
-        source, chosen = (
-            problem.run.layout.source,
-            self.chosen(problem, max(ranks), session, layout),
-        )
-        for rank in ranks:
+        source = problem.run.layout.source
+        chosen = self.chosen(problem, max(ranks), session, layout)
+        dtype = FLOAT64 if self.is_near else kernel_dtype(problem)
+
+        def starts(rank: int) -> Iterator[list[np.ndarray]]:
             if chosen is not None:
                 yield [matrix[:, :rank] for matrix in chosen]
             for _ in range(count - (chosen is not None)):
                 by_mode = [self.rng.random((length, rank)) for length in source.shape]
                 yield [by_mode[mode] for mode in source.modes]
+
+        return [
+            Iterate(first_factors(matrices, problem.constraints, dtype), rank)
+            for rank in ranks
+            for matrices in starts(rank)
+        ]
+
+
+def kernel_dtype(problem: Problem) -> np.dtype:
+    """float32 for float32 data, unless products of it could leave float32's range."""
+    source, loss = problem.run.layout.source, problem.loss
+    single = source.dtype.kind == "f" and source.dtype.itemsize == 4
+    safe = 1e-8 < loss.norm < 1e20 and math.prod(source.shape) < 2**64
+    return np.dtype(np.float32) if single and safe and loss.in_float32 else FLOAT64
 
 
 def first_factors(

@@ -5,16 +5,19 @@ from typing import Any
 
 from slabwise.checks import check_random_state
 from slabwise.errors import InputError
+from slabwise.methods.cp.starts.auto import AutoStart
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.starts.given import GivenStart, given_matrices
 from slabwise.methods.cp.starts.sketch import SketchStart
 from slabwise.methods.cp.starts.svd import SvdStart
 from slabwise.readers.opening import Opened
 
-_NAMED = {start.name: start for start in (Start, SvdStart, SketchStart)}
+_NAMED = {start.name: start for start in (AutoStart, Start, SvdStart, SketchStart)}
 
 
-def check_start(init: Any, random_state: Any, data: Opened, rank: int) -> Start:
+def check_start(
+    init: Any, random_state: Any, data: Opened, rank: int, counted: bool = False
+) -> Start:
     rng = check_random_state(random_state)
     seed = int(random_state) if isinstance(random_state, numbers.Integral) else None
     if not isinstance(init, str):
@@ -24,4 +27,4 @@ def check_start(init: Any, random_state: Any, data: Opened, rank: int) -> Start:
         raise InputError(
             f'init="{init:.60}" is unknown. Use {names}, a model, or a list of factors.'
         )
-    return _NAMED[init](rng, seed)
+    return AutoStart(rng, seed, counted) if init == "auto" else _NAMED[init](rng, seed)

@@ -1,0 +1,44 @@
+"""``init="auto"``: the route that suits the data, and fits the budget."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from slabwise.methods.cp.losses.gaps import WithGaps
+from slabwise.methods.cp.objective import Loss
+from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.compressed import SearchStart, SketchedSearchStart
+from slabwise.methods.cp.starts.overfitting import PruningStart
+from slabwise.methods.cp.starts.svd import SvdStart
+from slabwise.store.sources import DenseSource, Source
+
+_SMALL_CELLS = 1 << 21
+_TINY_CELLS = 1 << 16  # so few that even a sparse tensor is best taken as dense
+_LEAST_SHARE = 0.04  # of the cells: with fewer, dense arithmetic is a poor guide or a waste
+
+
+@dataclass(frozen=True)
+class AutoStart(Start):
+    """If the sweeps are ``counted``, no search may add to them, and the start is random."""
+
+    name = "auto"
+    counted: bool = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"init": Start.name if self.counted else self.name}
+
+    def resumes(self, init: str) -> bool:
+        return init in (self.name, Start.name)
+
+    def routes(self, source: Source, loss: Loss) -> list[Start]:
+        if self.counted:
+            return [Start(self.rng, self.seed)]
+        cells, gaps = math.prod(source.shape), isinstance(loss, WithGaps)
+        share = (source.n_cells - (source.survey.n_missing if source.survey else 0)) / cells
+        is_full = share >= _LEAST_SHARE or (cells <= _TINY_CELLS and not gaps)
+        kinds: list[type[Start]] = []
+        kinds += [SearchStart] * (is_full and cells <= _SMALL_CELLS)
+        kinds += [SketchedSearchStart] * (is_full and isinstance(source, DenseSource))
+        kinds += [PruningStart] * (not gaps) + [SvdStart, Start]
+        return [kind(self.rng, self.seed) for kind in kinds]

@@ -1,0 +1,122 @@
+"""The route of ``init="auto"`` that needs no core of the data: too many components, pruned."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slabwise.engine.passes import Pass
+from slabwise.engine.planner import Layout
+from slabwise.engine.progress import Progress
+from slabwise.engine.session import Session
+from slabwise.engine.threads import task_setting
+from slabwise.methods.cp.loop import Problem
+from slabwise.methods.cp.losses.least_squares import LeastSquares
+from slabwise.methods.cp.mttkrp.halves import model_cells
+from slabwise.methods.cp.objective import Loss
+from slabwise.methods.cp.starts.base import Start, kernel_dtype
+from slabwise.methods.cp.starts.compressed import core_widths, search_bytes
+from slabwise.methods.cp.starts.newton import Matrices, gram_products
+from slabwise.methods.cp.starts.pruning import (
+    beside,
+    drawn,
+    grams_of,
+    pruned,
+    pruning_loss,
+    swept,
+    within,
+)
+from slabwise.methods.cp.starts.search import WORTHWHILE, HeldTensor, gain_of, searched
+from slabwise.methods.cp.state import Iterate, Stop
+from slabwise.store.sources import Source
+
+_LEAST_SWEEPS, _MOST_SWEEPS = 4, 20
+_LEVEL = 0.04
+_WASTED = 0.02  # of what a round has gained
+_LOW_RANK = 0.25  # of the squared norm: data of which less is explained has components to spare
+
+
+class PruningStart(Start):
+    """A few sweeps over the data at twice the rank, of which the best components stay."""
+
+    name = "pruning"
+
+    def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
+        held = 8 * sum(source.extents) * (6 * _grown(max(ranks)) + sum(ranks))
+        widths = core_widths([min(n, _grown(max(ranks))) for n in source.extents], max(ranks))
+        held += search_bytes(widths, widths, max(ranks), LeastSquares())
+        return list(loss.sweeps(source, (_grown(max(ranks)),), True, held))
+
+    def states(
+        self,
+        problem: Problem,
+        ranks: Sequence[int],
+        count: int,
+        session: Session,
+        layout: Layout | None,
+    ) -> list[Iterate]:
+        assert layout is not None
+        problem.run.release()
+        with session.open(layout) as run, session.progress("Searching", None) as progress:
+            wide = problem._replace(run=run, sweep=layout.chosen)
+            found = self._grown_model(wide, max(ranks), progress)
+        states = []
+        for rank in ranks:
+            states.append(within(problem, pruned(found, rank), kernel_dtype(problem)))
+            states += super().states(problem, [rank], count - 1, session, None)
+        return states
+
+    def _grown_model(self, problem: Problem, rank: int, progress: Progress) -> Matrices:
+        """If the spare components cost next to nothing to drop, they may have doubled strong ones
+        and so missed weak ones. Then fresh ones try again, on what is left."""
+        kept, cost = [np.empty((length, 0)) for length in problem.extents], 1.0
+        for _ in range(rank + 1):
+            spare = drawn(problem, _grown(rank) - kept[0].shape[1], self.rng)
+            start = within(problem, beside(kept, spare), kernel_dtype(problem))
+            stop = _Levelled(_MOST_SWEEPS, 0, 1 - math.sqrt(cost))
+            (state,) = swept(problem, [start], stop, progress)
+            kept, lost = _nearest(state.matrices, rank, self.rng)
+            if lost > _WASTED * (cost - state.cost) or gain_of(cost, state.cost) < WORTHWHILE:
+                break
+            cost = state.cost + lost
+        return kept
+
+
+@dataclass(frozen=True)
+class _Levelled(Stop):
+    """Ends once a sweep gains little beside what the sweeps have gained over ``first_fit``."""
+
+    first_fit: float
+
+    def __call__(self, state: Iterate) -> bool:
+        if len(state.history) < _LEAST_SWEEPS:
+            return False
+        least = _LEVEL * (state.history[-1] - self.first_fit) + state.resolution
+        return super().__call__(state) or max(state.changes) < least
+
+
+def _grown(rank: int) -> int:
+    return max(2 * rank, 8)
+
+
+def _nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[Matrices, float]:
+    """A model of that rank, and its squared distance from this one.
+
+    Components that share a column can stand for one together, though none can be dropped alone.
+    A search on the model's own core sees through that.
+    """
+    kept, grams = pruned(matrices, rank), grams_of(matrices)
+    widths = core_widths([min(matrix.shape) for matrix in matrices], rank)
+    bases, total = [], float(grams.prod(axis=0).sum())
+    if total < _LOW_RANK or max(widths) < rank:
+        return kept, pruning_loss(matrices, rank)
+    for matrix, product, width in zip(matrices, gram_products(grams)[0], widths, strict=True):
+        span, inner = np.linalg.qr(matrix.astype(np.float64))
+        bases.append(span @ np.linalg.eigh(inner @ product @ inner.T)[1][:, -width:])
+    cells = model_cells([basis.T @ matrix for basis, matrix in zip(bases, matrices, strict=True)])
+    size = math.sqrt(total)
+    core = HeldTensor(cells / size, bases)
+    with task_setting(1):
+        found = core.outside(searched(core, rank, rng, [kept[0] / size, *kept[1:]], 2)[0])
+    return [found.matrices[0] * size, *found.matrices[1:]], found.cost * total

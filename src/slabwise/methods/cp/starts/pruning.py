@@ -1,0 +1,119 @@
+"""Out of a bad minimum: fit more components than are wanted, and drop those that matter least.
+
+A component that is dead, or doubles another, costs nothing to drop, and the spare ones find what
+the model had missed.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from slabwise.engine.progress import Progress
+from slabwise.methods.cp.factors import FLOAT64, as_factor, directions
+from slabwise.methods.cp.loop import Problem, als
+from slabwise.methods.cp.momentum import Momentum
+from slabwise.methods.cp.repairs import Reviving
+from slabwise.methods.cp.starts.newton import Matrices, evened, gram_products
+from slabwise.methods.cp.state import Iterate, Stop
+
+_RIDGE = 1e-10  # on cosines, so that components that depend on each other can be told apart
+_DOUBLED = 0.02  # of its own squared norm: what such a component is worth
+_PLATEAU_SWEEPS = 30
+_PLATEAU_GAIN, _LEAST_GAIN = 300, 1e-5  # times tol, and in all
+
+
+def worths(grams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As (axis, component): what a model loses with a component, if that factor makes up for it.
+
+    Row r of the second result says how much of column r each other column then takes over.
+    """
+    products = gram_products(grams)[0]
+    diagonals = np.einsum("nrr->nr", products)
+    diagonals += _RIDGE * diagonals + np.finfo(float).tiny ** 0.25
+    inverses = np.linalg.inv(products)
+    pivots = np.einsum("nrr->nr", inverses)
+    return np.einsum("nrr->nr", grams) / pivots, -inverses / pivots[:, :, None]
+
+
+def grams_of(matrices: Sequence[np.ndarray]) -> np.ndarray:
+    return np.array([matrix.T @ matrix for matrix in matrices], np.float64)
+
+
+def pruned(matrices: Sequence[np.ndarray], rank: int) -> Matrices:
+    """The model with ``rank`` components that is nearest to this one, by dropping one at a time."""
+    return list(map(np.matmul, matrices, _dropped(grams_of(matrices), rank)[0]))
+
+
+def pruning_loss(matrices: Sequence[np.ndarray], rank: int) -> float:
+    """About the squared distance to the ``pruned`` model."""
+    return _dropped(grams_of(matrices), rank)[1]
+
+
+def _dropped(grams: np.ndarray, rank: int) -> tuple[np.ndarray, float]:
+    mixes, lost = np.tile(np.eye(grams.shape[1]), (len(grams), 1, 1)), 0.0
+    while mixes.shape[2] > rank:
+        losses, shares = worths(mixes.mT @ grams @ mixes)
+        axis, dropped = np.unravel_index(losses.argmin(), losses.shape)
+        mixes[axis] += np.outer(mixes[axis, :, dropped], shares[axis, dropped])
+        mixes, lost = np.delete(mixes, dropped, axis=2), lost + float(losses.min())
+    return mixes, lost
+
+
+def within(problem: Problem, matrices: Sequence[np.ndarray], dtype: np.dtype = FLOAT64) -> Iterate:
+    """A model brought within the constraints. Each component takes the signs that lose least."""
+    constraints, matrices = problem.constraints, evened(matrices)
+    pairs = list(zip(constraints, matrices, strict=True))
+    sides = np.array([[np.square(c.project(m * s)).sum(0) for s in (1, -1)] for c, m in pairs])
+    signs = np.where(sides[:, 0] >= sides[:, 1], 1, -1)
+    signs[np.abs(sides[:, 0] - sides[:, 1]).argmin(0), np.arange(signs.shape[1])] *= signs.prod(0)
+    factors = [as_factor(c.project(m * s), dtype) for (c, m), s in zip(pairs, signs, strict=True)]
+    penalty = sum(c.penalty(factor) for c, factor in zip(constraints, factors, strict=True))
+    return Iterate(factors, signs.shape[1], penalty=penalty)
+
+
+def drawn(problem: Problem, count: int, rng: np.random.Generator) -> Matrices:
+    """Random components of weight 0, which the first update gives their size."""
+    columns = [directions(rng.standard_normal((length, count))) for length in problem.extents]
+    matrices = [c.start(m) for c, m in zip(problem.constraints, columns, strict=True)]
+    return [1e-9 * matrices[0], *matrices[1:]]
+
+
+def beside(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Matrices:
+    return [np.hstack(pair) for pair in zip(first, second, strict=True)]
+
+
+def swept(
+    problem: Problem,
+    states: Sequence[Iterate],
+    stop: Stop,
+    progress: Progress | None = None,
+) -> list[Iterate]:
+    """``states`` after their sweeps, the best first."""
+    states = [replace(state, history=(), previous=None, streak=0) for state in states]
+    penalised = any(c.ridge(np.eye(1), False) is not None for c in problem.constraints)
+    stepper = Reviving(Momentum(stop.tol, problem.constraints), problem.constraints, penalised)
+    als(problem, states, stop, stepper, progress=progress)
+    return sorted(states, key=lambda state: state.cost)
+
+
+def is_plateau(problem: Problem, state: Iterate, tol: float) -> bool:
+    """Whether a fit that has settled would gain much from more sweeps after all.
+
+    That happens where a component nearly doubles others, so only then are they tried.
+    """
+    grams = grams_of(state.matrices)
+    if (worths(grams)[0] >= _DOUBLED * grams.prod(axis=0).diagonal()).all():
+        return False
+    least = math.sqrt(state.cost) - max(_PLATEAU_GAIN * tol, _LEAST_GAIN)
+    states, last = [replace(state, previous=None)], len(state.history) + _PLATEAU_SWEEPS
+
+    def has_left(state: Iterate) -> bool:
+        return math.sqrt(state.cost) < least
+
+    def stop(state: Iterate) -> bool:
+        return least < 0 or has_left(state) or len(state.history) >= last
+
+    als(problem, states, stop, Momentum(-1, problem.constraints))
+    return has_left(states[0])

@@ -1,0 +1,155 @@
+"""The default start. The answer to match is ALS from the factors that made the data."""
+
+import numpy as np
+import pytest
+import sparse
+from scipy.io import loadmat
+from support import assert_same_model, full, planted
+
+import slabwise as sw
+from slabwise.methods.cp.starts import auto, newton, pruning
+
+pytestmark = pytest.mark.filterwarnings("ignore::slabwise.ConvergenceWarning")
+KINDS = {
+    "weak": {"span": 100},
+    "collinear": {"cosine": 0.95},
+    "gaps": {"span": 30, "gaps": 0.4},
+    "non-negative": {"span": 30, "bounded": True},
+    "non-negative gaps": {"bounded": True, "gaps": 0.3},
+    "order 4": {"span": 30, "cosine": 0.5, "shape": (16, 15, 9, 17)},
+}
+
+
+def hard(shape=(24, 30, 27), rank=4, span=1, cosine=0, gaps=0, bounded=False):
+    rng, factors = np.random.default_rng(1), []
+    for length in shape:
+        own, shared = rng.standard_normal((length, rank)), rng.standard_normal((length, 1))
+        factor = np.sqrt(cosine) * shared + np.sqrt(1 - cosine) * own
+        factors.append(np.maximum(factor, 0) if bounded else factor)
+    x = full(np.geomspace(1, 1 / span, rank), factors)
+    x += 0.01 * x.std() * rng.standard_normal(shape)
+    return np.where(rng.random(shape) < gaps, np.nan, x), factors
+
+
+@pytest.fixture
+def sketched(monkeypatch):
+    """Small data takes the route of large data."""
+    monkeypatch.setattr(auto, "_SMALL_CELLS", 0)
+
+
+@pytest.mark.parametrize("route", ["search", "sketched search"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_default_finds_the_planted_model(kind, route, request):
+    if route != "search":
+        request.getfixturevalue("sketched")
+    x, truth = hard(**KINDS[kind])
+    bounded = KINDS[kind].get("bounded", False)
+    model, known = (sw.cp(x, 4, non_negative=bounded, **o) for o in ({}, {"init": truth}))
+    assert (model.start, model.converged) == (route, True)
+    assert model.fit > known.fit - 1e-5
+    assert sw.factor_match(model, truth) > 0.97
+    assert f"start: {route}" in " ".join(repr(model).split())
+    assert not bounded or min(factor.min() for factor in model.factors) >= 0
+
+
+def test_a_sketched_search_takes_few_reads(sketched):
+    assert sw.cp(hard(cosine=0.9)[0], 4).n_reads <= 12
+
+
+@pytest.mark.parametrize("gaps", [0, 0.5])
+def test_the_search_minimises_the_penalised_loss(gaps):
+    x, truth = hard(gaps=gaps)
+    model, known = sw.cp(x, 4, l2=30), sw.cp(x, 4, l2=30, init=truth, tol=1e-12)
+    assert model.n_iter < 6
+    assert_same_model(model, known, 1e-3)
+
+
+def test_sparse_data_keeps_its_weak_components():
+    rng, shape = np.random.default_rng(0), (150, 160, 170)
+    factors = [rng.random((n, 4)) * (rng.random((n, 4)) < 0.08) for n in shape]
+    x = sparse.COO(full(np.geomspace(1, 0.01, 4), factors))
+    model = sw.cp(x, 4)
+    assert (model.start, model.fit) == ("pruning", pytest.approx(1, abs=1e-6))
+    assert sw.cp(x, 4, init="random").fit < 0.999
+
+
+def test_a_large_offset_hides_no_component_and_a_plateau_is_not_convergence():
+    x = 288 + planted((20, 30, 40), 3)
+    assert sw.cp(x, 4).fit > 1 - 1e-6
+    with pytest.warns(sw.ConvergenceWarning, match="plateau"):
+        stuck = sw.cp(x, 4, init="random", tol=1e-6)
+    assert stuck.fit < 0.999
+    assert not stuck.converged
+
+
+def test_counted_sweeps_start_at_random():
+    x = planted((6, 7, 8), 2, 0.1)
+    model = sw.cp(x, 2, tol=0, n_iter_max=3)
+    assert model.start == "random"
+    assert_same_model(model, sw.cp(x, 2, init="random", tol=0, n_iter_max=3), 0)
+
+
+def test_a_small_budget_takes_a_cheaper_route_and_says_so(tmp_path, caplog):
+    tensor = sw.save_tensor(planted((60, 70, 80), 2, 0.1), tmp_path / "x")
+    assert sw.cp(tensor, 2).start == "search"
+    model = sw.cp(tensor, 2, engine=(engine := sw.Engine(memory="1MB", threads=1)))
+    assert model.start not in ("search", "sketched search")
+    assert "has no room" in caplog.text
+    assert sw.plan_cp(tensor, 2, engine=engine).peak_memory <= 1e6
+
+
+def test_the_start_has_the_same_bits_on_any_threads_and_survives_a_checkpoint(tmp_path):
+    x = np.random.default_rng(0).standard_normal((9, 8, 7))
+    whole = sw.cp(x, 3, n_starts=2)
+    assert_same_model(sw.cp(x, 3, n_starts=2, engine=sw.Engine(threads=1)), whole, 1e-9)
+    sw.cp(x, 3, n_starts=2, n_iter_max=1, checkpoint=tmp_path / "c")
+    resumed = sw.cp(x, 3, n_starts=2, checkpoint=tmp_path / "c")
+    assert_same_model(resumed, whole, 0)
+    resumed.save(tmp_path / "m")
+    assert sw.load_model(tmp_path / "m").start == "search"
+    with pytest.raises(sw.InputError, match="init=auto, not svd"):
+        sw.cp(x, 3, n_starts=2, init="svd", checkpoint=tmp_path / "c")
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 1, 3), (2, 2, 2), (7, 5), (3, 2, 2, 2, 2)])
+@pytest.mark.parametrize("bounded", [False, True])
+def test_more_components_than_the_data_can_hold_give_an_exact_model(shape, bounded):
+    x = full(np.ones(1), [np.arange(1.0, n + 1)[:, None] for n in shape])
+    model = sw.cp(x, 4, non_negative=bounded)
+    np.testing.assert_allclose(full(*model), x, rtol=1e-5)
+
+
+def test_a_scan_compresses_once(sketched):
+    x = hard()[0]
+    scan, highest = sw.scan_ranks(x, range(1, 5), n_starts=1), sw.cp(x, 4)
+    assert scan.models[4].fit == pytest.approx(highest.fit, abs=1e-6)
+    assert scan.n_reads <= 7 + 2 * max(model.n_iter for model in scan.models.values())
+
+
+def test_a_step_solves_the_damped_normal_equations(monkeypatch):
+    monkeypatch.setattr(newton, "_CG_TOLERANCE", 1e-26)
+    monkeypatch.setattr(newton, "_CG_STEPS", 200)
+    rng = np.random.default_rng(0)
+    matrices, slopes = ([rng.standard_normal((n, 3)) for n in (2, 4, 5)] for _ in range(2))
+    columns = [
+        full(np.ones(3), [*matrices[:n], unit.reshape(m.shape), *matrices[n + 1 :]]).ravel()
+        for n, m in enumerate(matrices)
+        for unit in np.eye(m.size)
+    ]
+    hessian = 0.5 * np.inner(columns, columns) + 0.3 * np.eye(len(columns))
+    expected = np.linalg.solve(hessian, np.vstack(slopes).ravel())
+    moves = newton._step(matrices, slopes, 0.5, 0.3, 0)[0]
+    np.testing.assert_allclose(np.vstack(moves).ravel(), expected, rtol=1e-7)
+
+
+def test_pruning_merges_a_doubled_component_and_keeps_a_weak_one():
+    a, b, c = (np.random.default_rng(n).standard_normal((6, 3)) for n in range(3))
+    b[:, 1], c[:, 1], a[:, 2] = b[:, 0], c[:, 0], 1e-3 * a[:, 2]
+    kept = pruning.pruned([a, b, c], 2)
+    np.testing.assert_allclose(full(np.ones(2), kept), full(np.ones(3), [a, b, c]), atol=1e-8)
+
+
+@pytest.mark.parametrize(("bounded", "best"), [(False, 0.9749515), (True, 0.9748589)])
+def test_the_amino_acids_reach_the_best_known_fit(real_data, bounded, best):
+    x = loadmat(real_data / "tensors" / "aminoacids.mat")["X"]["data"][0, 0]
+    assert sw.cp(x, 3, non_negative=bounded).fit == pytest.approx(best, abs=1e-6)
