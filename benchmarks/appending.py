@@ -1,6 +1,7 @@
 """The cost of an append as a store grows, and of a sweep after a year of appends."""
 
 import logging
+import os
 import shutil
 import uuid
 
@@ -26,16 +27,22 @@ def days_of(kind, first, count, settings):
     return pd.DataFrame({"user": user, "item": item, "day": day, "n": rng.random(len(day))})
 
 
-def started(kind, n_days, path, settings):
-    data = days_of(kind, 0, n_days, settings)
-    if kind == "dense":
-        return sw.save_tensor(data, path, slab_mode=2)
-    return sw.ingest(data, path, modes=MODES, value="n", slab_mode="day")
+def first_days(kind, n_days, settings):
+    """A store written at once. It is kept for the next run."""
+    if not (path := settings.folder / f"days-{kind}-{n_days}").exists():
+        data = days_of(kind, 0, n_days, settings)
+        if kind == "dense":
+            sw.save_tensor(data, path, slab_mode=2)
+        else:
+            sw.ingest(data, path, modes=MODES, value="n", slab_mode="day")
+    return path
 
 
 def _costs(folder, settings):
     for kind in settings.chosen(KINDS):
-        stores = {n: started(kind, n, folder / f"{kind}-{n}", settings) for n in (4, 400)}
+        stores = {n: folder / str(n) for n in (4, 400)}
+        for n, store in stores.items():
+            shutil.copytree(first_days(kind, n, settings), store, copy_function=os.link)
         seconds = np.array(
             [
                 [
@@ -48,7 +55,7 @@ def _costs(folder, settings):
         small, large = np.median(seconds[1:], axis=0)
         yield kind, small, large, f"{large / small:.2f}×"
         for store in stores.values():
-            shutil.rmtree(store.path)
+            shutil.rmtree(store)
 
 
 def after_a_year(kind, settings):
@@ -56,7 +63,7 @@ def after_a_year(kind, settings):
     grown, whole = (settings.folder / f"year-{kind}-{how}" for how in ("grown", "whole"))
     if not whole.exists():
         shutil.rmtree(grown, ignore_errors=True)
-        started(kind, 1, grown, settings)
+        shutil.copytree(first_days(kind, 1, settings), grown)
         for day in range(1, 366):
             sw.append(grown, days_of(kind, day, 1, settings))
         sw.save_tensor(grown, whole, slab_mode=2)

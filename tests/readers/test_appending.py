@@ -38,6 +38,7 @@ def cells_of(tensor):
     tensor.verify()
     assert tensor.nnz == listed.nnz
     assert sw.norm(tensor) == pytest.approx(np.linalg.norm(listed.data.astype(float)), rel=1e-12)
+    assert source_of(tensor).survey.total == pytest.approx(listed.data.sum())
     return dict(zip(keys, listed.data.tolist(), strict=True))
 
 

@@ -36,6 +36,7 @@ def stores(tmp_path_factory):
     sw.save_tensor(sparse.COO(x), folder / "sparse", mode_names=NAMES, labels=LABELS)
     tensor = sw.save_tensor(x, folder / "dense", mode_names=NAMES, labels=LABELS)
     sw.cp(tensor, 1, n_iter_max=2, tol=0, checkpoint=folder / "checkpoint").save(folder / "cp")
+    sw.append(sw.save_tensor(folder / "sparse", folder / "grown"), x[..., 0], labels={2: ["2000"]})
     sw.tucker(tensor, (1, 2, 2)).save(folder / "tucker")
     for kind in KINDS[-3:]:
         sw.load_model(FIXTURES / kind).save(folder / kind)
@@ -43,13 +44,13 @@ def stores(tmp_path_factory):
 
 
 def everything_in(path):
-    if path.name not in ("dense", "sparse"):
+    if path.name not in ("dense", "sparse", "grown"):
         return pickle.dumps(sw.load_model(path))
     tensor = sw.open_tensor(path)
     return pickle.dumps((tensor.to_numpy(), tensor.labels, tensor.mode_names, sw.norm(path)))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "grown"])
 def test_a_flipped_bit_in_any_file_is_an_error_or_changes_nothing(stores, kind, tmp_path):
     path, rng = shutil.copytree(stores / kind, tmp_path / kind), np.random.default_rng(0)
     expected, n_errors = everything_in(path), 0

@@ -1,5 +1,6 @@
 """A source whose slices are those of other sources: an appended store, or a choice of slices."""
 
+import functools
 import itertools
 import math
 from collections import deque
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.kernels.survey import Survey, survey
+from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.store import boxes
 from slabwise.store.boxes import Box
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource
@@ -211,7 +212,7 @@ class JoinedSparse(_Joined, SparseSource):
 def some_slices(source: Source, indices: Any) -> Any:
     """The slices at ``indices``, which ascend, numbered from 0. There is at least one.
 
-    A sparse source is read once here, for their norm.
+    A sparse source is read once here, for their survey.
     """
     source, places = source.prepared(), np.asarray(indices, np.int64)
     parts = np.zeros(len(places), np.int32)
@@ -223,11 +224,12 @@ def some_slices(source: Source, indices: Any) -> Any:
     firsts = source.offsets[places]
     offsets = np.append(0, np.cumsum(source.offsets[places + 1] - firsts))
     chosen = JoinedSparse([source], Runs.of(parts, firsts, offsets), source.dtype, shape, offsets)
-    chosen.survey = Survey(norm_of_entries(chosen))
+    chosen.survey = survey_entries(chosen)
     return chosen
 
 
-def norm_of_entries(source: SparseSource) -> float:
+def survey_entries(source: SparseSource) -> Survey:
     runs = (run for (run,) in boxes.tiles((slice(0, source.n_cells),), [2 * _NEAR_ENTRIES]))
     parts = (values for _, values in source.read_entries(runs))
-    return math.hypot(*(survey(values, [slice(0, len(values))], [0]).norm for values in parts))
+    surveys = (survey(values, [slice(0, len(values))], [0]) for values in parts)
+    return functools.reduce(merge_surveys, surveys, Survey(total=0.0))

@@ -20,13 +20,14 @@ from slabwise.readers.describing import LossyCastError, cast, stored_dtype
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.opening import open_input, rearranged, sparse_source
 from slabwise.readers.routing import stored_batches
-from slabwise.store.joined import norm_of_entries, some_slices
+from slabwise.store.joined import some_slices, survey_entries
 from slabwise.store.segments import Growth, Written
 from slabwise.store.sources import DenseSource, Source, SparseSource
 from slabwise.store.sparse import SparseWriter
 from slabwise.store.tensor import Tensor, source_of
 
 _MANY_ENTRIES = 1 << 20
+_NOTHING = Survey(total=0.0)
 
 
 def add_cells(
@@ -45,7 +46,7 @@ def add_cells(
     if found.missing is not None:
         shifts = (tensor.shape[mode] * (n == mode) for n in range(tensor.ndim))
         found = found._replace(missing=tuple(map(sum, zip(found.missing, shifts, strict=True))))
-    growth.set_totals(math.prod(placed.shape), merge_surveys(before.survey or Survey(), found))
+    growth.set_totals(math.prod(placed.shape), merge_surveys(before.survey or _NOTHING, found))
 
 
 def add_entries(
@@ -73,8 +74,9 @@ def add_entries(
 
     written = _in_narrowest(write, growth, tensor, new.dtype)
     growth.add_segment(slices, written, is_news=True)
-    norm = _replaced_norm(growth, 0.0 if old is None else old.survey.norm, written.survey.norm)
-    growth.set_totals(tensor.nnz - n_old + int(written.offsets[-1]), Survey(norm))
+    removed = _NOTHING if old is None else old.survey
+    found = _replaced(growth, before.survey or _NOTHING, removed, written.survey)
+    growth.set_totals(tensor.nnz - n_old + int(written.offsets[-1]), found)
     if n_old > max(tensor.nnz // 2, 8 * new.n_cells, _MANY_ENTRIES):
         note(
             f'Most slices along "{tensor.mode_names[tensor.slab_mode]}" got new entries, so they '
@@ -157,23 +159,23 @@ def _write_entries(
     """Write sorted entries, with coordinates in storage order."""
     ndim = len(growth.header["shape"])
     writer = SparseWriter(growth.new_place(), ndim, dtype, most_entries, session.memory // 16)
-    offsets, norm = np.zeros(n_slices + 1, np.int64), 0.0
+    offsets, found = np.zeros(n_slices + 1, np.int64), _NOTHING
     for coords, sums in entries:
         values, first = cast(sums, dtype), int(coords[0, 0])
         writer.add(coords[:, 1:], values)
         counts = np.bincount(coords[:, 0] - first)
         offsets[first + 1 : first + 1 + len(counts)] += counts
-        norm = math.hypot(norm, survey(values, [slice(0, len(values))], [0]).norm)
+        found = merge_surveys(found, survey(values, [slice(0, len(values))], [0]))
     writer.finish(np.cumsum(offsets, out=offsets))
-    return Written(dtype, [writer.chunk_entries], offsets, Survey(norm))
+    return Written(dtype, [writer.chunk_entries], offsets, found)
 
 
-def _replaced_norm(growth: Growth, removed: float, added: float) -> float:
-    """The store's norm, once entries of one norm have made way for those of another."""
-    before = growth.before["norm"]
-    kept = before * math.sqrt(max(1 - (removed / before) ** 2, 0)) if before else 0.0
-    if (norm := math.hypot(kept, added)) >= before / 8:
-        return norm
+def _replaced(growth: Growth, before: Survey, removed: Survey, added: Survey) -> Survey:
+    """The store's survey, once some of its entries have made way for others."""
+    share = removed.norm / before.norm if before.norm else 0.0
+    kept = before.norm * math.sqrt(max(1 - share**2, 0))
+    if (norm := math.hypot(kept, added.norm)) >= before.norm / 8:
+        return Survey(norm, total=before.total - removed.total + added.total)
     whole = growth.source()  # the difference has lost too many digits
     assert isinstance(whole, SparseSource)
-    return norm_of_entries(whole)
+    return survey_entries(whole)
