@@ -69,6 +69,7 @@ def test_a_model_with_no_labels_takes_indices(run):
     assert "--edges does not apply" in run(model, "i,j,k\n1,2,0\n", "--edges e.csv")
 
 
+@pytest.mark.slow
 def test_a_recommender_scores_pairs(run):
     ratings = pd.DataFrame({"user": list("aabc"), "item": list("xyyz"), "n": [1, 2, 3, 4]})
     model = sw.implicit_als(ratings, rank=2)
@@ -81,6 +82,7 @@ def test_a_recommender_scores_pairs(run):
     assert run(model, "user,item\nnew,x\n", "--keep user").startswith("Error: --keep does not")
 
 
+@pytest.mark.slow
 def test_a_factor_graph_labels_new_nodes(run, tmp_path):
     nodes = pd.DataFrame({"id": list("abcd"), "size": [1, 2, -1, -2], "label": list("uuvv")})
     model = sw.fit_factor_graph(sw.read_graph(nodes, pd.DataFrame({"s": ["a"], "t": ["b"]})))

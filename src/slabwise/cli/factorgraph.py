@@ -29,25 +29,41 @@ _FITTING = (
     "random_state",
 )
 _HEADER = '"node","label","p_'
+_READING = (
+    click.option("--edges", metavar="TABLE", help="The table of edges, beside one of nodes."),
+    click.option("--node", metavar="COLUMN", help="The nodes' ids. By default id, or the first."),
+    click.option("--label", metavar="COLUMN", help="Their labels. By default label or class."),
+    click.option(
+        "--features", metavar="A,B,C", callback=names, help="By default all other columns."
+    ),
+    click.option(
+        "--categorical", metavar="A,B", callback=names, help="Features that are categories."
+    ),
+    click.option("--source", metavar="COLUMN", help="One end of an edge. By default the first."),
+    click.option("--target", metavar="COLUMN", help="The other end. By default the second."),
+    click.option("--edge-type", metavar="COLUMN", help="By default type, if there is one."),
+    click.option("--edge-weight", metavar="COLUMN", help="By default every edge has the weight 1."),
+    click.option(
+        "--unknown-nodes", metavar="error|drop", help="What to do with an edge to no node."
+    ),
+    click.option(
+        "--index-base", type=int, metavar="0|1", help="The first node's number in OpenCRF text."
+    ),
+)
+
+
+def graph_options(command: Any) -> Any:
+    """Add the flags that say how to read a graph."""
+    for option in reversed(_READING):
+        command = option(command)
+    return command
 
 
 @click.command("factor-graph")
 @click.argument("file")
-@click.option("--edges", metavar="TABLE", help="The table of edges, if FILE is one of nodes.")
-@click.option("--node", metavar="COLUMN", help="The nodes' ids. By default id, or the first.")
-@click.option("--label", metavar="COLUMN", help="Their labels. By default label or class.")
+@graph_options
 @click.option("--held-back", metavar="COLUMN", help="True where a label is only for scoring.")
-@click.option("--features", metavar="A,B,C", callback=names, help="By default all other columns.")
-@click.option("--categorical", metavar="A,B", callback=names, help="Features that are categories.")
-@click.option("--source", metavar="COLUMN", help="One end of an edge. By default the first.")
-@click.option("--target", metavar="COLUMN", help="The other end. By default the second.")
-@click.option("--edge-type", metavar="COLUMN", help="By default type, if there is one.")
-@click.option("--edge-weight", metavar="COLUMN", help="By default every edge has the weight 1.")
 @click.option("--unknown", metavar="A,B", callback=names, help="Labels that stand for none.")
-@click.option("--unknown-nodes", metavar="error|drop", help="What to do with an edge to no node.")
-@click.option(
-    "--index-base", type=int, metavar="0|1", help="The first node's number in OpenCRF text."
-)
 @table_options
 @click.option("--fit-intercept/--no-fit-intercept", default=None, help="By default one is fitted.")
 @click.option("--parts", type=int, help="The parts to cut the graph into. By default, by its size.")

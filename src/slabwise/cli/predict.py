@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import slabwise as sw
+from slabwise.cli.factorgraph import graph_options
 from slabwise.cli.options import (
     Report,
     data_command,
@@ -44,17 +45,7 @@ _GRAPH = (
 @click.option(
     "--modes", metavar="A,B,C", callback=names, help="Each mode's column, if not named for it."
 )
-@click.option("--edges", metavar="TABLE", help="A graph's edges, if TABLE holds its nodes.")
-@click.option("--node", metavar="COLUMN", help="The nodes' ids. By default id, or the first.")
-@click.option("--label", metavar="COLUMN", help="Their known labels. By default label or class.")
-@click.option("--features", metavar="A,B,C", callback=names, help="By default all other columns.")
-@click.option("--categorical", metavar="A,B", callback=names, help="Features that are categories.")
-@click.option("--source", metavar="COLUMN", help="One end of an edge. By default the first.")
-@click.option("--target", metavar="COLUMN", help="The other end. By default the second.")
-@click.option("--edge-type", metavar="COLUMN", help="By default type, if there is one.")
-@click.option("--edge-weight", metavar="COLUMN", help="By default every edge has the weight 1.")
-@click.option("--unknown-nodes", metavar="error|drop", help="What to do with an edge to no node.")
-@click.option("--index-base", type=int, metavar="0|1", help="The first node in OpenCRF text.")
+@graph_options
 @table_options
 @overwrite_option
 @data_command
