@@ -68,7 +68,7 @@ class HessianFactor:
     def involved(self, intercept: bool) -> np.ndarray:
         """Which of the design's columns have a coefficient that the data does not determine."""
         null = np.hstack(np.split(self.null, len(self._offsets)))
-        involved = null.any(axis=1)
+        involved = np.asarray(null.any(axis=1))
         if intercept:
             terms = np.vstack([null[:1], -self._offsets[0, :, None] * null])
             involved[0] = (abs(terms.sum(axis=0)) > _INVOLVED * abs(terms).sum(axis=0)).any()

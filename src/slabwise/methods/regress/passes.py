@@ -151,7 +151,7 @@ def _column_sums(slabs: Iterable[RowSlab], coding: Coding, width: int) -> np.nda
     return sums
 
 
-MOMENTS = Pass(_column_sums, np.add)
+MOMENTS: Pass[Any] = Pass(_column_sums, np.add)
 
 
 def _blocks(slab: RowSlab, n_rows: int, n_cells: float) -> Iterator[RowSlab]:

@@ -115,7 +115,7 @@ def _parsed(lines: dict[int, str], path: Path, first_row: int) -> tuple[np.ndarr
         refuse(rows[at], f"the value of feature {indices[at]} is not a finite number")
     for at in np.flatnonzero(indices > _MOST_INDEX)[:1]:
         refuse(rows[at], f"the index {indices[at]:,} is past the limit of {_MOST_INDEX:,}")
-    keys = np.sort(rows << 31 | indices, kind="stable")
+    keys = np.sort(rows * 2**31 + indices, kind="stable")
     for key in keys[1:][keys[1:] == keys[:-1]][:1]:
         refuse(key >> 31, f"feature {key % 2**31} comes twice")
     return labels, (np.column_stack([rows + first_row, indices]), values.copy())
