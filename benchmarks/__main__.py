@@ -29,6 +29,7 @@ SUITES = [
     "memory",
     "compression",
     "to_an_error",
+    "parafac2",
     "recommend",
     "stars",
     "regression",

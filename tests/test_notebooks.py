@@ -13,6 +13,7 @@ SHOWN = {
         "soot is kept: True",
     ],
     "factor_graph": ["(converged)", "Edges add over 20 points: True", "whole graph's labels: True"],
+    "ragged": ["PARAFAC2 model of rank 3", "same cross-products: True"],
     "recommend": ["Recommender of rank 8", "jazz-", "10 of the newcomer's ten are jazz"],
     "regression": ["purpose[travel]", "lbfgs agrees: True", "gd agrees: True", '"boat" in column'],
     "flights": ["fit: 0.6884", "Saturday", "2013-11-28"],
@@ -22,7 +23,9 @@ SHOWN = {
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs_and_shows_what_it_says(path, tmp_path):
+def test_a_notebook_runs_and_shows_what_it_says(path, tmp_path, request):
+    if path.stem == "ragged":
+        request.getfixturevalue("real_data")
     book = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in book.cells), "Clear the outputs."
     NotebookClient(book, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
@@ -30,5 +33,7 @@ def test_a_notebook_runs_and_shows_what_it_says(path, tmp_path):
     text = "".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
     assert not [words for words in SHOWN[path.stem] if words not in text], text
     assert "Warning" not in text
-    assert text.count("<Picture") == sum("image/png" in o.get("data", {}) for o in outputs)
+    assert text.count("<Picture") + text.count("<Figure") == sum(
+        "image/png" in o.get("data", {}) for o in outputs
+    )
     assert not list(tmp_path.iterdir())

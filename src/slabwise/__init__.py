@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from slabwise.methods.factorgraph.model import FactorGraphModel
     from slabwise.methods.paracomp.fit import paracomp
     from slabwise.methods.paracomp.sparse_factors import sparse_factor_cp
+    from slabwise.methods.parafac2.fit import parafac2
+    from slabwise.methods.parafac2.model import Parafac2Model
     from slabwise.methods.plan import Plan
     from slabwise.methods.preprocessing import preprocess
     from slabwise.methods.recommend.fit import explicit_als, implicit_als
@@ -50,6 +52,7 @@ __all__ = [
     "FactorGraphModel",
     "Graph",
     "InputError",
+    "Parafac2Model",
     "Plan",
     "RankScan",
     "Recommender",
@@ -81,6 +84,7 @@ __all__ = [
     "open_tensor",
     "outer",
     "paracomp",
+    "parafac2",
     "plan_cp",
     "preprocess",
     "read_graph",
@@ -101,6 +105,7 @@ _HOMES = {
     "Engine": "engine.settings",
     "FactorGraphModel": "methods.factorgraph.model",
     "Graph": "readers.graphs.graph",
+    "Parafac2Model": "methods.parafac2.model",
     "Plan": "methods.plan",
     "RankScan": "methods.cp.diagnostics.scan",
     "Recommender": "methods.recommend.model",
@@ -130,6 +135,7 @@ _HOMES = {
     "open_tensor": "store.tensor",
     "outer": "methods.algebra.products",
     "paracomp": "methods.paracomp.fit",
+    "parafac2": "methods.parafac2.fit",
     "plan_cp": "methods.cp.fit",
     "preprocess": "methods.preprocessing",
     "read_graph": "readers.graphs.reading",

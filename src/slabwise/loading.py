@@ -9,6 +9,8 @@ from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.storage import MODEL_KIND, STATE_KIND, read_fields
 from slabwise.methods.factorgraph import model as factor_graph
 from slabwise.methods.factorgraph.model import FactorGraphModel
+from slabwise.methods.parafac2 import model as parafac2
+from slabwise.methods.parafac2.model import Parafac2Model
 from slabwise.methods.recommend import storage as recommend
 from slabwise.methods.recommend.model import Recommender
 from slabwise.methods.regress import model as regress
@@ -21,7 +23,9 @@ from slabwise.store.tensor import TENSOR_KINDS
 
 def load_model(
     path: PathLike,
-) -> CPModel | TuckerModel | TrainModel | Recommender | Regression | FactorGraphModel:
+) -> (
+    CPModel | TuckerModel | TrainModel | Parafac2Model | Recommender | Regression | FactorGraphModel
+):
     """Read a saved model, or the model that a checkpoint has reached.
 
     Parameters
@@ -50,6 +54,8 @@ def load_model(
         return tucker.read_tucker(header)
     if header["kind"] == train_model.KIND:
         return train_model.read_train(header)
+    if header["kind"] == parafac2.KIND:
+        return parafac2.read_parafac2(header)
     if header["kind"] == recommend.KIND:
         return Recommender(**recommend.read_fields(header))
     if header["kind"] == factor_graph.KIND:

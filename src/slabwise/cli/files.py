@@ -53,6 +53,9 @@ def _model_tables(model: Any) -> dict[str, Any]:
             table["bias"], table["global_mean"] = bias, model.global_mean
     if isinstance(model, sw.Recommender | sw.TrainModel):
         return tables
+    if isinstance(model, sw.Parafac2Model):
+        name = "profiles_" if "profiles" in tables else "profiles"
+        tables[name] = model.profiles().add_prefix("component_")
     if isinstance(model, sw.TuckerModel):
         cells = pd.MultiIndex.from_product(list(map(range, model.ranks)), names=model.mode_names)
         name, table = "core", pd.DataFrame({"value": model.core.ravel()}, cells)

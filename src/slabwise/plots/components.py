@@ -20,8 +20,13 @@ def plot_components(
     mode_names: Sequence[str],
     labels: Sequence[np.ndarray | None],
     title: str,
+    profiles: Sequence[np.ndarray] = (),
 ) -> Picture:
-    """Lines along modes that have an order, and else bars: for all labels, or the top of many."""
+    """Lines along modes that have an order, and else bars: for all labels, or the top of many.
+
+    ``profiles`` are further factors, of any lengths, which are overlaid in a last column.
+    """
+    n_columns = len(factors) + bool(profiles)
     n_rows = min(len(weights), _MOST_COMPONENTS)
     if n_rows < len(weights):
         title += f" (the first {n_rows} components)"
@@ -31,10 +36,10 @@ def plot_components(
     lines = [_positions(own, f[:, :n_rows]) for f, own in zip(factors, named, strict=True)]
     counts = [len(own) for own, line in zip(named, lines, strict=True) if line is None]
     height = max([1.45, *(0.3 + 0.13 * count for count in counts if count <= MOST_BARS)])
-    figure = Picture((3.6 * len(factors) + 0.6, height * n_rows + 0.8), layout="constrained")
+    figure = Picture((3.6 * n_columns + 0.6, height * n_rows + 0.8), layout="constrained")
     figure.suptitle(title)
-    grid = figure.subplots(n_rows, len(factors), squeeze=False)
-    modes = zip(grid.T, factors, mode_names, named, lines, strict=True)
+    grid = figure.subplots(n_rows, n_columns, squeeze=False)
+    modes = zip(grid.T[: len(factors)], factors, mode_names, named, lines, strict=True)
     for column, factor, name, known, positions in modes:
         cut = positions is None and len(known) > MOST_BARS
         part = f" (top {_TOP_BARS} of {len(known):,})" if cut else ""
@@ -48,10 +53,22 @@ def plot_components(
             else:
                 axes.axhline(0, color="0.8", linewidth=0.6)
                 draw_line(axes, positions, factor[:, component], f"C{component % 10}")
+    if profiles:
+        _overlaid(grid[:, -1], profiles)
     for component, axes in enumerate(grid[:, 0]):
         axes.set_ylabel(f"component {component}\nweight {weights[component]:.5g}", fontsize=9)
     figure.align_ylabels(grid[:, 0])
     return figure
+
+
+def _overlaid(column: Sequence[Any], profiles: Sequence[np.ndarray]) -> None:
+    column[0].set_title(f"profiles of {len(profiles)} slices", fontsize=11)
+    for component, axes in enumerate(column):
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8)
+        for profile in profiles:
+            draw_line(axes, np.arange(len(profile)), profile[:, component], f"C{component % 10}")
+            axes.lines[-1].set(linewidth=0.6, alpha=0.5)
 
 
 def _positions(labels: np.ndarray, factor: np.ndarray) -> np.ndarray | None:

@@ -10,8 +10,7 @@ import xarray
 from support import added_memory, einsum_compress, planted, with_zeros
 
 import slabwise as sw
-from slabwise.methods.compress import model as tucker_model
-from slabwise.methods.compress import reducing
+from slabwise.methods.compress import reducing, unfoldings
 
 METHODS = pytest.mark.parametrize("method", [sw.tucker, sw.tensor_train])
 
@@ -201,7 +200,7 @@ def test_a_core_larger_than_the_budget_goes_to_disk(tmp_path, monkeypatch):
     warm_up = call.format("np.random.rand(90, 90, 90)", "16e6, slices_per_task=45")
     assert added_memory(warm_up, call.format("sys.argv[1]", 16e6), tmp_path / "x.npy") < 16e6
     sw.tucker(x, error=0.1, engine=sw.Engine(memory=16e6)).save(tmp_path / "m")
-    monkeypatch.setattr(tucker_model, "_SMALL_CORE", 0)
+    monkeypatch.setattr(unfoldings, "_SMALL_MEMBER", 0)
     model = sw.load_model(tmp_path / "m")
     assert model.core.nbytes > 16e6
     assert np.linalg.norm(model[...] - x) <= 0.1 * np.linalg.norm(x)

@@ -1,6 +1,5 @@
 """``TuckerModel``: the result of `tucker`."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from slabwise.checks import check_mode
-from slabwise.engine.settings import open_session
 from slabwise.methods.compress.compressed import CompressedModel
 from slabwise.methods.compress.networks import Tucker
-from slabwise.methods.compress.unfoldings import Room, in_hand
+from slabwise.methods.compress.unfoldings import read_large
 from slabwise.methods.peers import peer
 from slabwise.readers.preprocessed import Preprocessing, read_preprocessing
 from slabwise.sizes import shape_text
-from slabwise.store import boxes
-from slabwise.store.chunks import ChunkedArray
 from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
 from slabwise.store.location import PathLike
@@ -31,7 +27,6 @@ from slabwise.store.writing import new_store
 
 KIND = "tucker"
 _SCALARS = ("fit", "n_reads", "non_negative", "converged")
-_SMALL_CORE = 1 << 24  # cells
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -138,22 +133,10 @@ def _picks_from_pair(index: Any) -> bool:
     return isinstance(index, int | np.integer) and index in (-2, -1, 0, 1)
 
 
-def _read_core(header: Attributes) -> np.ndarray:
-    """In memory if there is room, and otherwise mapped from a copy in scratch space."""
-    if math.prod(header["ranks"]) <= _SMALL_CORE:
-        return read_member(header, "core", *header["ranks"])
-    stored = ChunkedArray.open(header.location, "core", header["id"])
-    with open_session(None) as session:
-        core = Room(session, "Loading the model", "").empty(stored.shape, stored.dtype)
-        for box in boxes.tiles(boxes.whole(stored.shape), stored.chunks):
-            core[box] = stored.read(box)
-        return in_hand(core)
-
-
 def read_tucker(header: Attributes) -> TuckerModel:
     sides = enumerate(zip(header["shape"], header["ranks"], strict=True))
     return TuckerModel(
-        core=_read_core(header),
+        core=read_large(header, "core", *header["ranks"]),
         factors=[read_member(header, f"factors/{mode}", *shape) for mode, shape in sides],
         history=read_history(header),
         mode_names=tuple(header["mode_names"]),

@@ -64,7 +64,9 @@ def allowance(error: float, source: Source) -> tuple[float, np.dtype]:
         )
     blur = 4e-8 * math.sqrt(len(source.shape) + 1)  # from rounding each array to float32
     if is_single and blur <= error / 3:
-        return (error - blur) ** 2 - _ROUNDING, np.dtype(np.float32)
+        # Rounding is at random, so is nearly at right angles to the residual.
+        cosine = min(4 / math.sqrt(sum(source.shape)), 1)
+        return error**2 - blur**2 - 2 * cosine * error * blur - _ROUNDING, np.dtype(np.float32)
     return error**2 - _ROUNDING, np.dtype(np.float64)
 
 

@@ -10,11 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slabwise.engine.settings import open_session
 from slabwise.engine.workspace import Workspace, over_budget
 from slabwise.store import boxes
+from slabwise.store.chunks import ChunkedArray
 from slabwise.store.disk_arrays import DiskArray
+from slabwise.store.header import Attributes
 from slabwise.store.location import Folder
 from slabwise.store.mapping import copied, shared_map
+from slabwise.store.models import read_member
 from slabwise.store.spill import SpillFile
 from slabwise.store.writing import check_space
 
@@ -24,6 +28,7 @@ _TILE_CELLS = 1 << 21
 _TILE_ROWS = 1024  # so that a tile's rows are runs long enough to read
 _GRAM_SIDE = 1024  # beyond this, a few vectors come sooner by iteration
 _FIRST_WIDTH = 64
+_SMALL_MEMBER = 1 << 24  # cells
 
 
 class Room:
@@ -40,7 +45,7 @@ class Room:
         if self.holds(n_bytes):
             return self.hold(np.empty(shape, dtype))
         owner = self._workspace.with_memory(0)
-        check_space(Folder(owner.folder(), durable=False), n_bytes, f"{self.what}: the core")
+        check_space(Folder(owner.folder(), durable=False), n_bytes, self.what)
         file = SpillFile(owner)
         weakref.finalize(file, owner.close)
         return DiskArray(file, tuple(shape), np.dtype(dtype))
@@ -78,6 +83,18 @@ def parts_of(
 def in_hand(y: Cells) -> np.ndarray:
     """``y`` as an array that outlives the call. One on disk is mapped."""
     return y.mapped() if isinstance(y, DiskArray) else y
+
+
+def read_large(header: Attributes, name: str, *shape: int) -> np.ndarray:
+    """An array of a saved model: in memory if there is room, or else mapped from a scratch copy."""
+    if math.prod(shape) <= _SMALL_MEMBER:
+        return read_member(header, name, *shape)
+    stored = ChunkedArray.open(header.location, name, header["id"])
+    with open_session(None) as session:
+        cells = Room(session, "Loading the model", "").empty(stored.shape, stored.dtype)
+        for box in boxes.tiles(boxes.whole(stored.shape), stored.chunks):
+            cells[box] = stored.read(box)
+        return in_hand(cells)
 
 
 def unfolded_at(y: Cells, n_axes: int) -> Cells:

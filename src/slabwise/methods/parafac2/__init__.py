@@ -1,0 +1,1 @@
+"""PARAFAC2: CP for slices whose rows differ in number, or do not line up."""
