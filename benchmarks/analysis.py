@@ -105,7 +105,10 @@ def starts(settings, engine):
     rng, length = np.random.default_rng(2), settings.scaled(LENGTH)
     x = noisy([rng.random((length, 4)) for _ in range(3)], NOISE, rng)
     tensor = sw.save_tensor(x, settings.folder / "starts.zarr", overwrite=True)
-    for name, options in [("30 sweeps", {"n_iter_max": 30, "tol": 0}), ("to convergence", {})]:
+    for name, options in [
+        ("30 sweeps", {"n_iter_max": 30, "tol": 0}),
+        ("to convergence", {"init": "random"}),
+    ]:
 
         def fit(n_starts, random_state, options=options):
             return sw.cp(
@@ -128,8 +131,8 @@ def collinear(engine):
             rng = np.random.default_rng(seed)
             bases = [np.linalg.qr(rng.standard_normal((50, 4))).Q for _ in range(3)]
             x = noisy([basis @ mixing for basis in bases], noise, rng)
-            plain = sw.cp(x, 4, accelerate=False, n_iter_max=5000, engine=engine)
-            fast = sw.cp(x, 4, n_iter_max=5000, engine=engine)
+            plain = sw.cp(x, 4, init="random", accelerate=False, n_iter_max=5000, engine=engine)
+            fast = sw.cp(x, 4, init="random", n_iter_max=5000, engine=engine)
             sweeps.append((plain.n_iter, fast.n_iter, fast.fit - plain.fit))
         plain, fast, gain = np.array(sweeps).T
         medians = (round(np.median(counts)) for counts in (plain, fast))

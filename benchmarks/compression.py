@@ -112,8 +112,9 @@ def _to_reach(model, seconds, fit):
 
 def _fit_rows(name, rank, store, engine):
     sw.cp(store, rank, n_iter_max=1, engine=engine)  # loads the kernels
+    options = {"init": "random", "n_iter_max": _MOST_SWEEPS, "engine": engine}
     runs = {
-        label: timed(sw.cp, store, rank, n_iter_max=_MOST_SWEEPS, accelerate=on, engine=engine)
+        label: timed(sw.cp, store, rank, accelerate=on, **options)
         for label, on in (("Plain ALS", False), ("Accelerated ALS", True))
     }
     best = max(model.fit for _, model in runs.values())
@@ -121,6 +122,7 @@ def _fit_rows(name, rank, store, engine):
         yield name, f"{label}, to its end", model.n_reads, seconds, f"{model.fit:.5f}"
         yield name, f"{label}, to within {_NEAR}", *_to_reach(model, seconds, best), ""
     methods = {
+        "`cp`": (sw.cp, {}),
         '`cp(init="sketch", n_iter_max=2)`': (sw.cp, {"init": "sketch", "n_iter_max": 2}),
         "`paracomp(refine=0)`": (sw.paracomp, {"refine": 0}),
         "`paracomp(refine=2)`": (sw.paracomp, {"refine": 2}),

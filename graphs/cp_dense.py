@@ -25,6 +25,6 @@ plan = sw.plan_cp(tensor, 4, engine=engine)
 plan.visualize(f"{options.folder}/cp_dense.png", overwrite=True)
 print(plan)
 
-model = sw.cp(tensor, 4, init="svd", tol=1e-6, engine=engine)
+model = sw.cp(tensor, 4, tol=1e-6, engine=engine)
 model.save(f"{options.folder}/dense-model.zarr", overwrite=True)
 print(model)

@@ -30,6 +30,6 @@ plan = sw.plan_cp(tensor, 3, engine=engine)
 plan.visualize(f"{options.folder}/cp_sparse.png", overwrite=True)
 print(plan)
 
-model = sw.cp(tensor, 3, init="svd", tol=1e-6, engine=engine)
+model = sw.cp(tensor, 3, tol=1e-6, engine=engine)
 model.save(f"{options.folder}/sparse-model.zarr", overwrite=True)
 print(model)

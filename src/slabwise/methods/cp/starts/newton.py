@@ -18,6 +18,7 @@ _FIRST_DAMPING = 1e-3
 _LEAST_DAMPING = 1e-13
 _MOST_DAMPING = 1e4
 _ROUNDING = 2e-15  # of a squared error
+_DOUBT = 20  # by which the gains may shrink more slowly than they last did
 _CG_STEPS = 30
 _CG_TOLERANCE = 1e-4  # of the squared residual
 
@@ -57,18 +58,19 @@ class Surface(NamedTuple):
 
 
 def gauss_newton(surface: Surface, start: Found, n_steps: int, tol: float) -> Found:
-    """Step until the next promises under ``tol`` of fit. That one is taken on trust."""
+    """Step until under ``tol`` of fit seems to be left. The last step is taken on trust."""
     matrices, damping, growth = evened(start.matrices), start.damping, 3
-    cost, slopes, ridge = surface.at(matrices)
+    (cost, slopes, ridge), gained = surface.at(matrices), 0.0
     for _ in range(n_steps):
         moves, promised = _step(matrices, slopes, surface.share, ridge, damping)
         if not math.isfinite(promised) or damping > _MOST_DAMPING:
             break
         trial = evened(list(map(np.add, matrices, moves)))
-        if promised < 2 * tol * math.sqrt(max(cost, 0)) + _ROUNDING:
-            return Found(trial, cost, min(damping, _FIRST_DAMPING))
+        left = promised * min(1, _DOUBT * promised / gained) if gained > 0 else promised
+        if left < 2 * tol * math.sqrt(max(cost, 0)) + _ROUNDING:
+            return Found(trial, cost - promised, min(damping, _FIRST_DAMPING))
         there = surface.at(trial)
-        if (ratio := (cost - there[0]) / promised) > 0:
+        if (ratio := (gained := cost - there[0]) / promised) > 0:
             matrices, (cost, slopes, ridge), growth = trial, there, 3
             damping = max(damping * max(1 - (2 * min(ratio, 1) - 1) ** 3, 0.2), _LEAST_DAMPING)
         else:
