@@ -1,5 +1,6 @@
 """``slabwise predict``, on every kind of model."""
 
+import dataclasses
 import io
 import json
 
@@ -54,6 +55,11 @@ def test_cells_go_by_the_names_of_modes_and_by_label(run, tensor, fit):
     assert list(table) == ["id", "who", "where", "When", "prediction"]
     assert table["who"].tolist() == ["7", "007"]
     np.testing.assert_allclose(table["prediction"], [CELLS[1, 0, 3], CELLS[0, 2, 1]], rtol=1e-4)
+
+
+def test_a_note_says_that_predictions_are_after_a_transform(run, caplog):
+    run(dataclasses.replace(sw.cp(CELLS, 1), transform="log1p"), "i,j,k\n1,2,0\n")
+    assert 'after the transform "log1p"' in caplog.text
 
 
 def test_a_model_with_no_labels_takes_indices(run):

@@ -96,7 +96,7 @@ def _runs(
     if not hasattr(model, "predict"):
         raise sw.InputError(f"{path} holds a {type(model).__name__}, which predicts no cells.")
     take("a model of a tensor", "modes", *_ROWS)
-    return cell_predictions(model, model.predict, table, text, session, **options)
+    return cell_predictions(model, table, text, session, **options)
 
 
 def _scored_pairs(

@@ -1,7 +1,7 @@
 """Predictions for a table, a run of rows at a time, with some of its columns beside them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -180,7 +180,6 @@ def _value_text(label: Any) -> str:
 
 def cell_predictions(
     model: Any,
-    values_at: Callable[[np.ndarray], np.ndarray],
     table: Any,
     options: Options,
     workspace: Workspace,
@@ -189,10 +188,7 @@ def cell_predictions(
     unknown: str = "error",
     drop_missing: bool = False,
 ) -> Iterator[Predicted]:
-    """For a table with a column for each of a model's modes, those columns and the cells' values.
-
-    ``values_at`` takes an (n, ndim) array of indices.
-    """
+    """For a table with a column for each of a model's modes, those and the cells' values."""
     if (source := table_source(table)) is None:
         raise InputError(
             f"{table} is no table. Give CSV or Parquet with a row for each cell, and the columns "
@@ -201,6 +197,8 @@ def cell_predictions(
     is_named = options.header is not False and model.mode_names != default_names(len(model.shape))
     parts = open_table(source, options, workspace, [*(modes or model.mode_names * is_named), *keep])
     modes = _mode_columns(parts[0], model.mode_names, modes)
+    if transform := getattr(model, "transform", None):
+        note(f'The predictions are of the values after the transform "{transform}".')
     known = [
         KnownLabels(name, np.arange(length) if labels is None else labels, unknown, NO_VALUE)
         for name, length, labels in zip(modes, model.shape, model.labels, strict=True)
@@ -209,7 +207,7 @@ def cell_predictions(
         indices = np.column_stack([each.positions(run, at) for at, each in enumerate(known)])
         values, found = np.full(len(run.numbers), np.nan), (indices >= 0).all(axis=1)
         if found.any():
-            values[np.arange(len(values))[run.kept][found]] = values_at(indices[found])
+            values[np.arange(len(values))[run.kept][found]] = model.predict(indices[found])
         yield Predicted(kept, values)
     for each in known:
         each.tell_of_unknown()
