@@ -16,7 +16,7 @@ test: .venv/has-dev
 
 test-quick: .venv/has-dev
 	$(BIN)/ruff check .
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --quick $(ARGS)
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -20,14 +20,6 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """A test is slow if it needs a cluster, a server or real data, whether or not it says so."""
-    for item in items:
-        if {"client", "expendable", "real_data", "s3"} & set(getattr(item, "fixturenames", ())):
-            item.add_marker(pytest.mark.slow)
-
-
 @pytest.fixture
 def command_line(tmp_path, monkeypatch, capsys):
     """Runs a command line in an empty folder. Gives the status, output and errors."""

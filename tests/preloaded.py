@@ -1,5 +1,6 @@
 """What the fork server imports once, so that no process that a test starts has to."""
 
+import gc
 import importlib
 
 from numba.core.registry import cpu_target
@@ -11,3 +12,4 @@ for module in ("dask.array", "pandas", "scipy.linalg", "sparse", "zarr", "pytest
 for name in slabwise.__all__:
     getattr(slabwise, name)
 cpu_target.target_context.refresh()  # as the first kernel to be loaded would
+gc.freeze()

@@ -4,6 +4,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+pytestmark = pytest.mark.slow
 FOLDER = Path(__file__).parent.parent / "notebooks"
 SHOWN = {
     "compression": [

@@ -1,9 +1,7 @@
 import io
-import os
-import pty
-import subprocess
 import sys
 import threading
+import time
 import tracemalloc
 
 import pytest
@@ -12,6 +10,7 @@ from support import planted
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import slabwise as sw
+from slabwise.engine import progress
 from slabwise.engine.passes import Pass
 from slabwise.engine.settings import open_session
 from slabwise.store.borrowed import ArraySource
@@ -101,29 +100,29 @@ def test_when_one_task_fails_the_others_stop_at_their_next_slab():
     assert 1 <= len(seen) < 6
 
 
-SLOW_FIT = (
-    "import time, numpy as np, slabwise as sw\n"
-    "sw.cp(np.ones((3, 3)), 1, n_iter_max=6, tol=0, callback=lambda _: time.sleep(0.25))"
-)
+def test_long_work_shows_a_bar_in_a_terminal_and_none_in_a_pipe(monkeypatch):
+    def shown(is_terminal, seconds):
+        stream = io.StringIO()
+        stream.isatty = lambda: is_terminal
+        monkeypatch.setattr(sys, "stderr", stream)
+        monkeypatch.setattr(progress, "_DELAY_SECONDS", seconds)
+        sw.cp(X, 3, n_iter_max=3, tol=0, callback=lambda _: time.sleep(0.11))
+        return stream.getvalue()
+
+    assert "sweep 2, fit 0." in shown(True, 0.1)
+    assert "sweep" not in shown(True, 100) + shown(False, 0.1)
 
 
-def test_long_work_shows_a_bar_in_a_terminal_and_none_in_a_pipe():
-    import termios
-
-    screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 100))
-    piped = subprocess.Popen([sys.executable, "-c", SLOW_FIT], stderr=subprocess.PIPE)
-    subprocess.run([sys.executable, "-c", SLOW_FIT], stderr=terminal, check=True)
-    os.set_blocking(screen, False)
-    assert b"sweep 5, fit 1.0" in os.read(screen, 4000)
-    assert b"sweep" not in piped.communicate()[1]
-
-
+@pytest.mark.slow
 def test_long_work_shows_a_bar_in_jupyter():
     from jupyter_client.manager import run_kernel
 
+    work = (
+        "import time; from slabwise.engine.progress import progress_bar\n"
+        "with progress_bar(None, 'Waiting', 2) as bar: time.sleep(1.1); bar.advance(1)"
+    )
     shown = io.StringIO()
     with run_kernel(kernel_name="python3") as kernel:
         keep = lambda message: shown.write(message["content"].get("text", ""))  # noqa: E731
-        kernel.execute_interactive(SLOW_FIT, output_hook=keep, timeout=100)
-    assert "sweep 5, fit 1.0" in shown.getvalue()
+        kernel.execute_interactive(work, output_hook=keep, timeout=100)
+    assert "Waiting:  50%" in shown.getvalue()
