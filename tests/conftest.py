@@ -58,6 +58,8 @@ def two_workers(**options):
         "distributed.worker.profile.enabled": False,
         "distributed.admin.system-monitor.gil.enabled": False,
         "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "5s",
+        "distributed.worker.memory.monitor-interval": "2s",
     }
     with (
         dask.config.set(settings),
@@ -74,7 +76,7 @@ def client():
         yield client
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def expendable():
     """As ``client``, with nannies that replace the workers that tests kill."""
     with two_workers(memory_limit="2GB") as client:

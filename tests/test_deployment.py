@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
-from support import free_port, wait_for_port
+from support import free_port, run_forked, wait_for_port
 
 import slabwise as sw
 
@@ -39,6 +39,13 @@ def test_compose_takes_the_file_but_only_with_a_token():
 
     assert config("secret").returncode == 0
     assert b"JUPYTER_TOKEN" in config("").stderr
+
+
+def run_job(*arguments):
+    code = "import runpy, sys; sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+    result = run_forked(code, *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def stop(process):
@@ -85,16 +92,16 @@ def test_jupyter_wants_its_token(ports):
 )
 def test_the_jobs_run_on_the_services(ports, kind, size, fit, tmp_path):
     job, address = ROOT / f"graphs/cp_{kind}.py", f"tcp://127.0.0.1:{ports['8786']}"
-    subprocess.run([sys.executable, job, address, tmp_path, size], check=True, timeout=200)
+    run_job(job, address, tmp_path, size)
     assert sw.load_model(tmp_path / f"{kind}-model.zarr").fit > fit
     assert (tmp_path / f"cp_{kind}.png").exists()
     assert job.with_suffix(".png").exists()
 
 
+@pytest.mark.slow
 def test_the_slurm_script_asks_for_what_was_given():
     options = "x m --rank 4 --interface lo --cores 6 --memory 12GiB --queue night --dry-run"
-    command = [sys.executable, ROOT / "graphs/slurm.py", *options.split()]
-    script = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    script = run_job(ROOT / "graphs/slurm.py", *options.split())
     for part in ("-p night", "--cpus-per-task=6", "--mem=12G", "-t 08:00:00"):
         assert f"#SBATCH {part}\n" in script
     for part in ("tcp://SCHEDULER", "--nthreads 6", "--memory-limit 12.00GiB", "--interface lo"):
@@ -103,8 +110,7 @@ def test_the_slurm_script_asks_for_what_was_given():
 
 def test_the_recommender_s_job_runs_on_the_services(ports, tmp_path):
     job, address = ROOT / "graphs/recommend.py", f"tcp://127.0.0.1:{ports['8786']}"
-    command = [sys.executable, job, address, tmp_path, "--plays=20000"]
-    subprocess.run(command, check=True, timeout=200)
+    run_job(job, address, tmp_path, "--plays=20000")
     assert set(sw.load_model(tmp_path / "recommender.zarr").recommend(2)["item"] % 5) == {2}
     assert (tmp_path / "recommend.png").exists()
     assert job.with_suffix(".png").exists()
@@ -112,8 +118,7 @@ def test_the_recommender_s_job_runs_on_the_services(ports, tmp_path):
 
 def test_the_regression_s_job_runs_on_the_services(ports, tmp_path):
     job, address = ROOT / "graphs/regression.py", f"tcp://127.0.0.1:{ports['8786']}"
-    command = [sys.executable, job, address, tmp_path, "--rows=20000"]
-    subprocess.run(command, check=True, timeout=200)
+    run_job(job, address, tmp_path, "--rows=20000")
     coef = sw.load_model(tmp_path / "regression.zarr").coef
     assert coef.to_dict() == pytest.approx({"income": 4e-5, "amount": -2e-4}, rel=0.1)
     assert (tmp_path / "regression.png").exists()
@@ -123,7 +128,7 @@ def test_the_regression_s_job_runs_on_the_services(ports, tmp_path):
 def test_the_factor_graph_s_job_runs_on_the_services(ports, tmp_path):
     job, address = ROOT / "graphs/factor_graph.py", f"tcp://127.0.0.1:{ports['8786']}"
     options = ["--nodes=500", "--parts=2", "--n-iter-max=12"]
-    subprocess.run([sys.executable, job, address, tmp_path, *options], check=True, timeout=200)
+    run_job(job, address, tmp_path, *options)
     assert sw.load_model(tmp_path / "factor-graph.zarr").accuracy > 0.7  # features alone give 0.5
     assert (tmp_path / "factor_graph.png").exists()
     assert job.with_suffix(".png").exists()
