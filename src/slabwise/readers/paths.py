@@ -12,8 +12,8 @@ from slabwise.readers.remote import File, RemoteFile, file_size, find_remote, is
 from slabwise.readers.text import COMPRESSIONS
 
 _PARQUET = (".parquet", ".pq", ".parq")
-_PAPERS = (".md", ".rst", ".pdf", ".html", ".png", ".log", ".py", ".ipynb", ".sql", ".crc")
-_PAPERS += (".json", ".yaml", ".yml", ".toml", ".xml", ".ini")
+_PAPERS = {".md", ".rst", ".pdf", ".html", ".png", ".log", ".py", ".ipynb", ".sql", ".crc"}
+_PAPERS |= {".json", ".yaml", ".yml", ".toml", ".xml", ".ini"}
 
 
 def is_file_list(given: Any) -> bool:

@@ -77,7 +77,7 @@ class SortedEntries:
         workspace: Workspace,
         mean: bool = False,
     ) -> None:
-        self._one, self._dtype = (1j, np.complex128) if mean else (0, np.float64)
+        self._mean, self._dtype = mean, np.dtype(np.complex128 if mean else np.float64)
         self._code = KeyCode(shape, modes)
         offsets_bytes = 8 * (shape[modes[0]] + 1)
         cure = (
@@ -124,8 +124,8 @@ class SortedEntries:
                 taken = min(len(values), self._length - filled)
                 run[0][filled : filled + taken] = self._code.pack(coords[:taken])
                 run[1][filled : filled + taken] = values[:taken]
-                if self._one:
-                    run[1][filled : filled + taken] += self._one
+                if self._mean:
+                    run[1][filled : filled + taken] += 1j
                 coords, values, filled = (
                     coords[taken:],
                     values[taken:],
@@ -163,7 +163,7 @@ class SortedEntries:
         del all_keys, all_values
         if len(self._runs) > 1:
             keys, values = _summed(keys, values, np.argsort(keys, kind="stable"))  # merges the runs
-        return self._code.unpack(keys), values.real / values.imag if self._one else values
+        return self._code.unpack(keys), values.real / values.imag if self._mean else values
 
 
 def _between(keys: np.ndarray, low: Any, high: Any) -> tuple[int, int]:
