@@ -38,12 +38,11 @@ OF_TENSORS = [
     "core_consistency(x, m)",
     "m.residuals(x, 0)",
     "m.project(x, 0)",
-    "paracomp(x, 4)",
-    "sparse_factor_cp(x, 4, nonzeros=2)",
+    "m.update(x, reread=True, n_iter_max=1)",
+    f"split_half(x, 2, 0, {FEW}, n_starts=1)",
     "compress(x, [each.T for each in f])",
     "compress_replicas(x, [[each.T for each in f]] * 2)",
     "tucker(x, [4, 4, 4])",
-    "tucker(x, error=error)",
     "tensor_train(x, [4, 4])",
     "t.residuals(x, 0)",
     "norm(x)",
@@ -57,11 +56,25 @@ OF_TENSORS = [
     "outer(x, np.ones(2), out=out)",
     "save_tensor(x, out, slab_mode=2)",
 ]
+# These are meant for dense data of low rank.
+OF_DENSE = [
+    "paracomp(x, 4)",
+    "sparse_factor_cp(x, 4, nonzeros=2)",
+    "tucker(x, error=0.1)",
+    "tensor_train(x, error=0.1)",
+    f"parafac2(x, 2, slice_mode=0, n_starts=1, {FEW})",
+    "preprocess(x, center=[0], scale=[1])",
+    "m.impute(x, out)",
+    "append(save_tensor(x, out, engine=engine), x)",
+]
 # A call that reads the CSV files of ``tables``. ``r`` is a recommender and ``g`` a regression.
 OF_TABLES = [
     "ingest(events, out, modes=['user', 'item', 'day'], value='count')",
     f"implicit_als(events, user='user', item='item', value='count', rank=8, {FEW})",
     "r.evaluate(events, user='user', item='item', value='count')",
+    f"explicit_als(events, user='user', item='item', value='count', rank=8, {FEW})",
+    "r.score(events, user='user', item='item')",
+    "r.recommend_all(out=out.with_suffix('.parquet'))",
     "linear_regression(events, 'count', features=['x', 'day'], categorical=['day'])",
     "logistic_regression(events, 'y', features=['x', 'count'])",
     "g.predict(events, out=out.with_suffix('.csv'))",
@@ -111,6 +124,7 @@ WORKLOADS = {
     "labels": labelled_store,
     "tables": tables,
 }
+CALLS = {"dense": OF_TENSORS + OF_DENSE, "tables": OF_TABLES}
 
 
 def names_for(name, folder):
@@ -124,9 +138,9 @@ def names_for(name, folder):
             "g": sw.linear_regression(events, "count", features=["x"]),
             "graph": sw.read_graph(names["nodes"], names["edges"]),
         }
-    x, is_dense = folder / "x", name == "dense"
+    x = folder / "x"
     model = sw.cp(x, 4, n_iter_max=1, tol=0)
-    names |= {"gaps": "nan" if is_dense else "unlisted", "error": 0.1 if is_dense else 0.9999}
+    names |= {"gaps": "nan" if name == "dense" else "unlisted"}
     return names | {"x": x, "m": model, "f": model.factors, "t": sw.tucker(x, [4, 4, 4])}
 
 
@@ -183,7 +197,7 @@ def measure(name, folder, calls, threads):
 def run(settings):
     words = [word for word in settings.only if word not in WORKLOADS]
     for name in [name for name in WORKLOADS if name in settings.only] or WORKLOADS:
-        calls = OF_TABLES if name == "tables" else OF_TENSORS
+        calls = CALLS.get(name, OF_TENSORS)
         calls = [call for call in calls if not words or any(word in call for word in words)]
         for size in (1, 10) if calls else ():
             if not (folder := settings.folder / "memory" / f"{name}-{size}x").exists():
