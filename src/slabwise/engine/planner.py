@@ -78,13 +78,13 @@ def limit_for(budget: int) -> int:
 
 
 def plan_layouts(
-    runs: Sequence[tuple[str, Source, Sequence[Pass]]],
+    runs: Sequence[tuple[Source, Sequence[Pass], str]],
     capacity: Capacity,
     slices_per_task: int | None,
 ) -> list[Layout]:
     """Each run's best layout, or a refusal that names the smallest budget that would do."""
     layouts, shortfalls = [], []
-    for what, source, passes in runs:
+    for source, passes, what in runs:
         planner = _Planner(source, passes, capacity, slices_per_task)
         if (layout := planner.best()) is not None:
             layouts.append(layout)

@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -79,14 +79,10 @@ class Session(Workspace):
 
     def plan(self, source: Source, passes: Sequence[Pass], what: str) -> Layout:
         """Lay out the first of ``passes`` that fits the budget, or refuse ``what``."""
-        return self.plan_all(source, {what: passes})[0]
+        return self.plan_all([(source, passes, what)])[0]
 
-    def plan_all(self, source: Source, runs: Mapping[str, Sequence[Pass]]) -> list[Layout]:
-        """``plan`` for runs that run in turn. A refusal names a budget that does for them all."""
-        return self.plan_each([(what, source, passes) for what, passes in runs.items()])
-
-    def plan_each(self, runs: Sequence[tuple[str, Source, Sequence[Pass]]]) -> list[Layout]:
-        """``plan_all`` for runs that each have a source of their own."""
+    def plan_all(self, runs: Sequence[tuple[Source, Sequence[Pass], str]]) -> list[Layout]:
+        """``plan`` for runs that take turns. A refusal names a budget that does for them all."""
         if self._client is None:
             capacity = Capacity(self.memory, self.threads, held=self.held)
         else:

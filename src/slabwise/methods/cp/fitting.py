@@ -102,10 +102,10 @@ def plan_runs(
     held = _held_bytes(source, every, options, gaps)
 
     def planned(route: Start, together: int) -> Planned:
-        runs: dict[str, Any] = {what: loss.sweeps(source, every[:together], by_row, held)}
+        runs: list[Any] = [(source, loss.sweeps(source, every[:together], by_row, held), what)]
         if own := route.passes(source, ranks, loss):
-            runs[f'{what} with init="{route.name}"'] = own
-        sweeps, *others = session.plan_all(source, runs)
+            runs.append((source, own, f'{what} with init="{route.name}"'))
+        sweeps, *others = session.plan_all(runs)
         return Planned(sweeps, route, *others)
 
     counts = [max(int(np.searchsorted(np.cumsum(every), _MOST_COLUMNS, side="right")), 1)]

@@ -111,12 +111,9 @@ def _planned(
     last = (
         LeastSquares().sweeps(source, (rank,), True, 0) if refine else [weighing_pass(source, rank)]
     )
-    runs: dict[str, Any] = {
-        what: [replica_pass(source, widths, design.count, held)],
-        f"PARACOMP at rank {rank}": last,
-    }
+    first = [replica_pass(source, widths, design.count, held)]
     try:
-        return session.plan_all(source, runs)
+        return session.plan_all([(source, first, what), (source, last, f"PARACOMP at rank {rank}")])
     except OverBudgetError as error:
         raise InputError(f'{error} Or use cp with init="sketch", which holds one core.') from None
 

@@ -136,13 +136,12 @@ def _planned(source: Source, by_mode: Sequence[int], rank: int, session: Session
         min(n, CANDIDATES) * w * (w < n) for n, w in zip(source.shape, by_mode, strict=True)
     )
     held = max(cores.best_fit_bytes(widths, rank), 8 * (4 * atoms + 2 * rank * sum(source.shape)))
-    runs: dict[str, Any] = {
-        f"Compressing to {shape_text(by_mode)}": [
-            replica_pass(source, widths, 1, Memory(held, 0, 0))
-        ],
-        f"CP at rank {rank}": [weighing_pass(source, rank)],
-    }
-    return session.plan_all(source, runs)
+    compressing = replica_pass(source, widths, 1, Memory(held, 0, 0))
+    runs: list[Any] = [
+        (source, [compressing], f"Compressing to {shape_text(by_mode)}"),
+        (source, [weighing_pass(source, rank)], f"CP at rank {rank}"),
+    ]
+    return session.plan_all(runs)
 
 
 def _recovered(

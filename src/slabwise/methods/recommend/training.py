@@ -173,15 +173,11 @@ class Training:
                 held += source.n_cells * source.cell_bytes
         held += min(held // 2, _MOST_SLACK)
         what = f"Rank {settings.rank} for {self.shape[0]:,} users and {self.shape[1]:,} items"
-        jobs = [
-            (
-                what,
-                source,
-                [_half_step_pass(settings, self._loss, held, fixed_rows, session.on_cluster)],
-            )
-            for source, fixed_rows in zip(self._sources, self.shape[::-1], strict=True)
+        runs = [
+            (source, [_half_step_pass(settings, self._loss, held, fixed, session.on_cluster)], what)
+            for source, fixed in zip(self._sources, self.shape[::-1], strict=True)
         ]
-        return [replace(layout, kept_bytes=0) for layout in session.plan_each(jobs)]
+        return [replace(layout, kept_bytes=0) for layout in session.plan_all(runs)]
 
     def _checked(self, objective: float) -> float:
         if not math.isfinite(objective):
