@@ -61,7 +61,7 @@ def plot_components(
     return figure
 
 
-def _overlaid(column: Sequence[Any], profiles: Sequence[np.ndarray]) -> None:
+def _overlaid(column: np.ndarray, profiles: Sequence[np.ndarray]) -> None:
     column[0].set_title(f"profiles of {len(profiles)} slices", fontsize=11)
     for component, axes in enumerate(column):
         axes.spines[["top", "right"]].set_visible(False)

@@ -175,9 +175,10 @@ def test_a_bad_slice_is_named(bad, message):
     ("slices", "options", "message"),
     [
         ([], {}, "no slices"),
-        ([np.zeros((4, 4))], {}, "all zeros"),
-        ([csr_array((4, 4))], {}, "all zeros"),
-        ([np.ones((4, 1))], {}, "only 1 columns"),
+        ([np.zeros((4, 4))] * 2, {}, "all zeros"),
+        ([csr_array((4, 4))] * 2, {}, "all zeros"),
+        ([np.ones((4, 4))], {}, "only one slice"),
+        ([np.ones((4, 1))] * 2, {}, "only 1 columns"),
         (np.ones((4, 4)), {}, "three-way"),
         ([np.ones((4, 4))], {"slice_mode": 0}, "Leave it out"),
     ],

@@ -229,8 +229,10 @@ def _newton_step(slope: np.ndarray, pairs: deque, guess: Callable, first: float)
     for s, y in reversed(pairs):
         shares.append(s @ step / (s @ y))
         step = step - shares[-1] * y
-    s, y = pairs[-1] if pairs else (None, None)
-    step = guess(step) * (s @ y / (y @ guess(y)) if pairs else first)
+    if pairs:
+        s, y = pairs[-1]
+        first = s @ y / (y @ guess(y))
+    step = first * guess(step)
     for s, y in pairs:
         step += (shares.pop() - y @ step / (s @ y)) * s
     return step

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -127,7 +127,7 @@ class Train(NamedTuple):
 
 def _triangles(cores: Sequence[np.ndarray]) -> list[np.ndarray]:
     """For each count of cores, the R of a QR factorisation of their product."""
-    triangles = [np.ones((1, 1))]
+    triangles: list[Any] = [np.ones((1, 1))]
     for core in cores:
         matrix = np.tensordot(triangles[-1], core, 1).reshape(-1, core.shape[2])
         triangles.append(np.linalg.qr(matrix, mode="r"))

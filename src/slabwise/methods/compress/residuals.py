@@ -98,7 +98,7 @@ def slice_residuals(
         shared = 3 * held if session.on_cluster or has_zeros else 0
         return Memory(8 * (shared + 10 * length), 8 * 4 * length, 8 * 6 * block)
 
-    a_pass = Pass(residual_sums, np.add, memory, seconds_per_cell=1e-8)
+    a_pass: Pass[Any] = Pass(residual_sums, np.add, memory, seconds_per_cell=1e-8)
     arguments = (network, source.modes, mode, unit, block)
     sums = session.reduce(source, a_pass, *arguments, what="Finding the residuals")
     if not np.isfinite(sums).all():

@@ -113,7 +113,7 @@ def sketch_slabs(
             shape = (extents[axis], columns[axis])
             sketches[axis] = np.zeros(shape, order="F" if is_flipped else "C")
         if isinstance(slab, SparseSlab):
-            _add_entries(*merged([slab], tail), strides, sketches)
+            _add_entries(next(merged([slab], tail)), strides, sketches)
             continue
         for box, cells in dense_blocks.blocks([slab], _BLOCK_CELLS):
             if modes is not None:

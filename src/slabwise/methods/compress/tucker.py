@@ -127,7 +127,9 @@ def _within(
 ) -> tuple[Tucker, float, int]:
     """The model, whose core alone is in the user's order of modes, its fit, and the reads."""
     allowed, dtype = allowance(error, source)
-    room = Room(session, f"Tucker to an error of {error:g}", ", or allow a larger error")
+    room = Room(
+        session, f"Tucker to an error of {error:g}", ", or allow a larger error, or give ranks"
+    )
     goal = Goal(allowed, _PROJECTION_SHARE)
     found, least = turned(reduced(source, goal, session, room, rng), allowed, room, rng)
     ranks, kept = best_corner(found.core, source.extents, least, 1 - allowed, room)

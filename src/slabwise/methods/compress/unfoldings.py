@@ -12,6 +12,7 @@ import numpy as np
 
 from slabwise.engine.settings import open_session
 from slabwise.engine.workspace import Workspace, over_budget
+from slabwise.errors import InputError
 from slabwise.store import boxes
 from slabwise.store.chunks import ChunkedArray
 from slabwise.store.disk_arrays import DiskArray
@@ -45,7 +46,11 @@ class Room:
         if self.holds(n_bytes):
             return self.hold(np.empty(shape, dtype))
         owner = self._workspace.with_memory(0)
-        check_space(Folder(owner.folder(), durable=False), n_bytes, self.what)
+        scratch = Folder(owner.folder(), durable=False)
+        try:
+            check_space(scratch, n_bytes, f"{self.what} works on a dense array, which")
+        except InputError as error:
+            raise InputError(f"{str(error).removesuffix('.')}{self.cure}.") from None
         file = SpillFile(owner)
         weakref.finalize(file, owner.close)
         return DiskArray(file, tuple(shape), np.dtype(dtype))

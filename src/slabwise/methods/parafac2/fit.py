@@ -91,6 +91,8 @@ def parafac2(
     shared = NonNegative() if non_negative else Free()
     with open_session(engine) as session:
         data = open_ragged(slices, slice_mode, session, **reading)
+        if data.shape[0] < 2:
+            raise InputError("There is only one slice, and PARAFAC2 needs two or more. Give more.")
         if rank > data.shape[2]:
             raise InputError(
                 f"The rank is {rank}, but the slices have only {data.shape[2]} columns. Lower it."

@@ -92,9 +92,10 @@ class Parafac2Model(Summarised):
         """Reasons not to trust the components."""
         if not (pair := cancelling_pair(self.weights, [self.A, self.H, self.C])):
             return ()
+        other = "" if self.non_negative else ", or non_negative"
         return (
             f"Components {pair[0]} and {pair[1]} are degenerate: they nearly cancel (cosine "
-            f"{pair[2]:.3f}), so neither means much. Try a lower rank, or non_negative.",
+            f"{pair[2]:.3f}), so neither means much. Try a lower rank{other}.",
         )
 
     def B(self, k: Any) -> np.ndarray:

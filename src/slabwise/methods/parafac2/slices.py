@@ -165,7 +165,7 @@ def projections(
 ) -> tuple[np.ndarray, float]:
     """Every ``P_k``, one under another, and the true fit. ``factors`` are A, H and C."""
     (a, h, c), offsets = factors, np.append(0, found.lengths.cumsum())
-    result = Room(session.with_memory(session.memory // 2), "The profiles", "").empty(
+    result = Room(session.with_memory(session.memory // 2), "PARAFAC2", "").empty(
         (int(offsets[-1]), len(h))
     )
     unit, gram = c / found.norm, c.T @ c
