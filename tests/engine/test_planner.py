@@ -82,6 +82,23 @@ def test_the_budget_that_a_refusal_names_is_the_smallest(stores, name, init):
         sw.cp(tensor, 3, init=init, engine=sw.Engine(memory=0.98 * enough.memory))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, engine: sw.scan_ranks(x, [2, 4], n_starts=2, n_iter_max=1, tol=0, engine=engine),
+        lambda x, engine: sw.cp(x, 3, **FIVE).residuals(x, 0, engine=engine),
+        lambda x, engine: sw.split_half(x, 3, 0, engine=engine, **FIVE),
+    ],
+    ids=["scan_ranks", "residuals", "split_half"],
+)
+def test_a_call_of_several_steps_accepts_the_budget_that_it_names(stores, call):
+    tensor = stores["many slices"][1]
+    with pytest.raises(sw.InputError, match="needs a memory budget") as refusal:
+        call(tensor, sw.Engine(memory=1000, threads=1))
+    named = re.search(r"--memory (\S+B)", str(refusal.value))[1]
+    assert call(tensor, sw.Engine(memory=named, threads=1)) is not None
+
+
 def test_a_store_s_labels_count_in_the_plan(tmp_path):
     names = [f"{n:0200}" for n in range(10_000)]
     path = sw.save_tensor(np.ones((10_000, 2, 2)), tmp_path / "x", labels={0: names}).path

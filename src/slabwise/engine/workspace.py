@@ -6,7 +6,7 @@ import shutil
 import socket
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ _PREFIX = "slabwise-"
 class OverBudgetError(InputError):
     """Work cannot fit the budget. A method that has a thriftier plan may catch this."""
 
+    needed = 0
+
 
 class OutOfMemoryError(SlabwiseError, MemoryError):
     """The system refused memory, whatever the budget had allowed."""
@@ -33,10 +35,25 @@ class OutOfMemoryError(SlabwiseError, MemoryError):
 def over_budget(what: str, needed: int, budget: int, cure: str = "") -> InputError:
     """The refusal of work that cannot fit, with the smallest budget that would do."""
     enough = bytes_text(needed)
-    return OverBudgetError(
+    refusal = OverBudgetError(
         f"{what} needs a memory budget of at least {enough}, and the budget is "
         f'{bytes_text(budget)}. Pass Engine(memory="{enough}") or --memory {enough}{cure}.'
     )
+    refusal.needed = needed
+    return refusal
+
+
+def all_planned(*steps: Callable[[], Any]) -> list[Any]:
+    """The result of each step of planning, or the refusal whose budget does for them all."""
+    results, refusals = [], []
+    for step in steps:
+        try:
+            results.append(step())
+        except OverBudgetError as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise max(refusals, key=lambda refusal: refusal.needed)
+    return results
 
 
 class Workspace(ExitStack):

@@ -43,7 +43,8 @@ class Opened:
     """A method's input. ``store_id`` is set if it is a store that outlives the call.
 
     ``transform`` names what was applied to its values when it was ingested, and ``preprocessing``
-    is what ``source`` does to them as it reads.
+    is what ``source`` does to them as it reads. ``held_bytes`` are the caller's, and count in
+    the plans of a call that it hands this to.
     """
 
     source: Source
@@ -52,6 +53,7 @@ class Opened:
     store_id: str | None = None
     transform: str | None = None
     preprocessing: Preprocessing | None = None
+    held_bytes: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -75,6 +77,7 @@ class Opened:
 def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     """Use ``tensor`` where it lies if that can be done, and otherwise by way of scratch space."""
     if isinstance(tensor, Opened):
+        session.held += tensor.held_bytes
         return tensor
     data = read_tensor(tensor, session)
     if isinstance(data, PreprocessedTensor):
@@ -151,7 +154,7 @@ def sparse_source(
     """
     names = check_names(None, len(data.shape))
     # A sort this small is lost beside the interpreter, so that the one refusal is the plan's.
-    memory = max(session.memory - spared, _SMALL_BYTES)
+    memory = max(session.memory - session.held - spared, _SMALL_BYTES)
     entries = Entries(data, slab_mode, None, session.with_memory(memory))
     if entries.most_bytes <= (_SMALL_BYTES if session.stated_memory else session.memory // 16):
         return entries.in_memory()

@@ -10,6 +10,7 @@ from slabwise.checks import check_choice
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory, Pass
 from slabwise.engine.session import Session
+from slabwise.engine.workspace import OverBudgetError
 from slabwise.errors import InputError
 from slabwise.lookup import match_labels, match_modes
 from slabwise.methods.compress import dense_blocks
@@ -92,15 +93,20 @@ def slice_residuals(
     peaks = [float(np.abs(array.flat[:4096]).max()) or 1.0 for array in network.arrays]
     unit = max(peaks, key=lambda peak: abs(math.log(peak)))
     length, held = source.shape[mode], sum(array.size for array in network.arrays)
-    block = min(max(session.memory // (512 * session.threads), 1 << 12), most_cells)
 
-    def memory(size: SlabSize) -> Memory:
-        shared = 3 * held if session.on_cluster or has_zeros else 0
-        return Memory(8 * (shared + 10 * length), 8 * 4 * length, 8 * 6 * block)
+    def in_blocks(block: int) -> np.ndarray:
+        def memory(size: SlabSize) -> Memory:
+            shared = 3 * held if session.on_cluster or has_zeros else 0
+            return Memory(8 * (shared + 10 * length), 8 * 4 * length, 8 * 6 * block)
 
-    a_pass: Pass[Any] = Pass(residual_sums, np.add, memory, seconds_per_cell=1e-8)
-    arguments = (network, source.modes, mode, unit, block)
-    sums = session.reduce(source, a_pass, *arguments, what="Finding the residuals")
+        a_pass: Pass[Any] = Pass(residual_sums, np.add, memory, seconds_per_cell=1e-8)
+        arguments = (network, source.modes, mode, unit, block)
+        return session.reduce(source, a_pass, *arguments, what="Finding the residuals")
+
+    try:
+        sums = in_blocks(min(max(session.memory // (512 * session.threads), 1 << 12), most_cells))
+    except OverBudgetError:  # a refusal must name a budget that does not grow with the budget
+        sums = in_blocks(min(1 << 12, most_cells))
     if not np.isfinite(sums).all():
         refuse_infinite(survey_of(source, session).infinite)
         raise InputError("The data is too far from the model's scale. Check its units.")

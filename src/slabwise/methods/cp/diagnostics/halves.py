@@ -122,6 +122,9 @@ def split_half(
         if data.shape[mode] < 2:
             raise InputError(f'Mode "{data.mode_names[mode]}" has one slice. Split another.')
         rows = check_random_state(random_state).permutation(data.shape[mode])
+        # While the second half is fitted, the first one's model is held, with the split and labels.
+        held = session.held + 8 * rank * sum(data.shape) + 64 * len(rows)
+        data = replace(data, held_bytes=held)
         halves = (_part(data, mode, np.sort(own), session) for own in np.array_split(rows, 2))
         first, second = (
             cp(half, rank, random_state=random_state, engine=engine, **options) for half in halves

@@ -51,6 +51,7 @@ def _table(
 ) -> Any:
     import pandas as pd
 
+    session.held += 4 * loadings.nbytes  # and the copies that their leverage takes
     factors = [*model.factors[:mode], np.nan_to_num(loadings), *model.factors[mode + 1 :]]
     columns = slice_errors(
         Kruskal(model.weights, factors), data.source, mode, model.missing, session

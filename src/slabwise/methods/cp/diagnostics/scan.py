@@ -12,6 +12,7 @@ import pandas as pd
 
 from slabwise.checks import check_count, check_tolerance
 from slabwise.engine.settings import Engine, open_session
+from slabwise.engine.workspace import all_planned
 from slabwise.errors import InputError
 from slabwise.methods.cp.diagnostics.choosing import AGREED, SOUND_CORE, by_holdout, suggest
 from slabwise.methods.cp.diagnostics.consistency import CoreFinder
@@ -156,8 +157,10 @@ def scan_ranks(
             missing=missing,
             accelerate=accelerate,
         )
-        plan_runs(source, ranks, start, options, session)  # its refusal names the larger budget
-        finder = CoreFinder(source, ranks, missing, session)
+        _, finder = all_planned(
+            lambda: plan_runs(source, ranks, start, options, session),
+            lambda: CoreFinder(source, ranks, missing, session),
+        )
         held = None if holdout is None else HeldCells(data, holdout, missing, random_state, session)
         kept, stop = held.kept if held else data, Stop(n_iter_max, tol)
         fits = (
