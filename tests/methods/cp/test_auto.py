@@ -73,6 +73,33 @@ def test_sparse_data_keeps_its_weak_components():
     assert sw.cp(x, 4, init="random").fit < 0.999
 
 
+def test_a_sparse_tensor_of_one_entry_is_fitted_exactly():
+    model = sw.cp(sparse.COO([[1], [2], [3]], [5.0], shape=(130,) * 3), 1)
+    assert model.predict([[1, 2, 3], [0, 0, 0]]) == pytest.approx([5, 0], abs=1e-9)
+
+
+def test_pruning_does_not_lose_an_exact_model():
+    rng = np.random.default_rng(0)
+    factors = [rng.random((130, 4)) * (rng.random((130, 4)) < 0.12) for _ in range(3)]
+    assert sw.cp(sparse.COO(full(np.array([1, 1, 0.1, 0.01]), factors)), 4).fit > 1 - 1e-6
+
+
+def test_a_ridge_drops_a_component_that_is_not_worth_its_penalty():
+    x = np.zeros((5, 5, 5))
+    x[0, 0, 0], x[1, 1, 1] = 30, 2
+    model, weights = sw.cp(x, 2, l2=1.0), np.linspace(0, 30, 300_001)
+    best = [weights[((w - weights) ** 2 + 3 * weights ** (2 / 3)).argmin()] for w in (30, 2)]
+    assert best[1] == 0
+    assert model.weights == pytest.approx(best, abs=1e-3)
+
+
+def test_a_checkpoint_of_preprocessed_data_predicts_in_the_user_s_units(tmp_path):
+    data = sw.preprocess(50 + 9 * planted((6, 7, 8), 2), center=0, scale=1)
+    model, cells = sw.cp(data, 2, checkpoint=tmp_path / "c"), [[0, 1, 2], [5, 6, 7]]
+    assert sw.load_model(tmp_path / "c").predict(cells) == pytest.approx(model.predict(cells))
+    assert sw.cp(data, 2, checkpoint=tmp_path / "c").fit == model.fit
+
+
 def test_a_large_offset_hides_no_component_and_a_plateau_is_not_convergence():
     x = 288 + planted((20, 30, 40), 3)
     assert sw.cp(x, 4).fit > 1 - 1e-6

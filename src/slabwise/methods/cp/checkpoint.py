@@ -1,5 +1,6 @@
 """The checkpoints of a CP fit. They hold the raw state, so a resumed fit gives the same bits."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.state import Iterate
 from slabwise.methods.cp.storage import STATE_KIND, read_unobserved, write_unobserved
 from slabwise.readers.opening import Opened
+from slabwise.readers.preprocessed import read_preprocessing
 from slabwise.store.checkpoints import new_state
 from slabwise.store.chunks import write_array
 from slabwise.store.header import Attributes
@@ -79,7 +81,9 @@ class SweepCheckpoint:
             pairs = zip(modes, first.unobserved, strict=True)
             attributes |= write_unobserved(location, {m: rows for m, rows in pairs if len(rows)})
             attributes |= write_labels(location, data.mode_names, data.read_labels())
+            attributes |= data.preprocessing.write(location) if data.preprocessing else {}
             attributes |= {
+                "transform": data.transform,
                 "shape": data.source.shape,
                 "rank": first.rank,
                 "modes": modes,
@@ -147,7 +151,7 @@ def read_reached(header: Attributes) -> Reached:
 
 def model_of_state(header: Attributes) -> CPModel:
     (states, n_reads, start), settings = read_reached(header), header["settings"]
-    return best_model(
+    model = best_model(
         states,
         [False] * len(states),
         FitOptions.from_settings(settings),
@@ -157,4 +161,6 @@ def model_of_state(header: Attributes) -> CPModel:
         n_reads=n_reads,
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),
+        preprocessing=read_preprocessing(header),
     )
+    return replace(model, transform=header.get("transform"), store_id=header.get("store_id"))

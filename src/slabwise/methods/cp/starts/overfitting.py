@@ -35,6 +35,7 @@ _LEAST_SWEEPS, _MOST_SWEEPS = 4, 20
 _LEVEL = 0.04
 _WASTED = 0.02  # of what a round has gained
 _LOW_RANK = 0.25  # of the squared norm: data of which less is explained has components to spare
+_MARGIN = 1e6  # a model has no noise, so a swap may help however little it leaves
 
 
 class PruningStart(Start):
@@ -76,10 +77,13 @@ class PruningStart(Start):
             start = within(problem, beside(kept, spare), kernel_dtype(problem))
             stop = _Levelled(_MOST_SWEEPS, 0, 1 - math.sqrt(cost))
             (state,) = swept(problem, [start], stop, progress)
-            kept, lost = _nearest(state.matrices, rank, self.rng)
-            if lost > _WASTED * (cost - state.cost) or gain_of(cost, state.cost) < WORTHWHILE:
+            nearest, lost = _nearest(state.matrices, rank, self.rng)
+            before, reached = cost, state.cost + max(lost, 0)
+            if reached < cost or not kept[0].size:
+                kept, cost = nearest, reached
+            gains = gain_of(before, state.cost), gain_of(cost, 0)  # made, and left to make
+            if lost > _WASTED * (before - state.cost) or min(gains) < WORTHWHILE:
                 break
-            cost = state.cost + lost
         return kept
 
 
@@ -116,7 +120,7 @@ def _nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[M
         bases.append(span @ np.linalg.eigh(inner @ product @ inner.T)[1][:, -width:])
     cells = model_cells([basis.T @ matrix for basis, matrix in zip(bases, matrices, strict=True)])
     size = math.sqrt(total)
-    core = HeldTensor(cells / size, bases)
+    core = HeldTensor(cells / size, bases, margin=_MARGIN)
     with task_setting(1):
         found = core.outside(searched(core, rank, rng, [kept[0] / size, *kept[1:]], 2)[0])
     return [found.matrices[0] * size, *found.matrices[1:]], found.cost * total

@@ -102,7 +102,16 @@ class HeldTensor:
         return gauss_newton(self.surface, start, n_steps, WORTHWHILE / 30)
 
     def finished(self, start: Found) -> Found:
-        return gauss_newton(self.surface._replace(caution=0), start, _LAST_STEPS, TOL)
+        """Under a ridge, a weak component may have a minimum of its own that is worse than 0."""
+        surface = self.surface._replace(caution=0)
+        best = gauss_newton(surface, start, _LAST_STEPS, TOL)
+        sizes = grams_of(best.matrices).prod(axis=0).diagonal()
+        for size in np.sort(sizes) if self.ridge else ():
+            fewer = Found([matrix * (sizes > size) for matrix in best.matrices])
+            if (trial := gauss_newton(surface, fewer, _LAST_STEPS, TOL)).cost > best.cost + TOL:
+                break
+            best = trial
+        return best
 
     def seen(self, matrices: Matrices) -> Matrices:
         """With each component that lies mostly in the gaps shrunk to what the data sees of it."""
