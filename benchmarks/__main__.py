@@ -16,6 +16,7 @@ SUITES = [
     "shapes",
     "startup",
     "analysis",
+    "updating",
     "cluster",
     "file_to_model",
     "tables",

@@ -4,13 +4,15 @@ import dataclasses
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import sparse
-from support import full, planted, sparse_planted, unlisted
+from support import full, planted, read_matrix, sparse_planted, unlisted
 
 import slabwise as sw
 from slabwise.engine.settings import open_session
 from slabwise.methods.cp.diagnostics import holding_out
+from slabwise.methods.cp.diagnostics.choosing import suggest
 from slabwise.readers.opening import open_input
 
 pytestmark = pytest.mark.filterwarnings("ignore::slabwise.ConvergenceWarning")
@@ -157,3 +159,47 @@ def test_the_commands_validate_score_impute_and_update(command_line):
     sw.append("x", "new")
     assert run("update model x --out model --overwrite")["n_updated"] == 2
     assert sw.load_model("model").labels[2].tolist() == days
+
+
+@pytest.mark.parametrize(
+    ("fits", "cores", "agreements", "expected"),
+    [  # the scans of TensorLy's Kinetic data, of sugar, and of amino acids with scatter masked
+        ([0.8767, 0.9541, 0.9653, 0.9714], [100, -187, -764, -7e6], [1, 1, 1, 0.5], 3),
+        (
+            [0.7761, 0.9044, 0.9427, 0.9688, 0.9761],
+            [100, 100, 81, 7, -453],
+            [1, 1, 1, 0.96, 0.8],
+            4,
+        ),
+        ([0.4186, 0.6575, 0.9827, 0.9883, 0.9893], [100, 100, 100, 0, -92], [1, 1, 1, 1, 1], 3),
+        ([0.5974, 0.6818], [100, -30], [1, 0.5], 1),
+    ],
+)
+def test_a_low_core_consistency_yields_to_a_stable_rank_that_explains_much(
+    fits, cores, agreements, expected
+):
+    ranks = range(1, len(fits) + 1)
+    columns = {"rank": ranks, "fit": fits, "core_consistency": cores, "agreement": agreements}
+    table = pd.DataFrame(columns, ranks).assign(degenerate=False)
+    rank, reason = suggest(table, (60, 50, 40), 120_000)
+    assert rank == expected
+    assert ("sound core" in reason) == (rank > 1 and cores[rank - 1] > 80)
+
+
+@pytest.mark.slow
+def test_rank_one_is_no_evidence_of_a_sound_core():
+    x = np.asarray(pytest.importorskip("tensorly.datasets").load_IL2data().tensor)
+    assert sw.scan_ranks(x, range(1, 4), **QUICK | {"n_starts": 2}).suggested_rank > 1
+
+
+def test_the_amino_acids_have_rank_three_by_held_out_cells_and_with_scatter_masked(real_data):
+    x = read_matrix(real_data, "claus").astype(float)
+    assert sw.scan_ranks(x, range(2, 6), holdout=0.1, **QUICK).suggested_rank == 3
+    x[:, np.arange(250, 451)[:, None] < np.arange(240, 301) + 15] = np.nan
+    assert sw.scan_ranks(x, range(2, 6), non_negative=True, **QUICK).suggested_rank == 3
+
+
+def test_dorrit_s_known_outliers_have_the_most_leverage(real_data):
+    x = read_matrix(real_data, "dorrit")[:, ::4]
+    table = sw.cp(x, 4, non_negative=True, tol=1e-5).residuals(x, 0)
+    assert set(table["leverage"].nlargest(3).index) == {1, 2, 4}  # QAB, QAC and QAE

@@ -11,6 +11,7 @@ _OVER_NOISE = 1.5
 # On real data further components go on predicting small artefacts, such as scattered light.
 # One counts if it explains this share of the held-out squares, or cuts what is left by a third.
 _WORTHWHILE, _LARGE_CUT, _NEGLIGIBLE = 5e-4, 1 / 3, 1e-7
+_MUCH = 1 / 4  # of the squared error: a component that explains this outweighs a sound core
 
 
 def suggest(table: Any, shape: Sequence[int], n_observed: int) -> tuple[int, str]:
@@ -28,22 +29,44 @@ def suggest(table: Any, shape: Sequence[int], n_observed: int) -> tuple[int, str
     top, highest = useful.iloc[-1], table["rank"].iloc[-1]
     if top["rank"] < highest and top["stable"]:
         return int(top["rank"]), "Higher ranks gain no more than they would on pure noise."
-    sound = useful[(useful["core_consistency"] >= SOUND_CORE) & useful["stable"]]
-    if sound.empty:
-        return int(useful["rank"].iloc[0]), (
-            f"No rank tried is stable and has a core consistency of {SOUND_CORE:.0f}% or more, so "
-            "this is only the lowest. Try lower ranks, or constraints."
-        )
-    best = sound.iloc[-1]
-    reason = (
-        "It is the highest rank that gains more than noise would, is stable and has a sound core "
-        f"(consistency {best['core_consistency']:.0f}%)."
-    )
-    if best["agreement"] < AGREED and len(shape) > 2:
-        reason += f" But its starts disagree (factor match {best['agreement']:.2f})."
-    if best["rank"] == highest:
+    rank, reason = _by_core(useful[useful["stable"]], int(useful["rank"].iloc[0]), squares)
+    if table["agreement"][rank] < AGREED and len(shape) > 2:
+        reason += f" But its starts disagree (factor match {table['agreement'][rank]:.2f})."
+    if rank == highest:
         reason += " It is also the highest tried, so try higher ones."
-    return int(best["rank"]), reason
+    return rank, reason
+
+
+def _by_core(stable: Any, lowest: int, squares: Any) -> tuple[int, str]:
+    """The highest sound core, or the ranks after it while they explain much.
+
+    Components that are much alike spoil the core consistency, however real they are. That of
+    rank 1 is always 100, so it shows nothing.
+    """
+    cores = stable["core_consistency"]
+    sound = cores.index[(cores >= SOUND_CORE) & (cores.index > 1)]
+    best = base = int(max(sound, default=lowest))
+    for rank in squares.index[squares.index > base]:
+        gain = (squares[best] - squares[rank]) / (rank - best)
+        if rank not in cores.index or gain < max(
+            _WORTHWHILE, _MUCH * squares[best] * bool(len(sound))
+        ):
+            break
+        best = int(rank)
+    if best > base:
+        return best, (
+            "Up to it, each rank is stable and explains much more. But its core consistency is "
+            f"low ({cores[best]:.0f}%), so confirm it with holdout=0.1 or split_half."
+        )
+    if len(sound):
+        return best, (
+            "It is the highest rank that gains more than noise would, is stable and has a sound "
+            f"core (consistency {cores[best]:.0f}%)."
+        )
+    return best, (
+        "No higher rank is stable and explains much more, so this is only the lowest. Try "
+        "constraints, or holdout=0.1."
+    )
 
 
 def by_holdout(table: Any) -> tuple[int, str]:
