@@ -27,6 +27,22 @@ def _modes(_: click.Context, __: click.Parameter, text: str | None) -> Any:
     return [int(word) if word.removeprefix("-").isdecimal() else word for word in words]
 
 
+def _constraints(context: click.Context, flag: click.Parameter, texts: tuple[str, ...]) -> Any:
+    found: dict[Any, list[Any]] = {}
+    for text in texts:
+        mode, equals, name = text.rpartition("=")
+        name, colon, strength = name.strip().replace("non-", "non_").partition(":")
+        try:
+            constraint = (name, float(strength)) if colon else name
+        except ValueError:
+            equals = ""
+        if not equals:
+            raise click.BadParameter(f"{text!r} is not as in time=unimodal, or 0=smooth:10.")
+        for own in _modes(context, flag, mode):
+            found.setdefault(own, []).append(constraint)
+    return found or None
+
+
 _FIT_OPTIONS = (
     click.option("--n-iter-max", type=int, help="The most sweeps to run. By default 500."),
     click.option("--tol", type=float, help="Stop when the fit changes by less. By default 1e-7."),
@@ -34,6 +50,13 @@ _FIT_OPTIONS = (
     click.option("--non-negative", is_flag=True, help="Keep all factors at 0 or above."),
     click.option(
         "--non-negative-modes", metavar="A,B", callback=_modes, help="Or only those of these modes."
+    ),
+    click.option(
+        "--constraints",
+        metavar="MODE=NAME[:STRENGTH]",
+        multiple=True,
+        callback=_constraints,
+        help="non-negative, unimodal, orthogonal, simplex, l1:S or smooth:S. Repeat it for more.",
     ),
     click.option("--l2", type=float, help="The penalty on the factors' squared norms."),
     click.option("--missing", metavar="nan|unlisted", help="Which cells are unknown."),
@@ -62,6 +85,9 @@ def fit_arguments(options: dict[str, Any]) -> dict[str, Any]:
     "--init", default="auto", metavar="auto|random|svd|sketch|MODEL", help="Where to start."
 )
 @click.option("--n-starts", type=int, help="Starts to run, of which the best is kept.")
+@click.option(
+    "--fixed-modes", metavar="A,B", callback=_modes, help="Keep these as the model --init has them."
+)
 @fit_options
 @click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")
 @out_option

@@ -51,7 +51,8 @@ def unsound_components(model: Any) -> Iterator[str]:
     elif (dead := vanished(model.weights)).any():
         yield (
             f"Components {np.flatnonzero(dead).tolist()} have a weight of 0, or next to it, so "
-            f"their loadings mean nothing. Lower the rank{', or l2' * bool(model.l2)}."
+            f"their loadings mean nothing. Lower the rank{', or l2' * bool(model.l2)}"
+            f"{', or the strength of l1' * ('l1' in str(model.constraints))}."
         )
     if len(model.shape) == 2 and model.rank > 1 and not (model.constraints or model.non_negative):
         yield (
@@ -80,8 +81,10 @@ def unobserved_rows(model: Any) -> Iterator[str]:
         labels = model.labels[mode]
         shown = ", ".join(map(str, rows[:_SHOWN] if labels is None else labels[rows[:_SHOWN]]))
         count = "1 row" if len(rows) == 1 else f"{len(rows):,} rows"
+        filled = model.factors[mode][rows].any()
+        said = "come from the constraint alone" if filled else "are 0, and so are its predictions"
         yield (
             f'Mode "{model.mode_names[mode]}" has {count} with no observed cell '
-            f"({shown}{', ...' if len(rows) > _SHOWN else ''}). Such a row's loadings are 0, and "
-            "so are its predictions. The model lists them in .unobserved."
+            f"({shown}{', ...' if len(rows) > _SHOWN else ''}). Such a row's loadings {said}. "
+            "The model lists them in .unobserved."
         )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from slabwise.methods.cp.constraints.base import Constraint, presented
 from slabwise.methods.cp.constraints.named import non_negative_modes
 from slabwise.methods.cp.factors import Factor, column_lengths, match_of
 from slabwise.methods.cp.model import CPModel
@@ -35,8 +36,10 @@ def best_model(
     axes = np.argsort(modes)
     factors = [best.factors[axis] for axis in axes]
     columns = np.argsort(-column_lengths(factors, best.rank).prod(axis=0), kind="stable")
-    signed = [constraint.signed for constraint in options.constraints(range(len(modes)))]
-    weights, matrices = _normalised(factors, columns, signed)
+    weights, matrices = _normalised(factors, columns, options.constraints(range(len(modes))))
+    final = np.argsort(columns if options.fixed_modes else -weights, kind="stable")
+    if (np.diff(final) < 0).any():
+        columns, weights, matrices = columns[final], weights[final], [m[:, final] for m in matrices]
     matches = [match_of(best.factors, other.factors, best.rank, best.rank) for other in others]
     return CPModel(
         weights=weights * norm,
@@ -65,11 +68,11 @@ def best_model(
 
 
 def _normalised(
-    factors: list[Factor], order: np.ndarray, signed: Sequence[bool]
+    factors: list[Factor], order: np.ndarray, constraints: Sequence[Constraint]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Weights and unit columns, in ``order``. As a rule the last ``signed`` mode has the signs."""
+    """Weights and unit columns, in ``order``. As a rule the last signed mode has the signs."""
     lengths, flipped = column_lengths(factors, len(order))[:, order], np.ones(len(order))
-    matrices = []
+    matrices, signed = [], [constraint.signed for constraint in constraints]
     last = max(np.flatnonzero(signed), default=None)
     for mode, factor in enumerate(factors):
         matrix = factor.matrix.take(order, axis=1).astype(np.float64, copy=False)
@@ -78,7 +81,7 @@ def _normalised(
         flipped = flipped * signs
         vanished = lengths[mode] == 0
         matrix *= np.where(vanished, 0, signs) / np.where(vanished, 1, lengths[mode])
-        matrix[np.abs(matrix[:, 0]).argmax(), vanished] = 1  # weight 0, but still a unit column
+        matrix, lengths[mode] = presented(matrix, lengths[mode], constraints[mode])
         matrices.append(matrix)
     free = [matrices[mode] for mode in np.flatnonzero(signed)]
     for component in range(len(order) if len(free) > 1 and len(free[-1]) >= _FEWEST_ROWS else 0):

@@ -105,10 +105,14 @@ def rescaled(factors: Sequence[Factor], lengths: np.ndarray) -> list[Factor]:
     return result
 
 
-def balanced(factors: Sequence[Factor], rank: int) -> list[Factor]:
-    """The same model with each weight spread evenly over the modes."""
-    even = (column_lengths(factors, rank) ** (1 / len(factors))).prod(axis=0)
-    return rescaled(factors, np.tile(even, (len(factors), 1)))
+def balanced(factors: Sequence[Factor], rank: int, fixed: Any = False) -> list[Factor]:
+    """The same model with each weight spread evenly over the modes.
+
+    The factors that are marked as ``fixed`` keep their columns even at a weight of 0.
+    """
+    lengths = column_lengths(factors, rank)
+    even = (lengths ** (1 / len(factors))).prod(axis=0)
+    return rescaled(factors, np.where(np.reshape(fixed, (-1, 1)) & (even == 0), lengths, even))
 
 
 def match_of(a: Sequence[Factor], b: Sequence[Factor], rank_a: int, rank_b: int) -> float:
@@ -136,12 +140,14 @@ def cancelling_pair(
 ) -> tuple[int, int, float] | None:
     """The two components that cancel most and their cosine, if that is degenerate.
 
-    ``factors`` have unit columns. A matrix has none such, as its components can be rotated at will.
+    A matrix has none such, as its components can be rotated at will.
     """
     if len(factors) == 2:
         return None
     counted = weights > _NEGLIGIBLE * weights.max()
-    cosines = functools.reduce(np.multiply, (f.T @ f for f in factors)) * np.outer(counted, counted)
+    products = functools.reduce(np.multiply, (f.T @ f for f in factors))
+    scales = counted / np.sqrt(np.maximum(products.diagonal(), LEAST_SHARE))
+    cosines = products * np.outer(scales, scales)
     first, second = sorted(divmod(int(cosines.argmin()), len(weights)))
     cosine = float(cosines[first, second])
     return (first, second, cosine) if cosine < _DEGENERATE else None

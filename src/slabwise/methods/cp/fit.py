@@ -29,6 +29,7 @@ def cp(
     n_starts: int = 1,
     non_negative: Any = False,
     constraints: Mapping[Any, Any] | None = None,
+    fixed_modes: Any = (),
     l2: float = 0.0,
     missing: str = "nan",
     accelerate: bool | None = None,
@@ -62,7 +63,13 @@ def cp(
     non_negative : bool or list of modes
         Keep the factors of all modes, or of these, at 0 or above.
     constraints : dict, optional
-        For some modes, what the factor must obey, as in ``{0: "non_negative"}``.
+        For some modes, a constraint or a list of them: ``"non_negative"``, ``"unimodal"`` (one
+        peak, and non-negative), ``"orthogonal"``, ``"simplex"`` (each row holds fractions that sum
+        to 1), ``("l1", strength)`` or ``("smooth", strength)``. The last two add ``strength`` times
+        the sum of the sizes, or of the squared second differences, of ``factor * weights``.
+    fixed_modes : list of modes
+        Their columns keep the directions that ``init`` gives them, and the components its order.
+        A list for ``init`` may have None for the other modes.
     l2 : float
         Minimise ``‖X - M‖² + l2 Σ ‖factor‖²``, in the data's units, where the factors hold the
         weights.
@@ -104,17 +111,19 @@ def cp(
         raise InputError(f"callback must be a function of the model, but it is {callback!r:.60}.")
     with open_session(engine) as session:
         data = open_input(tensor, session)
-        start = check_start(init, random_state, data, rank, counted=tol == 0)
         options = check_options(
             data,
+            rank,
             tol,
             n_starts=n_starts,
             non_negative=non_negative,
             constraints=constraints,
+            fixed_modes=fixed_modes,
             l2=l2,
             missing=missing,
             accelerate=accelerate,
         )
+        start = check_start(init, random_state, data, rank, tol == 0, options.fixed_modes)
         saved = None
         if checkpoint is not None:
             # With accelerate as it was given, a resumed fit may have another tol, even 0.
@@ -139,6 +148,7 @@ def plan_cp(
     n_starts: int = 1,
     non_negative: Any = False,
     constraints: Mapping[Any, Any] | None = None,
+    fixed_modes: Any = (),
     l2: float = 0.0,
     missing: str = "nan",
     accelerate: bool | None = None,
@@ -153,7 +163,9 @@ def plan_cp(
 
     Parameters
     ----------
-    tensor, rank, tol, init, n_starts, non_negative, constraints, l2, missing, accelerate, engine
+    tensor, rank, tol, init, n_starts, missing, accelerate, engine
+        As in `cp`.
+    non_negative, constraints, fixed_modes, l2
         As in `cp`.
 
     Returns
@@ -169,15 +181,17 @@ def plan_cp(
     rank, tol = check_count("rank", rank), check_tolerance("tol", tol)
     with open_session(engine) as session:
         data = open_input(tensor, session)
-        start = check_start(init, 0, data, rank, counted=tol == 0)
         options = check_options(
             data,
+            rank,
             tol,
             n_starts=n_starts,
             non_negative=non_negative,
             constraints=constraints,
+            fixed_modes=fixed_modes,
             l2=l2,
             missing=missing,
             accelerate=accelerate,
         )
+        start = check_start(init, 0, data, rank, tol == 0, options.fixed_modes)
         return sweep_plan(data.source, [rank], start, options, session)

@@ -80,7 +80,7 @@ def fit_models(
 
 def stepper_for(problem: Problem, options: FitOptions, tol: float, threads: int = 1) -> Stepper:
     stepper = Momentum(tol, problem.constraints, threads) if options.accelerate else Stepper()
-    return Reviving(stepper, problem.constraints, penalised=options.l2 > 0)
+    return Reviving(stepper, problem.constraints)
 
 
 class Planned(NamedTuple):
@@ -138,7 +138,10 @@ def _held_bytes(source: Source, ranks: Sequence[int], options: FitOptions, gaps:
     copies = 2 * apart + bool(altered) + options.accelerate
     widths, ndim = list(map(padded_width, ranks)), len(source.shape)
     grams = 2 * apart * ndim * sum(width**2 for width in widths)
-    return 8 * (copies * sum(source.extents) * sum(widths) + grams) + _ITERATE_BYTES * len(ranks)
+    axes = zip(source.extents, options.constraints(source.modes), strict=True)
+    whole = max(length * (not constraint.by_row) for length, constraint in axes)
+    cells = copies * sum(source.extents) * sum(widths) + whole * (8 * max(widths) + 24) + grams
+    return 8 * cells + _ITERATE_BYTES * len(ranks)
 
 
 def _opened(

@@ -20,6 +20,7 @@ from slabwise.engine.runs import Run
 from slabwise.engine.threads import by_row_blocks
 from slabwise.kernels.rows import aligned
 from slabwise.methods.cp.constraints.base import Constraint
+from slabwise.methods.cp.constraints.penalties import coupling, penalty_of
 from slabwise.methods.cp.factors import (
     FLOAT64,
     Factor,
@@ -115,14 +116,10 @@ def _swept(
 def _penalised(factors: list[Factor], rank: int, problem: Problem) -> tuple[list[Factor], float]:
     """The model and its penalty. That is least if each weight is spread evenly over the modes,
     which ALS would take very many sweeps to find."""
-
-    def penalty() -> float:
-        return sum(c.penalty(f) for c, f in zip(problem.constraints, factors, strict=True))
-
-    if not penalty():
-        return factors, 0.0
-    factors = balanced(factors, rank)
-    return factors, penalty()
+    constraints = problem.constraints
+    if any(c.penalty(factor) for c, factor in zip(constraints, factors, strict=True)):
+        factors = balanced(factors, rank, [c.is_fixed for c in constraints])
+    return factors, penalty_of(factors, constraints)
 
 
 def sweep(
@@ -144,15 +141,7 @@ def sweep(
 def updater(factors: Sequence[Factor], axis: int, objective: Objective) -> Update:
     """How any rows of one factor are updated, while the other factors stand still."""
     loss, columns, constraint = objective.loss, objective.columns, objective.constraints[axis]
-    product = gram_product(factors, axis)
-    grams = [
-        Gram(
-            own := product[..., block, block],
-            constraint.ridge(own, objective.first),
-            objective.dtype,
-        )
-        for block in columns.blocks
-    ]
+    grams = _grams(factors, axis, objective)
 
     def update(sums: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
         for model, (block, gram) in enumerate(zip(columns.blocks, grams, strict=True)):
@@ -161,6 +150,20 @@ def updater(factors: Sequence[Factor], axis: int, objective: Objective) -> Updat
         loss.derive(new, columns, sums)
 
     return update
+
+
+def _grams(factors: Sequence[Factor], axis: int, objective: Objective) -> list[Gram]:
+    """Each model's Gram product, with the ridge of the penalties on any axis."""
+    product, grams = gram_product(factors, axis), []
+    coupled = coupling(factors, objective.constraints, axis, objective.first)
+    for block in objective.columns.blocks:
+        own, pays = product[..., block, block], np.True_
+        ridge = objective.constraints[axis].ridge(own, objective.first)
+        if coupled is not None:
+            pays, shares = (each[block] for each in coupled)
+            ridge = shares * own.diagonal() + (0 if ridge is None else ridge)
+        grams.append(Gram(own, ridge, objective.dtype, pays))
+    return grams
 
 
 def solve(

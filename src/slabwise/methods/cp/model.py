@@ -28,11 +28,11 @@ class CPModel:
     Attributes
     ----------
     weights : numpy.ndarray
-        One for each component: descending, until `update` moves them.
+        One for each component: descending, unless modes are fixed or `update` has moved them.
     factors : list of numpy.ndarray
         For each mode, a (length, rank) matrix with columns of norm 1. A column's largest entry in
         size is positive, except in one mode: the last that may be negative or, rather than turn a
-        one-sided column upside down, the most two-sided.
+        one-sided column upside down, the most two-sided. A simplex mode has rows of sum 1 instead.
     fit : float
         ``1 - ‖X - M‖ / ‖X‖``, over the observed cells.
     explained_variance : float or None
@@ -52,8 +52,8 @@ class CPModel:
     mode_names : tuple of str
     labels : tuple
         For each mode, an array of its labels, or None.
-    non_negative, constraints, l2, missing
-        What `cp` was asked for. ``non_negative`` lists modes, and ``constraints`` is by mode.
+    non_negative, constraints, fixed_modes, l2, missing
+        What `cp` was asked for. ``constraints`` is by mode, and has ``"fixed"`` for fixed modes.
     unobserved : dict
         For each mode that has any, the indices of the rows with no observed cell. They are zero.
     runaways : tuple of int
@@ -110,6 +110,10 @@ class CPModel:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.factors))
+
+    @property
+    def fixed_modes(self) -> tuple[int, ...]:
+        return tuple(mode for mode, own in self.constraints.items() if "fixed" in own)
 
     @property
     def doubts(self) -> tuple[str, ...]:

@@ -75,10 +75,8 @@ class Momentum(Stepper):
         blocks = row_blocks(len(now)) if constraint.by_row else [slice(None)]
 
         def move(rows: slice) -> np.ndarray:
-            block = np.subtract(now[rows], earlier[rows], out=matrix[rows])
-            block *= share
-            block += now[rows]
-            if (allowed := constraint.project(block)) is not block:
+            block = matrix[rows]
+            if (allowed := constraint.beyond(now[rows], earlier[rows], share, block)) is not block:
                 block[...] = allowed
             return gram_of(block)
 

@@ -11,9 +11,13 @@ from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
 from slabwise.methods.cp.constraints.base import Constraint
 from slabwise.methods.cp.constraints.named import (
+    FIXED,
     ByMode,
     check_constraints,
+    check_rank,
     constraint_of,
+    named_as_json,
+    named_from_json,
     non_negative_modes,
 )
 from slabwise.methods.cp.constraints.ridge import Ridge, ridge_strength
@@ -42,9 +46,13 @@ class FitOptions:
 
     def constraints(self, modes: Sequence[int], norm: float = 1.0) -> list[Constraint]:
         """One for each of ``modes``, for data that is divided by ``norm``."""
-        own = [constraint_of(self.named.get(mode, ())) for mode in modes]
+        own = [constraint_of(self.named.get(mode, ()), norm) for mode in modes]
         strength = ridge_strength(self.l2, norm, len(modes))
         return [Ridge(constraint, strength) for constraint in own] if strength else own
+
+    @property
+    def fixed_modes(self) -> tuple[int, ...]:
+        return tuple(mode for mode, own in self.named.items() if own == FIXED)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -54,25 +62,26 @@ class FitOptions:
         return {
             "n_starts": self.n_starts,
             "non_negative": list(bounded),
-            "constraints": None if are_bounds else [[m, *own] for m, own in self.named.items()],
+            "constraints": None if are_bounds else named_as_json(self.named),
             "l2": self.l2,
             "missing": self.missing,
         }
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "FitOptions":
-        named: ByMode = dict.fromkeys(settings["non_negative"], ("non_negative",))
-        named |= {mode: tuple(own) for mode, *own in settings.get("constraints") or ()}
+        named = named_from_json(settings["non_negative"], settings.get("constraints"))
         return cls(settings["n_starts"], named, settings["l2"], settings["missing"])
 
 
 def check_options(
     data: Opened,
+    rank: int,
     tol: float,
     *,
     n_starts: Any = 1,
     non_negative: Any = False,
     constraints: Any = None,
+    fixed_modes: Any = (),
     l2: Any = 0.0,
     missing: Any = "nan",
     accelerate: Any = None,
@@ -87,9 +96,11 @@ def check_options(
         )
     if (n_starts := check_count("n_starts", n_starts)) > MOST_STARTS:
         raise InputError(f"n_starts is {n_starts:,}, and the limit is {MOST_STARTS:,}. Lower it.")
+    named = check_constraints(constraints, non_negative, fixed_modes, data.mode_names)
+    check_rank(named, rank, data.shape, data.mode_names)
     return FitOptions(
         n_starts,
-        check_constraints(constraints, non_negative, data.mode_names),
+        named,
         check_tolerance("l2", l2),
         missing,
         tol > 0 if accelerate is None else bool(accelerate),

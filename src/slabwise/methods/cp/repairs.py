@@ -68,7 +68,9 @@ class Restarts:
             state = states[n]
             due = state.restarts < _MOST_RESTARTS and len(state.history) in _RESTART_SWEEPS
             if due and state.runaways and not state.penalty:
-                factors = balanced(state.factors, state.rank)
+                factors = balanced(
+                    state.factors, state.rank, [c.is_fixed for c in self.constraints]
+                )
                 factors = redrawn(factors, list(state.runaways), self.constraints, state.restarts)
                 states[n] = Iterate(factors, state.rank, restarts=state.restarts + 1)
 
@@ -79,18 +81,23 @@ class Reviving(Stepper):
 
     inner: Stepper
     constraints: Sequence[Constraint]
-    penalised: bool = False
-    """Then a zero may be meant, and stays once the first sweeps are over."""
 
     def departure(self, state: Iterate) -> list[Factor]:
         factors, n_iter = self.inner.departure(state), len(state.history)
-        if all(c.signed for c in self.constraints) or (self.penalised and n_iter >= REVIVAL_SWEEPS):
+        if all(c.signed for c in self.constraints) or (n_iter >= REVIVAL_SWEEPS and self._pays):
             return factors
         dead = np.flatnonzero(~column_lengths(factors, state.rank).all(axis=0))
         return redrawn(factors, dead, self.constraints, seed=n_iter)
 
     def arrival(self, before: Iterate, after: Iterate) -> Iterate:
         return self.inner.arrival(before, after)
+
+    @property
+    def _pays(self) -> bool:
+        """Under a penalty a zero may be meant, and stays once the first sweeps are over."""
+        one = np.eye(1)
+        terms = (term for c in self.constraints for term in (c.ridge(one, False), c.charges(one)))
+        return any(term is not None for term in terms)
 
 
 def redrawn(
@@ -100,9 +107,11 @@ def redrawn(
     if not len(dead):
         return factors
     rng, result = np.random.default_rng(seed), []
+    first = [constraint.is_fixed for constraint in constraints].index(False)
     for axis, (factor, constraint) in enumerate(zip(factors, constraints, strict=True)):
         matrix = padded(factor.matrix, factor.matrix.dtype)
         draws = rng.standard_normal((len(matrix), len(dead))) / np.sqrt(len(matrix))
-        matrix[:, dead] = constraint.start(draws) if axis else 0
+        if not constraint.is_fixed:
+            matrix[:, dead] = constraint.start(draws) if axis > first else 0
         result.append(with_gram(matrix))
     return result

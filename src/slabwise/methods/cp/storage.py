@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from slabwise.methods.cp.constraints.named import named_as_json, named_from_json
 from slabwise.readers.preprocessed import read_preprocessing
 from slabwise.store.header import Attributes
 from slabwise.store.labels import read_labels, write_labels
@@ -37,7 +38,7 @@ def write_fields(location: Location, model: Any) -> dict[str, Any]:
     attributes = write_labels(location, model.mode_names, model.labels)
     attributes |= write_unobserved(location, model.unobserved)
     attributes |= model.preprocessing.write(location) if model.preprocessing else {}
-    attributes["constraints"] = [[mode, *own] for mode, own in model.constraints.items()]
+    attributes["constraints"] = named_as_json(model.constraints)
     names = ("shape", "rank", *_SCALARS, *_TUPLES)
     return attributes | {name: getattr(model, name) for name in names}
 
@@ -45,15 +46,12 @@ def write_fields(location: Location, model: Any) -> dict[str, Any]:
 def read_fields(header: Attributes) -> dict[str, Any]:
     fields: dict[str, Any] = {name: header[name] for name in _SCALARS if name in header}
     fields |= {name: tuple(header[name]) for name in _TUPLES if name in header}
-    constraints = dict.fromkeys(header.get("non_negative", ()), ("non_negative",))
-    for mode, *own in header.get("constraints", ()):
-        constraints[mode] = tuple(each if isinstance(each, str) else tuple(each) for each in own)
     return fields | {
         "weights": read_member(header, "weights", header["rank"]),
         "factors": [read_factor(header, mode) for mode in range(len(header["shape"]))],
         "history": read_history(header),
         "labels": read_labels(header),
-        "constraints": constraints,
+        "constraints": named_from_json(header.get("non_negative", ()), header.get("constraints")),
         "unobserved": read_unobserved(header),
         "preprocessing": read_preprocessing(header),
     }

@@ -3,6 +3,7 @@
 import functools
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,13 +15,21 @@ _WELL_CONDITIONED = 1e-5  # the least ratio of eigenvalues at which an explicit 
 class Gram:
     """The other factors' Gram product, and a ``ridge`` for its diagonal. One update shares it.
 
-    ``dtype`` is the precision of the sums that it will be solved against.
+    ``dtype`` is the precision of the sums that it will be solved against. ``pays`` says which
+    components are liable to a constraint's charges.
     """
 
-    def __init__(self, product: np.ndarray, ridge: np.ndarray | None, dtype: np.dtype) -> None:
-        self.product, self.dtype = product, dtype
+    def __init__(
+        self, product: np.ndarray, ridge: np.ndarray | None, dtype: np.dtype, pays: Any = True
+    ) -> None:
+        self.product, self.dtype, self._pays = product, dtype, pays
         self.ridge = np.zeros(product.shape[-1]) if ridge is None else ridge
         self.matrix = product if ridge is None else product + np.diag(ridge)
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """For each component that pays, the product of its lengths in the other modes."""
+        return np.sqrt(self.product.diagonal()) * self._pays
 
     @functools.cached_property
     def inverse(self) -> list[np.ndarray]:
@@ -47,6 +56,8 @@ class System:
     gram: Gram
     sums: np.ndarray
     scale: float
+    n_passes: ClassVar[int] = 3
+    """Over the columns, by a constraint that takes one at a time."""
 
     @functools.cached_property
     def targets(self) -> np.ndarray:

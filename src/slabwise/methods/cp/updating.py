@@ -16,12 +16,15 @@ from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError, note
 from slabwise.kernels.rows import realigned
+from slabwise.methods.cp.constraints.base import presented
+from slabwise.methods.cp.constraints.penalties import slopes
 from slabwise.methods.cp.diagnostics.against import Fitted, even_shares, options_of
 from slabwise.methods.cp.factors import (
     FLOAT64,
     Factor,
     as_factor,
     column_lengths,
+    directions,
     overlap_of,
     with_gram,
 )
@@ -80,6 +83,12 @@ def updated_fields(
 def _objective(model: Fitted, new: Arrivals, session: Session) -> tuple[Objective, float]:
     """For a read of the new slices. Also the share of the cells that are observed."""
     source, options = new.data.source, options_of(model)
+    for mode in options.fixed_modes:
+        if new.shape[mode] > model.shape[mode]:
+            raise InputError(
+                f'Mode "{model.mode_names[mode]}" is fixed, and has new rows, whose loadings are '
+                "not known. Fit again with cp, and an init that has them."
+            )
     found, is_dense = survey_of(source, session), isinstance(source, DenseSource)
     widened = sum(n > old for n, old in zip(new.shape, model.shape, strict=True)) > 1
     gaps = has_gaps(source, model.missing, found) or bool(model.unobserved)
@@ -123,14 +132,18 @@ class StandIn(NamedTuple):
     def of(cls, model: Fitted, new: Arrivals, objective: Objective, share: float) -> "StandIn":
         shares, stand_in = even_shares(model, objective.loss.norm), cls([], [], [])
         read = new.slices[new.slices < model.shape[new.mode]]
-        unread = 1 - np.square(model.factors[new.mode][read]).sum() / model.rank
-        for mode, constraint in zip(new.data.source.modes, objective.constraints, strict=True):
+        unread = 1 - np.square(directions(model.factors[new.mode])[read]).sum() / model.rank
+        old = [with_gram(model.factors[mode] * shares) for mode in new.data.source.modes]
+        for mode, slope in zip(
+            new.data.source.modes, slopes(old, objective.constraints), strict=True
+        ):
             matrix, weights = np.zeros((new.shape[mode], model.rank)), np.zeros(new.shape[mode])
             matrix[: model.shape[mode]] = model.factors[mode] * shares
             weights[: model.shape[mode]] = share if mode == new.mode else 1
             weights[model.unobserved.get(mode, [])] = 0
             # The old residuals held the penalty in balance. Without them, each update would shrink.
-            pull = constraint.slope(matrix) * (1 if mode == new.mode else unread)
+            pull = np.zeros(matrix.shape)
+            pull[: model.shape[mode]] = slope * (1 if mode == new.mode else unread)
             if mode == new.mode:
                 weights[read] = 0
                 pull = pull * (weights[:, None] > 0)
@@ -218,9 +231,11 @@ def _normalised(
     weights, matrices = lengths.prod(axis=0) * objective.loss.norm, []
     if not np.isfinite(weights).all():
         raise InputError("The data is too far from the model's scale. Check its units.")
-    for factor, own, old in zip(factors, lengths, model.factors, strict=True):
-        matrices.append(factor.matrix[:, : model.rank] / np.where(weights > 0, own, math.inf))
-        matrices[-1][: len(old), weights == 0] = old[:, weights == 0]
+    for mode, (factor, own, old) in enumerate(zip(factors, lengths, model.factors, strict=True)):
+        units = factor.matrix[:, : model.rank] / np.where(own > 0, own, math.inf)
+        units[: len(old), own == 0] = old[:, own == 0]
+        matrix, weights = presented(units, weights, objective.constraints[modes.index(mode)])
+        matrices.append(matrix)
     rows = (objective.loss.unobserved(factor, objective.columns) for factor in factors)
     unobserved = {mode: own for mode, own in enumerate(rows) if len(own)}
     return {"weights": weights, "factors": matrices, "unobserved": unobserved}

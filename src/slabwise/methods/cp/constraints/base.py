@@ -1,4 +1,4 @@
-"""``Constraint``, and the absence of one."""
+"""``Constraint``, the absence of one, and one that adds to another."""
 
 import numpy as np
 
@@ -18,6 +18,8 @@ class Constraint:
     """Whether a column may change sign. If not, it may also be driven to zero, and be redrawn."""
     is_free = False
     """Whether it allows every matrix, and adds no penalty but a ridge."""
+    is_fixed = False
+    """Whether the columns must keep the directions that they have."""
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         """The nearest matrix in the set. It may overwrite ``rows``."""
@@ -26,32 +28,67 @@ class Constraint:
     def update(self, system: System, rows: np.ndarray) -> np.ndarray:
         """New rows that do no worse in ``system`` than ``rows``, which must stay as they are.
 
-        This is HALS: each column in turn moves to its best value, and is projected.
+        This is HALS: each column in turn moves to its best value.
         """
         rows = rows.astype(np.float64)
-        for r in list(range(rows.shape[1])) * 3:
+        for r in list(range(rows.shape[1])) * system.n_passes:
             gram = system.column(r)
-            curvature = gram[:, r] if self.by_row else gram[:, r].max()
             slope = system.targets[:, r] - np.vecdot(rows, gram)
-            best = rows[:, r] + slope / np.where(curvature > 0, curvature, np.inf)
-            rows[:, r] = self.project(best[:, None])[:, 0]
+            rows[:, r] = self.best_column(rows[:, r], slope, gram[:, r], system.gram.sizes[r])
         return rows
+
+    def best_column(
+        self, old: np.ndarray, slope: np.ndarray, curvature: np.ndarray, size: float
+    ) -> np.ndarray:
+        """Lower ``Σ curvature (new - old)² - 2 slope (new - old)``, and the ``charges``.
+
+        ``size`` is the product of this component's lengths in the other modes.
+        """
+        curvature = curvature if self.by_row else curvature.max()
+        return self.project((old + slope / np.where(curvature > 0, curvature, np.inf))[:, None]).T[
+            0
+        ]
 
     def start(self, columns: np.ndarray) -> np.ndarray:
         """Columns in the set, from a start whose signs mean nothing. It may overwrite them."""
         kept, flipped = self.project(columns.copy()), self.project(-columns)
         return np.where(np.square(kept).sum(0) >= np.square(flipped).sum(0), kept, flipped)
 
+    def beyond(
+        self, now: np.ndarray, earlier: np.ndarray, share: float, out: np.ndarray
+    ) -> np.ndarray:
+        """Rows in the set, moved on by that share of their last move. It may use ``out``."""
+        np.subtract(now, earlier, out=out)
+        out *= share
+        out += now
+        return self.project(out)
+
+    def for_rows(self, fitted: np.ndarray | None = None) -> "Constraint":
+        """What it says of a row by itself, such as a new one beside those that were ``fitted``."""
+        return self if self.by_row else Free()
+
+    def presented(self, units: np.ndarray) -> np.ndarray:
+        """The model's factor, from columns of length 1 or 0. It may overwrite them."""
+        units[np.abs(units[:, 0]).argmax(), ~units.any(axis=0)] = 1  # weight 0, yet a unit column
+        return units
+
     def ridge(self, gram: np.ndarray, first: bool) -> np.ndarray | None:
         """What it adds to the diagonal of a Gram product, in the ``first`` sweep or later."""
         return None
 
     def penalty(self, factor: Factor) -> float:
-        """What it adds to the loss."""
+        """What that adds to the loss."""
         return 0.0
 
-    def slope(self, rows: np.ndarray) -> np.ndarray | float:
-        """Half the gradient of that penalty."""
+    def charges(self, columns: np.ndarray) -> np.ndarray | None:
+        """Rows ``a`` and ``b``: each component adds ``a size + b size²`` to the loss.
+
+        So the penalty is on the columns as they would be if they held the weights.
+        """
+        return None
+
+    def slope(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray | float:
+        """Half the gradient of ``penalty`` and ``charges``."""
         return 0.0
 
 
@@ -68,3 +105,45 @@ class Free(Constraint):
 
     def update(self, system: System, rows: np.ndarray) -> np.ndarray:
         return system.solved()
+
+
+class Layer(Constraint):
+    """Adds something of this ``strength`` to an ``inner`` constraint, and leaves the rest to it."""
+
+    def __init__(self, inner: Constraint, strength: float) -> None:
+        self.inner, self.strength = inner, strength
+        self.by_row, self.signed = self.by_row and inner.by_row, inner.signed
+        self.is_fixed = inner.is_fixed
+
+    def project(self, rows: np.ndarray) -> np.ndarray:
+        return self.inner.project(rows)
+
+    def start(self, columns: np.ndarray) -> np.ndarray:
+        return self.inner.start(columns)
+
+    def beyond(
+        self, now: np.ndarray, earlier: np.ndarray, share: float, out: np.ndarray
+    ) -> np.ndarray:
+        return self.inner.beyond(now, earlier, share, out)
+
+    def for_rows(self, fitted: np.ndarray | None = None) -> Constraint:
+        return type(self)(self.inner.for_rows(fitted), self.strength)
+
+    def presented(self, units: np.ndarray) -> np.ndarray:
+        return self.inner.presented(units)
+
+    def charges(self, columns: np.ndarray) -> np.ndarray | None:
+        return self.inner.charges(columns)
+
+    def slope(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray | float:
+        return self.inner.slope(rows, sizes)
+
+
+def presented(
+    units: np.ndarray, lengths: np.ndarray, constraint: Constraint
+) -> tuple[np.ndarray, np.ndarray]:
+    """A model's factor, and its share of the weights, from columns that had these ``lengths``."""
+    before = np.einsum("ir,ir->r", units, units)
+    matrix = constraint.presented(units)
+    after = np.einsum("ir,ir->r", matrix, matrix)
+    return matrix, lengths * np.sqrt(before / np.where(after > 0, after, 1))

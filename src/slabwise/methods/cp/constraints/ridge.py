@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from slabwise.methods.cp.constraints.base import Constraint
+from slabwise.methods.cp.constraints.base import Constraint, Layer
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.systems import System
 
@@ -18,21 +18,15 @@ def ridge_strength(l2: float, norm: float, ndim: int) -> float:
     return math.exp(min(math.log(l2) + (2 / ndim - 2) * math.log(norm), math.log(_MOST)))
 
 
-class Ridge(Constraint):
-    """Another constraint, and ``strength ‖column‖²`` for each column."""
+class Ridge(Layer):
+    """``strength ‖column‖²`` for each column."""
 
-    def __init__(self, inner: Constraint, strength: float | np.ndarray) -> None:
-        self.inner, self.strength = inner, strength
-        self.by_row, self.signed, self.is_free = inner.by_row, inner.signed, inner.is_free
-
-    def project(self, rows: np.ndarray) -> np.ndarray:
-        return self.inner.project(rows)
+    def __init__(self, inner: Constraint, strength: float) -> None:
+        super().__init__(inner, strength)
+        self.is_free = inner.is_free
 
     def update(self, system: System, rows: np.ndarray) -> np.ndarray:
         return self.inner.update(system, rows)
-
-    def start(self, columns: np.ndarray) -> np.ndarray:
-        return self.inner.start(columns)
 
     def ridge(self, gram: np.ndarray, first: bool) -> np.ndarray:
         """The zero model is a local minimum, and a start that explains little would fall into it.
@@ -44,5 +38,5 @@ class Ridge(Constraint):
     def penalty(self, factor: Factor) -> float:
         return float((self.strength * factor.gram.diagonal()).sum()) + self.inner.penalty(factor)
 
-    def slope(self, rows: np.ndarray) -> np.ndarray:
-        return self.strength * rows + self.inner.slope(rows)
+    def slope(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return self.strength * rows + self.inner.slope(rows, sizes)

@@ -9,12 +9,11 @@ from slabwise.engine.session import Session
 from slabwise.engine.threads import by_row_blocks
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
-from slabwise.methods.cp.constraints.named import constraint_of
 from slabwise.methods.cp.diagnostics.against import Fitted, even_shares, options_of
 from slabwise.methods.cp.factors import FLOAT64, Factor, as_factor
 from slabwise.methods.cp.loop import sums_for, updater
 from slabwise.methods.cp.objective import Objective
-from slabwise.methods.cp.options import FitOptions, has_gaps
+from slabwise.methods.cp.options import has_gaps
 from slabwise.methods.surveying import surveyed
 from slabwise.store.sources import Source
 
@@ -31,14 +30,16 @@ def _projected(
     model: Fitted, source: Source, mode: int, session: Session, found: Survey | None
 ) -> np.ndarray:
     """An array is taken to be complete, and read again only if the result shows that it is not."""
-    options, norm = _for_single_rows(options_of(model), mode), float(model.weights.max()) or 1.0
+    options, norm = options_of(model), float(model.weights.max()) or 1.0
     loss, ranks = options.loss(has_gaps(source, model.missing, found), norm), (model.rank,)
     constraints, axis = options.constraints(source.modes, norm), source.modes.index(mode)
+    shares = even_shares(model, norm)
+    constraints[axis] = constraints[axis].for_rows(model.factors[mode] * shares)
     objective = Objective(
         loss, loss.columns(ranks), source.extents, source.n_cells, FLOAT64, constraints
     )
     sweeps = loss.sweeps(source, ranks, False, 8 * 2 * model.rank * source.shape[mode])
-    layout, shares = session.plan(source, sweeps, "Projecting"), even_shares(model, norm)
+    layout = session.plan(source, sweeps, "Projecting")
     with session.open(layout) as run, session.progress("Projecting", 1) as progress:
         matrices = (
             np.zeros((source.shape[n], model.rank)) if n == mode else model.factors[n] * shares
@@ -47,7 +48,9 @@ def _projected(
         factors = objective.joined([list(map(as_factor, matrices))])
         sums = sums_for(run, layout.chosen, factors, axis, objective, progress)
         if np.isfinite(sums).all():
-            unbound = replace(options, named={}).constraints(source.modes, norm)
+            others = {n: own for n, own in options.named.items() if n != mode}
+            unbound = replace(options, named=others).constraints(source.modes, norm)
+            factors[axis] = as_factor(model.factors[mode] * shares)  # the penalties stay as fitted
             steps = [objective._replace(constraints=unbound), objective]
             rows = _solved(sums, factors, axis, steps[: 1 + (mode in options.named)])
             return rows / np.where(shares > 0, shares, 1)
@@ -56,12 +59,6 @@ def _projected(
         found = surveyed(source, run)
     del factors, sums
     return _projected(model, source, mode, session, found)
-
-
-def _for_single_rows(options: FitOptions, mode: int) -> FitOptions:
-    """What binds whole columns, as their smoothness does, says nothing of a new slice."""
-    own = tuple(name for name in options.named.get(mode, ()) if constraint_of([name]).by_row)
-    return replace(options, named={mode: own} if own else {})
 
 
 def _solved(
@@ -74,7 +71,7 @@ def _solved(
 
     def solve(block: slice) -> np.ndarray:
         rows = np.zeros(sums[block].shape)
-        free(sums[block], factors[axis].matrix[block], rows)
+        free(sums[block], rows, rows)
         for update in bound:
             rows[:, own] = objectives[-1].constraints[axis].project(rows[:, own].copy())
             for _ in range(_MOST_ROUNDS):

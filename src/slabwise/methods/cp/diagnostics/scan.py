@@ -3,7 +3,7 @@
 import itertools
 import math
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -107,6 +107,7 @@ def scan_ranks(
     tol: float = 1e-7,
     random_state: Any = 0,
     non_negative: Any = False,
+    constraints: Mapping[Any, Any] | None = None,
     l2: float | Iterable[float] = 0.0,
     missing: str = "nan",
     accelerate: bool | None = None,
@@ -127,7 +128,7 @@ def scan_ranks(
         error on them, ``‖X - M‖ / ‖X‖``.
     l2 : float or list of float
         As in `cp`. With ``holdout``, each rank gets the one of a list that predicts best.
-    n_iter_max, tol, random_state, non_negative, missing, accelerate, engine
+    n_iter_max, tol, random_state, non_negative, constraints, missing, accelerate, engine
         As in `cp`. Its warnings are given for the suggested rank only.
 
     Returns
@@ -150,9 +151,11 @@ def scan_ranks(
         start = check_start("auto" if tol else "svd", random_state, data, ranks[-1])
         options = check_options(
             data,
+            ranks[-1],
             tol,
             n_starts=n_starts,
             non_negative=non_negative,
+            constraints=constraints,
             l2=strengths[-1],
             missing=missing,
             accelerate=accelerate,

@@ -72,7 +72,9 @@ class Start:
                 yield [matrix[:, :rank] for matrix in chosen]
             for _ in range(count - (chosen is not None)):
                 by_mode = [self.rng.random((length, rank)) for length in source.shape]
-                yield [by_mode[mode] for mode in source.modes]
+                drawn = [by_mode[mode] for mode in source.modes]
+                axes = zip(chosen or drawn, drawn, problem.constraints, strict=True)
+                yield [kept if c.is_fixed else fresh for kept, fresh, c in axes]
 
         return [
             Iterate(first_factors(matrices, problem.constraints, dtype), rank)
@@ -86,6 +88,7 @@ def kernel_dtype(problem: Problem) -> np.dtype:
     source, loss = problem.run.layout.source, problem.loss
     single = source.dtype.kind == "f" and source.dtype.itemsize == 4
     safe = 1e-8 < loss.norm < 1e20 and math.prod(source.shape) < 2**64
+    safe &= all(c.by_row and not c.is_fixed for c in problem.constraints)  # so they hold exactly
     return np.dtype(np.float32) if single and safe and loss.in_float32 else FLOAT64
 
 

@@ -40,17 +40,49 @@ class GivenStart(Start):
         return [self.matrices[mode] for mode in problem.run.layout.source.modes]
 
 
-def given_matrices(init: Any, data: Opened, rank: int) -> list[np.ndarray]:
-    """A matrix for each of the data's modes."""
-    factors = _by_label(init, data) if hasattr(init, "labels") else split_model(init)[1]
+def given_matrices(
+    init: Any, data: Opened, rank: int, rng: np.random.Generator, fixed: Sequence[int]
+) -> list[np.ndarray]:
+    """A matrix for each of the data's modes. Those given as None are drawn, unless ``fixed``."""
+    factors = _by_label(init, data, fixed) if hasattr(init, "labels") else split_model(init)[1]
+    if fixed and isinstance(factors, list | tuple) and len(factors) == len(data.shape):
+        factors = [
+            rng.random((data.shape[mode], rank))
+            if own is None and mode not in fixed
+            else _in_order(own, data, mode)
+            for mode, own in enumerate(factors)
+        ]
     matrices = check_factors(factors, data.shape, rank, "init")
     for mode, matrix in enumerate(matrices):
         if not matrix.any():
             raise InputError(f"init's factor {mode} is all zeros, which ALS cannot leave. Fill it.")
+        if mode in fixed and not (used := matrix.any(axis=0)).all():
+            raise InputError(
+                f"Column {used.argmin()} of init's factor {mode} is all zeros, so has no direction "
+                "to fix. Leave it out, and lower the rank."
+            )
     return _weighted(matrices, init)
 
 
-def _by_label(model: Any, data: Opened) -> list[np.ndarray]:
+def _in_order(matrix: Any, data: Opened, mode: int) -> Any:
+    """A DataFrame of known columns is matched by label, unless its index only counts the rows."""
+    index, wanted = getattr(matrix, "index", None), data.labels[mode]
+    if wanted is None or not hasattr(matrix, "columns") or type(index).__name__ == "RangeIndex":
+        return matrix
+    return np.asarray(matrix)[_known_rows(np.asarray(index), wanted, data.mode_names[mode])]
+
+
+def _known_rows(known: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:
+    rows, new, _ = compare_labels(known, wanted, name, _SIDES)
+    if len(new):
+        raise InputError(
+            f'Mode "{name}" has {labels_text(wanted[new])} in the data, but not in init, so their '
+            "loadings are not known. Cut them from the data, or add them to init."
+        )
+    return rows
+
+
+def _by_label(model: Any, data: Opened, fixed: Sequence[int]) -> list[np.ndarray]:
     """A model of other days' data. Labels that have gone are dropped, and new ones start at 0."""
     if len(model.factors) != len(data.shape):
         return model.factors
@@ -65,7 +97,7 @@ def _by_label(model: Any, data: Opened) -> list[np.ndarray]:
                     f'Mode "{name}" has {labels_text(known)} in init, but {labels_text(wanted)} in '
                     "the data, and no label in both. To go by position, pass init.factors."
                 )
-            matrix = matrix[rows]
+            matrix = matrix[_known_rows(known, wanted, name) if len(matrices) in fixed else rows]
             matrix[new] = 0
         matrices.append(matrix)
     return matrices

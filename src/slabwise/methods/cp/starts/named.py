@@ -1,6 +1,7 @@
 """From ``init`` and ``random_state`` to a ``Start``."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 from slabwise.checks import check_random_state
@@ -16,12 +17,22 @@ _NAMED = {start.name: start for start in (AutoStart, Start, SvdStart, SketchStar
 
 
 def check_start(
-    init: Any, random_state: Any, data: Opened, rank: int, counted: bool = False
+    init: Any,
+    random_state: Any,
+    data: Opened,
+    rank: int,
+    counted: bool = False,
+    fixed: Sequence[int] = (),
 ) -> Start:
     rng = check_random_state(random_state)
     seed = int(random_state) if isinstance(random_state, numbers.Integral) else None
     if not isinstance(init, str):
-        return GivenStart(rng, seed, matrices=given_matrices(init, data, rank))
+        return GivenStart(rng, seed, matrices=given_matrices(init, data, rank, rng, fixed))
+    if fixed:
+        raise InputError(
+            "fixed_modes needs their columns. Give init a model, or a list with a matrix for each "
+            "fixed mode and None for the others."
+        )
     if init not in _NAMED:
         names = ", ".join(f'"{name}"' for name in _NAMED)
         raise InputError(

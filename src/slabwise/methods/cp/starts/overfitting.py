@@ -59,8 +59,9 @@ class PruningStart(Start):
     ) -> list[Iterate]:
         assert layout is not None
         problem.run.release()
+        relaxed = [constraint.for_rows() for constraint in problem.constraints]
         with session.open(layout) as run, session.progress("Searching", None) as progress:
-            wide = problem._replace(run=run, sweep=layout.chosen)
+            wide = problem._replace(run=run, sweep=layout.chosen, constraints=relaxed)
             found = self._grown_model(wide, max(ranks), progress)
         states = []
         for rank in ranks:

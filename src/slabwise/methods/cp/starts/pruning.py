@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from slabwise.engine.progress import Progress
+from slabwise.methods.cp.constraints.penalties import penalty_of
 from slabwise.methods.cp.factors import FLOAT64, as_factor, directions
 from slabwise.methods.cp.loop import Problem, als
 from slabwise.methods.cp.momentum import Momentum
@@ -69,8 +70,7 @@ def within(problem: Problem, matrices: Sequence[np.ndarray], dtype: np.dtype = F
     signs = np.where(sides[:, 0] >= sides[:, 1], 1, -1)
     signs[np.abs(sides[:, 0] - sides[:, 1]).argmin(0), np.arange(signs.shape[1])] *= signs.prod(0)
     factors = [as_factor(c.project(m * s), dtype) for (c, m), s in zip(pairs, signs, strict=True)]
-    penalty = sum(c.penalty(factor) for c, factor in zip(constraints, factors, strict=True))
-    return Iterate(factors, signs.shape[1], penalty=penalty)
+    return Iterate(factors, signs.shape[1], penalty=penalty_of(factors, constraints))
 
 
 def drawn(problem: Problem, count: int, rng: np.random.Generator) -> Matrices:
@@ -92,8 +92,7 @@ def swept(
 ) -> list[Iterate]:
     """``states`` after their sweeps, the best first."""
     states = [replace(state, history=(), previous=None, streak=0) for state in states]
-    penalised = any(c.ridge(np.eye(1), False) is not None for c in problem.constraints)
-    stepper = Reviving(Momentum(stop.tol, problem.constraints), problem.constraints, penalised)
+    stepper = Reviving(Momentum(stop.tol, problem.constraints), problem.constraints)
     als(problem, states, stop, stepper, progress=progress)
     return sorted(states, key=lambda state: state.cost)
 

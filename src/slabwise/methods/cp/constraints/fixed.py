@@ -1,0 +1,27 @@
+"""Columns that keep the directions which the start gave them."""
+
+import numpy as np
+
+from slabwise.methods.cp.constraints.base import Constraint, Free
+from slabwise.methods.cp.systems import System
+
+
+class Fixed(Constraint):
+    is_fixed = True
+
+    def project(self, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+    def start(self, columns: np.ndarray) -> np.ndarray:
+        return columns
+
+    def update(self, system: System, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+    def beyond(
+        self, now: np.ndarray, earlier: np.ndarray, share: float, out: np.ndarray
+    ) -> np.ndarray:
+        return now
+
+    def for_rows(self, fitted: np.ndarray | None = None) -> Constraint:
+        return Free()
