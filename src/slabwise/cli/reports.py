@@ -47,8 +47,8 @@ def model_report(model: Any, n_top: int = 3) -> Report:
         for component, rows in top[top["mode"].isin(labelled)].groupby("component"):
             lines.append(f"\nComponent {component}, weight {model.weights[component]:.5g}")
             for name, best in rows.groupby("mode", sort=False):
-                shown = ", ".join(map(_loading_text, best["label"], best["loading"]))
-                lines.append(f"  {name:<{max(map(len, labelled))}}  {shown}")
+                text = ", ".join(map(_loading_text, best["label"], best["loading"]))
+                lines.append(f"  {name:<{max(map(len, labelled))}}  {text}")
     return Report("\n".join(lines), fields)
 
 

@@ -78,7 +78,11 @@ def plot_scores(scores: np.ndarray, components: Sequence[int], groups: Any, ax: 
     axes, rasterized = _axes(ax), len(scores) > _VECTOR_POINTS
     points = [
         axes.scatter(
-            *scores[rows].T, s=18, marker=_MARKERS[(n + n // 10) % 10], rasterized=rasterized
+            scores[rows, 0],
+            scores[rows, 1],
+            s=18,
+            marker=_MARKERS[(n + n // 10) % 10],
+            rasterized=rasterized,
         )
         for n, rows in enumerate(groups.values() or [slice(None)])
     ]
@@ -91,7 +95,7 @@ def plot_scores(scores: np.ndarray, components: Sequence[int], groups: Any, ax: 
 def plot_leverage(table: Any, usual: float, n_named: int, ax: Any) -> Any:
     """The ``n_named`` slices of most leverage, and those of most residual, get their labels."""
     axes, points = _axes(ax), table[["leverage", "residual"]].to_numpy()
-    axes.scatter(*points.T, s=18, rasterized=len(points) > _VECTOR_POINTS)
+    axes.scatter(points[:, 0], points[:, 1], s=18, rasterized=len(points) > _VECTOR_POINTS)
     axes.axvline(usual, color="0.6", linewidth=0.8, linestyle=":")
     named = np.unique(np.argsort(-points, axis=0, kind="stable")[:n_named])
     for text, point in zip(short_texts(table.index[named]), points[named], strict=True):

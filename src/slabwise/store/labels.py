@@ -39,13 +39,14 @@ def write_labels(location: Location, mode_names: Sequence[str], labels: Labels) 
 
 def write_mode_labels(location: Location, name: str, mode_name: str, values: np.ndarray) -> None:
     import zarr
+    from zarr.codecs import Crc32cCodec
 
     files: dict[str, Any] = {}
     zarr.create_array(
         zarr.storage.MemoryStore(files),
         data=values.astype(np.dtypes.StringDType()) if values.dtype == object else values,
         chunks=values.shape,
-        compressors=zarr.codecs.Crc32cCodec(),
+        compressors=Crc32cCodec(),
         dimension_names=[mode_name],
         zarr_format=3,
         config={"write_empty_chunks": True},

@@ -82,16 +82,17 @@ def joined_segments(header: Attributes, index: np.ndarray | None = None) -> Join
 def _segment(header: Attributes, segment: dict[str, Any]) -> dense.DenseStore | SparseStore:
     own, shape = Attributes(header.location, header | segment), segment["shape"]
 
-    def array(name: str, *layout: Any) -> ChunkedArray:
-        return ChunkedArray(header.location, segment["path"] + name, *layout, header["id"])
+    def array(name: str, shape: Any, chunks: Any, dtype: Any, order: Any = None) -> ChunkedArray:
+        path = segment["path"] + name
+        return ChunkedArray(header.location, path, shape, chunks, dtype, order, header["id"])
 
     if header["kind"] == dense.KIND:
         modes = storage_order(len(shape), header["slab_mode"])
         extents = [shape[mode] for mode in modes]
         return dense.DenseStore(own, array("data", extents, own["chunks"], own["dtype"], modes))
-    rows, width = ([own["nnz"]], own["chunks"]), len(shape) - 1
-    coords = array("coords", *([*each, width] for each in rows), np.uint32, None)
-    return SparseStore(own, coords, array("values", *rows, own["dtype"], None))
+    count, chunks, width = own["nnz"], own["chunks"], len(shape) - 1
+    coords = array("coords", [count, width], [*chunks, width], np.uint32)
+    return SparseStore(own, coords, array("values", [count], chunks, own["dtype"]))
 
 
 class Written(NamedTuple):

@@ -104,9 +104,19 @@ def test_a_large_offset_hides_no_component_and_a_plateau_is_not_convergence():
     x = 288 + planted((20, 30, 40), 3)
     assert sw.cp(x, 4).fit > 1 - 1e-6
     with pytest.warns(sw.ConvergenceWarning, match="plateau"):
-        stuck = sw.cp(x, 4, init="random", tol=1e-6)
+        stuck = sw.cp(x, 4, init="random", tol=1e-6, callback=lambda model: False)
     assert stuck.fit < 0.999
     assert not stuck.converged
+
+
+def test_a_model_names_what_makes_its_components_meaningless():
+    x = planted((6, 7, 8), 1)
+    with pytest.warns(sw.ConvergenceWarning, match="no positive part"):
+        sw.cp(-np.abs(x), 2, non_negative=True)
+    with pytest.warns(sw.ConvergenceWarning, match="is a matrix"):
+        sw.cp(planted((1, 7, 8), 2), 2)
+    doubled = [np.tile(factor, 2) for factor in sw.cp(x, 1).factors]
+    assert "0 and 1 are the same" in " ".join(sw.cp(x, 2, init=doubled).doubts)
 
 
 def test_counted_sweeps_start_at_random():

@@ -69,7 +69,7 @@ class Operand:
         self, order: Sequence[int], labels: Labels, sides: Sides, session: Session
     ) -> None:
         """Transpose by ``order``, and then put each mode's rows in the order of its ``labels``."""
-        names, own = ([each[mode] for mode in order] for each in (self.mode_names, self.labels))
+        names, own = [self.mode_names[n] for n in order], [self.labels[n] for n in order]
         rows = [match_labels(*mode, sides) for mode in zip(own, labels, names, strict=True)]
         moved = {mode: taken for mode, taken in enumerate(rows) if taken is not None}
         if not moved and list(order) == sorted(order):

@@ -10,6 +10,7 @@ from slabwise.methods.cp.factors import cancelling_pair
 
 FAR_LARGER = 3.0  # than any observed cell: chance alone seldom hides such a cell in a gap
 _VANISHED = 1e-9  # of the fit, or of the largest weight
+_SAME = 0.9999  # a cosine
 _SHOWN = 5
 
 
@@ -23,14 +24,20 @@ def warn_about(model: Any, n_iter_max: int, tol: float) -> None:
         warn(message, UserWarning)
 
 
+def warn_of_plateau(rank: int, init: str) -> None:
+    cure = "Lower tol." if init == "auto" else 'Use init="auto", or lower tol.'
+    warn(f"At rank {rank} the fit stopped on a plateau that a few more sweeps would leave. {cure}")
+
+
 def all_doubts(model: Any) -> tuple[str, ...]:
-    kinds = (unfinished, unsound_components, unfounded_cells, unobserved_rows)
+    kinds = (unfinished, unsound_components, twins, unfounded_cells, unobserved_rows)
     return tuple(message for kind in kinds for message in kind(model))
 
 
 def unfinished(model: Any) -> Iterator[str]:
     if not model.converged and not model.n_updated:
-        yield f"The fit had not converged after {model.n_iter} sweeps. Raise n_iter_max, or tol."
+        sweeps = "1 sweep" if model.n_iter == 1 else f"{model.n_iter} sweeps"
+        yield f"The fit had not converged after {sweeps}. Raise n_iter_max, or tol."
     elif not model.converged:
         yield "The fit that this model was updated from had not converged."
 
@@ -48,17 +55,33 @@ def unsound_components(model: Any) -> Iterator[str]:
         )
     if model.l2 and model.fit < _VANISHED and not model.n_updated:
         yield f"l2={model.l2:g} has shrunk every component to nothing. Lower it."
+    elif model.non_negative and not model.weights.any():
+        yield (
+            "Every component is 0, as the data has no positive part to fit. Negate the data, or "
+            "leave one mode free to be negative."
+        )
     elif (dead := vanished(model.weights)).any():
         yield (
             f"Components {np.flatnonzero(dead).tolist()} have a weight of 0, or next to it, so "
             f"their loadings mean nothing. Lower the rank{', or l2' * bool(model.l2)}"
             f"{', or the strength of l1' * ('l1' in str(model.constraints))}."
         )
-    if len(model.shape) == 2 and model.rank > 1 and not (model.constraints or model.non_negative):
+    is_matrix = len(model.shape) - model.shape.count(1) == 2
+    if is_matrix and model.rank > 1 and not (model.constraints or model.non_negative):
         yield (
             "The data is a matrix, so the rotation of the components is arbitrary: another seed "
             "gives others that fit as well. For definite ones, use tucker, which is then the SVD, "
             "or non_negative."
+        )
+
+
+def twins(model: Any) -> Iterator[str]:
+    live = ~vanished(model.weights)
+    cosines = np.prod([factor.T @ factor for factor in model.factors], axis=0)
+    for first, second in np.argwhere(np.triu(cosines * np.outer(live, live), 1) > _SAME)[:1]:
+        yield (
+            f"Components {first} and {second} are the same, so only the sum of their weights "
+            "means anything. Lower the rank."
         )
 
 

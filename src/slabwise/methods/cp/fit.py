@@ -5,7 +5,7 @@ from typing import Any
 
 from slabwise.checks import check_count, check_tolerance
 from slabwise.engine.settings import Engine, open_session
-from slabwise.errors import InputError, warn
+from slabwise.errors import InputError
 from slabwise.methods.cp.checkpoint import SweepCheckpoint
 from slabwise.methods.cp.doubts import warn_about
 from slabwise.methods.cp.fitting import fit_models, sweep_plan
@@ -94,7 +94,7 @@ def cp(
     -----
     ConvergenceWarning
         If ``n_iter_max`` sweeps did not meet a ``tol`` above 0, if they met it only on a plateau,
-        or if two components are degenerate: they nearly cancel.
+        or if components mean little: they nearly cancel, have vanished, or are those of a matrix.
     UserWarning
         If a row has no observed cell.
 
@@ -132,9 +132,6 @@ def cp(
             saved = SweepCheckpoint(checkpoint, data, start, settings, n_iter_max, session)
         stop = Stop(n_iter_max, tol)
         (model,) = fit_models(data, [rank], start, options, stop, session, saved, callback)
-    if tol > 0 and callback is None and not model.converged and model.n_iter < n_iter_max:
-        cure = "Lower tol." if start.name == "auto" else 'Use init="auto", or lower tol.'
-        warn(f"The fit stopped on a plateau, which a few more sweeps would leave. {cure}")
     warn_about(model, n_iter_max, tol)
     return model
 

@@ -16,6 +16,7 @@ from slabwise.errors import note
 from slabwise.kernels.rows import padded_width
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.cp.checkpoint import Reached, SweepCheckpoint
+from slabwise.methods.cp.doubts import warn_of_plateau
 from slabwise.methods.cp.ending import best_model
 from slabwise.methods.cp.examining import examined
 from slabwise.methods.cp.factors import Factor, overlap_of
@@ -74,7 +75,9 @@ def fit_models(
         als(problem, states, stop, stepper, repairs=repairs, watch=watch, progress=progress)
         converged, final = list(map(stop.has_converged, states)), precision.in_float64(states)
         for n in () if route.is_searched else _winners(final, options.n_starts):
-            converged[n] = converged[n] and not is_plateau(problem, final[n], stop.tol)
+            if converged[n] and is_plateau(problem, final[n], stop.tol):
+                converged[n] = False
+                warn_of_plateau(final[n].rank, start.name)
     return examined(models(final, converged), data, stop.tol, session)
 
 

@@ -302,8 +302,9 @@ def read_regression(header: Attributes) -> Regression:
     design = DesignMatrix(features, categories, header["fit_intercept"])
     shape = [len(design.names) + 1, *([len(classes)] if classes and len(classes) > 2 else [])]
     coef, stderr = (read_member(header, name, *shape) for name in ("coef", "stderr"))
+    fields: dict[str, Any] = {name: header[name.lstrip("_")] for name in _ATTRIBUTES}
     return Regression(
-        **{name: header[name.lstrip("_")] for name in _ATTRIBUTES} | {"classes": classes},
+        **fields | {"classes": classes},
         **named_estimates(coef, stderr, design, classes),
         features=features,
         categories=categories,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from slabwise.store.sources import SparseSource
 Keyed = tuple[np.ndarray, np.ndarray]
 """Ascending keys of cells, and their float64 values."""
 
-_INVERSES = {"log1p": np.expm1, "sqrt": np.square, "binary": np.array}
+_INVERSES: dict[str, Any] = {"log1p": np.expm1, "sqrt": np.square, "binary": np.array}
 
 
 def untransformed(stored: np.ndarray, transform: str | None) -> np.ndarray:

@@ -135,7 +135,7 @@ def _descent(span: Spanned, share: float) -> Descent:
         if squares <= enough:
             break
         change = yield CoreRead(span.bases, 0.0, direction)
-        step = -squares / np.vdot(direction, change)
+        step = -float(squares) / np.vdot(direction, change)
         core, slope = core + step * direction, slope + step * change
         before, squares = squares, np.vdot(slope, slope)
         direction = slope + squares / before * direction

@@ -197,7 +197,7 @@ def _check_ranks(ranks: Any) -> list[int]:
 
 
 def _check_strengths(l2: Any, holdout: float | None) -> list[float]:
-    several = isinstance(l2, Iterable) and not isinstance(l2, str) and getattr(l2, "ndim", 1)
+    several = isinstance(l2, Iterable) and not isinstance(l2, str) and getattr(l2, "ndim", 1) > 0
     strengths = sorted({check_tolerance("l2", each) for each in (l2 if several else [l2])})
     if not strengths or (len(strengths) > 1 and holdout is None):
         raise InputError(

@@ -137,7 +137,7 @@ class SearchStart(Start):
 
 def gather_cells(slabs: Iterator[Any]) -> list[tuple[tuple, np.ndarray]]:
     """Each slab's place in the tensor, and a copy of its values."""
-    parts = []
+    parts: list[tuple[tuple, np.ndarray]] = []
     for slab in slabs:
         if isinstance(slab, DenseSlab):
             parts.append((slab.box, np.array(slab.cells)))
@@ -205,6 +205,9 @@ class SketchedSearchStart(Start):
 class _Sketch:
     """Improves the bases until the model of the highest rank is clear. Lower ranks share them."""
 
+    _core: HeldTensor
+    _found: dict[int, tuple[Found, bool]]
+
     def __init__(
         self, run: Run, problem: Problem, rank: int, rng: np.random.Generator, progress: Progress
     ) -> None:
@@ -212,7 +215,7 @@ class _Sketch:
         self._run, self._problem, self._rng, self._progress = run, problem, rng, progress
         self._share = 1 - source.survey.n_missing / source.n_cells if source.survey else 1.0
         self._widths, norm = core_widths(source.extents, rank), problem.loss.norm
-        filling = _FillingRun(run, self._share, self._widths)
+        filling: Any = _FillingRun(run, self._share, self._widths)
         spaces, known = Subspaces(filling if gaps else run, self._widths, rng, norm), None
         if not spaces.is_whole:
             spaces.read(progress)
@@ -280,12 +283,8 @@ class _FillingRun:
     """A run whose passes see complete data: the model so far, and the residual made unbiased."""
 
     def __init__(self, run: Run, share: float, widths: tuple[int, ...]) -> None:
-        self._run, self._share, self._cells, self.layout = (
-            run,
-            share,
-            block_cells([widths]),
-            run.layout,
-        )
+        self._run, self.layout = run, run.layout
+        self._share, self._cells = share, block_cells([widths])
         self.matrices = [np.zeros((length, 1)) for length in run.layout.source.extents]
 
     def reduce(self, a_pass: Pass, *args: Any, progress: Progress | None = None) -> Any:
