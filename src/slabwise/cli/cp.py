@@ -43,7 +43,21 @@ def _constraints(context: click.Context, flag: click.Parameter, texts: tuple[str
     return found or None
 
 
+def _loss(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    name, colon, delta = (text or "").partition(":")
+    try:
+        return (name, float(delta)) if colon else text
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} is not as in poisson, or huber:0.5.") from error
+
+
 _FIT_OPTIONS = (
+    click.option(
+        "--loss",
+        metavar="NAME",
+        callback=_loss,
+        help="gaussian (the default), poisson, bernoulli, huber or huber:DELTA.",
+    ),
     click.option("--n-iter-max", type=int, help="The most sweeps to run. By default 500."),
     click.option("--tol", type=float, help="Stop when the fit changes by less. By default 1e-7."),
     click.option("--random-state", type=int, help="The seed of the starts. By default 0."),

@@ -36,6 +36,7 @@ def model_report(model: Any, n_top: int = 3) -> Report:
     fields = {"kind": "cp", "weights": model.weights.tolist()} | _fields(model, names)
     fields |= _fields(model, ("non_negative", "l2", "missing", "other_fits", "other_matches"))
     fields |= _fields(model, ("runaways", "doubts", "explained_variance", "transform", "n_updated"))
+    fields |= _fields(model, ("loss", "deviance", "delta"))
     fields["constraints"] = {model.mode_names[m]: own for m, own in model.constraints.items()}
     fields["n_unobserved"] = {model.mode_names[m]: len(r) for m, r in model.unobserved.items()}
     lines = [repr(model)]

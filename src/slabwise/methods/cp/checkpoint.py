@@ -35,11 +35,12 @@ _SAME_DATA = 1e-11  # between fingerprints, in units of the data's norm
 
 
 class Reached(NamedTuple):
-    """Every start's state, the reads that it took to get there, and how it began."""
+    """Every start's state, the reads that it took to get there, how it began, and Huber's delta."""
 
     states: list[Iterate]
     n_reads: int
     start: str
+    delta: float = 0.0
 
 
 class SweepCheckpoint:
@@ -95,6 +96,7 @@ class SweepCheckpoint:
                 "n_iter": max(len(state.history) for state in reached.states),
                 "n_reads": reached.n_reads,
                 "start": reached.start,
+                "delta": reached.delta,
                 "settings": self._settings,
                 "store_id": data.store_id,
                 "fingerprint": self._fingerprint,
@@ -114,11 +116,12 @@ def _write_start(
     write_array(location, _name("grams", number), grams)
     write_history(location, list(state.history), _name("history", number))
     if state.previous is not None:
-        previous = zip(modes[1:], state.previous, strict=True)
+        previous = zip(modes[-len(state.previous) :], state.previous, strict=True)
         write_group(
             location, _name("previous", number), {n: m[:, : state.rank] for n, m in previous}
         )
-    small = {name: getattr(state, name) for name in ("penalty", "streak", "runaways", "restarts")}
+    names = ("penalty", "streak", "runaways", "restarts", "misfit")
+    small = {name: getattr(state, name) for name in names}
     return small | {"moving": state.previous is not None}
 
 
@@ -133,28 +136,30 @@ def read_reached(header: Attributes) -> Reached:
         grams = read_member(header, _name("grams", number))[list(modes)]
         padding = (0, padded_width(header["rank"]) - header["rank"])
         grams = np.pad(grams, [(0, 0), padding, padding])
+        moving = modes if start.get("misfit") is not None else modes[1:]
         return Iterate(
             list(map(Factor, matrices(_name("factors", number), modes), grams)),
             header["rank"],
             tuple(read_history(header, _name("history", number))),
             start["penalty"],
             unobserved,
-            matrices(_name("previous", number), modes[1:]) if start["moving"] else None,
+            matrices(_name("previous", number), moving) if start["moving"] else None,
             start["streak"],
             tuple(start["runaways"]),
             start["restarts"],
+            start.get("misfit"),
         )
 
     states = [state(*pair) for pair in enumerate(header["starts"])]
-    return Reached(states, header["n_reads"], header.get("start", ""))
+    return Reached(states, header["n_reads"], header.get("start", ""), header.get("delta", 0.0))
 
 
 def model_of_state(header: Attributes) -> CPModel:
-    (states, n_reads, start), settings = read_reached(header), header["settings"]
+    (states, n_reads, start, delta), settings = read_reached(header), header["settings"]
     model = best_model(
         states,
         [False] * len(states),
-        FitOptions.from_settings(settings),
+        replace(FitOptions.from_settings(settings), delta=delta or None),
         modes=tuple(header["modes"]),
         norm=header["norm"],
         start=start,

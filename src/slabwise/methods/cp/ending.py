@@ -1,5 +1,6 @@
 """From the last iterates to a model: the best start, normalised, and how the others compare."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -45,6 +46,9 @@ def best_model(
         weights=weights * norm,
         factors=matrices,
         fit=best.history[-1],
+        loss=options.loss_name,
+        delta=options.delta,
+        deviance=deviance if math.isfinite(deviance := best.deviance * norm * norm) else None,
         history=list(best.history),
         n_iter=len(best.history),
         converged=converged[order[0]],

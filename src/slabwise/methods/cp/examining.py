@@ -10,6 +10,7 @@ import numpy as np
 from slabwise.engine.passes import Pass
 from slabwise.engine.session import Session
 from slabwise.methods.cp.diagnostics.against import Kruskal
+from slabwise.methods.cp.losses.named import expected
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import has_gaps
 from slabwise.readers.opening import Opened
@@ -22,6 +23,7 @@ def described(model: CPModel, data: Opened) -> CPModel:
     """With what is known of the data without a read."""
     variance = _variance_share(data.source, model.missing)
     explained = 1 - (1 - model.fit) ** 2 / variance if variance > _CONSTANT else None
+    explained = explained if model.loss == "gaussian" else None
     return replace(
         model, explained_variance=explained, transform=data.transform, store_id=data.store_id
     )
@@ -33,9 +35,10 @@ def examined(models: list[CPModel], data: Opened, tol: float, session: Session) 
     if tol == 0 or not has_gaps(source, models[0].missing, source.survey):
         return models
     peak = session.reduce(source, Pass(largest_cell, max), what="Checking the gaps")
+    peaks = (float(expected(model.loss, Kruskal(*model).peak())) for model in models)
     return [
-        replace(model, peak_ratio=Kruskal(*model).peak() / peak, n_reads=session.n_reads)
-        for model in models
+        replace(model, peak_ratio=own / peak, n_reads=session.n_reads)
+        for model, own in zip(models, peaks, strict=True)
     ]
 
 

@@ -22,6 +22,7 @@ def cp(
     tensor: Any,
     rank: int,
     *,
+    loss: str | tuple[str, float] = "gaussian",
     n_iter_max: int = 500,
     tol: float = 1e-7,
     init: Any = "auto",
@@ -37,7 +38,7 @@ def cp(
     callback: Callable[[CPModel], Any] | None = None,
     engine: Engine | None = None,
 ) -> CPModel:
-    """Fit a CP (PARAFAC) model by alternating least squares.
+    """Fit a CP (PARAFAC) model by alternating updates of its factors.
 
     Parameters
     ----------
@@ -45,6 +46,11 @@ def cp(
         A `Tensor`, a path or URL, or a dense or sparse array, of order 2 or more.
     rank : int
         The count of components.
+    loss : {"gaussian", "poisson", "bernoulli", "huber"} or ("huber", delta)
+        Least squares; counts; 0/1 cells with ``P(1) = 1 - exp(-m)``; or dense or listed cells with
+        outliers, whose residuals beyond ``delta`` count only in proportion. By default that is
+        1.345 times the noise that a first fit leaves. Poisson and Bernoulli factors are
+        non-negative.
     n_iter_max : int
         The most sweeps to run, counting those before a checkpoint.
     tol : float
@@ -71,8 +77,8 @@ def cp(
         Their columns keep the directions that ``init`` gives them, and the components its order.
         A list for ``init`` may have None for the other modes.
     l2 : float
-        Minimise ``‖X - M‖² + l2 Σ ‖factor‖²``, in the data's units, where the factors hold the
-        weights.
+        Minimise ``deviance + l2 Σ ‖factor‖²``, in the data's units, where the factors hold the
+        weights. The Gaussian deviance is ``‖X - M‖²``.
     missing : {"nan", "unlisted"}
         Which cells are unknown, and so left out of the fit. NaN and masked cells always are. A
         sparse tensor's absent cells are zeros, or with ``"unlisted"`` unknown.
@@ -115,6 +121,7 @@ def cp(
             data,
             rank,
             tol,
+            loss=loss,
             n_starts=n_starts,
             non_negative=non_negative,
             constraints=constraints,
@@ -140,6 +147,7 @@ def plan_cp(
     tensor: Any,
     rank: int,
     *,
+    loss: str | tuple[str, float] = "gaussian",
     tol: float = 1e-7,
     init: Any = "auto",
     n_starts: int = 1,
@@ -162,7 +170,7 @@ def plan_cp(
     ----------
     tensor, rank, tol, init, n_starts, missing, accelerate, engine
         As in `cp`.
-    non_negative, constraints, fixed_modes, l2
+    loss, non_negative, constraints, fixed_modes, l2
         As in `cp`.
 
     Returns
@@ -182,6 +190,7 @@ def plan_cp(
             data,
             rank,
             tol,
+            loss=loss,
             n_starts=n_starts,
             non_negative=non_negative,
             constraints=constraints,

@@ -16,17 +16,21 @@ from slabwise.errors import note
 from slabwise.kernels.rows import padded_width
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.cp.checkpoint import Reached, SweepCheckpoint
+from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.doubts import warn_of_plateau
 from slabwise.methods.cp.ending import best_model
 from slabwise.methods.cp.examining import examined
 from slabwise.methods.cp.factors import Factor, overlap_of
 from slabwise.methods.cp.loop import Problem, Repair, als, sums_for, sweep, turns
+from slabwise.methods.cp.losses.cells import TALLY
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.momentum import Momentum, Stepper
 from slabwise.methods.cp.options import FitOptions, has_gaps
 from slabwise.methods.cp.repairs import Precision, Restarts, Reviving
 from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.given import check_reach
 from slabwise.methods.cp.starts.pruning import is_plateau
+from slabwise.methods.cp.starts.robust import with_delta
 from slabwise.methods.cp.state import Iterate, Stop
 from slabwise.methods.plan import Plan, make_plan
 from slabwise.methods.surveying import checked_norm, surveyed
@@ -58,14 +62,20 @@ def fit_models(
         if (reached := _resumed(problem, data, ranks[0], session, checkpoint)) is None:
             _note_fallback(start.routes(data.source, problem.loss)[0], route)
             states = route.states(problem, ranks, options.n_starts, session, layout)
-            reached = Reached(states, session.n_reads, route.name)
-        states, _, name = reached
+            problem = with_delta(problem, states, session)
+            check_reach(problem, states[0])
+            reached = Reached(states, session.n_reads, route.name, problem.loss.delta)
+        states, _, name, delta = reached
+        if delta != problem.loss.delta:
+            loss = replace(options, delta=delta).loss(problem.loss.gaps, problem.loss.norm)
+            problem, session.n_reads = problem._replace(loss=loss.against(problem.run)), reached[1]
+        options = replace(options, delta=delta or None)
         models = functools.partial(_best_models, data, options, session, problem.loss.norm, name)
 
         def watch(states: list[Iterate]) -> Any:
             sweeps, fit = (max(len(s.history) for s in states), max(s.history[-1] for s in states))
             progress.show(f"sweep {sweeps}, fit {fit:.6f}")
-            offer(Reached(list(states), session.n_reads, name))
+            offer(Reached(list(states), session.n_reads, name, delta))
             return callback and callback(*models(states, list(map(stop.has_converged, states))))
 
         progress.advance(max(len(state.history) for state in states))
@@ -74,7 +84,9 @@ def fit_models(
         stepper = stepper_for(problem, options, stop.tol, problem.run.layout.threads)
         als(problem, states, stop, stepper, repairs=repairs, watch=watch, progress=progress)
         converged, final = list(map(stop.has_converged, states)), precision.in_float64(states)
-        for n in () if route.is_searched else _winners(final, options.n_starts):
+        for n in (
+            () if route.is_searched or problem.loss.lags else _winners(final, options.n_starts)
+        ):
             if converged[n] and is_plateau(problem, final[n], stop.tol):
                 converged[n] = False
                 warn_of_plateau(final[n].rank, start.name)
@@ -136,9 +148,10 @@ def sweep_plan(
 
 def _held_bytes(source: Source, ranks: Sequence[int], options: FitOptions, gaps: bool) -> int:
     """What the starts keep, beside the old and the new factors of the sweep itself."""
-    apart = gaps or len(ranks) > 1  # then each has old and new factors of its own
+    loss = options.loss(gaps)
+    lags, apart = loss.lags, not loss.columns(tuple(ranks[:2])).are_own  # each with its own factors
     altered = options.accelerate or options.named or options.l2 > 0
-    copies = 2 * apart + bool(altered) + options.accelerate
+    copies = 2 * apart + bool(altered) + options.accelerate + lags * (1 + apart)
     widths, ndim = list(map(padded_width, ranks)), len(source.shape)
     grams = 2 * apart * ndim * sum(width**2 for width in widths)
     axes = zip(source.extents, options.constraints(source.modes), strict=True)
@@ -164,7 +177,10 @@ def _opened(
         runs.close()
         planned = plan()
         run = runs.enter_context(session.open(planned.sweeps))
-    loss, constraints = options.loss(gaps, norm), options.constraints(source.modes, norm)
+    loss, constraints = (
+        options.loss(gaps, norm).against(run),
+        options.constraints(source.modes, norm),
+    )
     chosen = planned.sweeps.chosen
     return Problem(run, chosen, source.extents, source.n_cells, loss, constraints), planned
 
@@ -191,6 +207,9 @@ def _resumed(
 def _projections(problem: Problem, rank: int) -> list[float]:
     """Data with no store's id is known by its products with a few random rank-1 tensors."""
     rng, objective = np.random.default_rng(0), problem.objective([rank])
+    if problem.loss.lags:  # its own read is not linear in the data
+        probe = Kruskal(np.ones(1), [rng.standard_normal((n, 1)) for n in problem.extents])
+        return [float(problem.run.reduce(TALLY, probe, np.dot))]
     shapes = [(length, objective.columns.width) for length in problem.extents]
     probes = [Factor(rng.standard_normal(shape), np.empty(0)) for shape in shapes]
     sums = sums_for(problem.run, problem.sweep, probes, 0, objective)

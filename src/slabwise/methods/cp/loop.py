@@ -10,6 +10,7 @@ It serves stores and arrays, Tucker cores and replicas alike. What differs is ha
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,8 @@ def als(
     Before each sweep, ``repair(states, those that still run)`` may replace some. After it, a true
     result of ``watch(states)`` ends them all.
     """
+    if problem.loss.lags:
+        _look_ahead(problem, states, [n for n, state in enumerate(states) if not stop(state)])
     while running := [n for n, state in enumerate(states) if not stop(state)]:
         for repair in repairs:
             repair(states, running)
@@ -79,6 +82,16 @@ def als(
                 states[n] = stepper.arrival(states[n], after.pop(0))
         if watch is not None and watch(states):
             break
+
+
+def _look_ahead(problem: Problem, states: list[Iterate], running: list[int]) -> None:
+    """A new or a resumed start lacks the update that its last sweep would have left."""
+    lacking = [n for n in running if states[n].ahead is None]
+    ranks = [states[n].rank for n in lacking]
+    for turn in turns(ranks, problem.loss, problem.sweep) if lacking else ():
+        after = _swept(problem, [states[n] for n in lacking[turn]], Stepper(), None)
+        for n in lacking[turn]:
+            states[n] = replace(states[n], ahead=after.pop(0).ahead)
 
 
 def turns(ranks: Sequence[int], loss: Loss, planned: Sweep) -> Iterator[slice]:
@@ -96,19 +109,25 @@ def _swept(
 ) -> list[Iterate]:
     """``states`` after one sweep, side by side."""
     objective = problem.objective([state.rank for state in states], states[0].dtype)
-    objective = objective._replace(first=not (states[0].history or states[0].penalty))
+    first = not (states[0].history or states[0].penalty or states[0].ahead)
+    objective = objective._replace(first=first)
     loss, columns = objective.loss, objective.columns
     factors = objective.joined([stepper.departure(state) for state in states])
+    departed = factors if loss.lags else None
     factors = problem.run.compute(sweep, factors, problem.sweep, objective, progress=progress)
     overlap = factors[problem.sweep.reads[-1].targets[-1]].overlap
     assert overlap is not None
-    fits, runaways = loss.fits(factors, overlap, columns), loss.runaways(factors, overlap, columns)
+    scored = (departed or factors, overlap, columns)
+    fits, misfits, runaways = loss.fits(*scored), loss.misfits(*scored), loss.runaways(*scored)
     unobserved = states[0].unobserved or tuple(loss.unobserved(f, columns) for f in factors)
     results = []
     for n, state in enumerate(states):
         own, penalty = _penalised([columns.parted(f, n) for f in factors], state.rank, problem)
-        history = (*state.history, fits[n])
-        memory = (None, 0, runaways[n], state.restarts)
+        history, ahead = (*state.history, fits[n]), None
+        if departed is not None:
+            own, ahead = [columns.parted(f, n) for f in departed], own
+            penalty = penalty_of(own, problem.constraints)
+        memory = (None, 0, runaways[n], state.restarts, misfits[n], ahead)
         results.append(Iterate(own, state.rank, history, penalty, unobserved, *memory))
     return results
 
@@ -129,12 +148,16 @@ def sweep(
     current = [flow.input(factor) for factor in factors]
     for read in planned.reads:
         partial = flow.reduce(planned, current, read, objective, updater)
+        if planned.measure and read is planned.reads[0]:
+            measure = flow.call(planned.measure, partial)
         if read.solves:
             current[0] = flow.call(join_rows, planned.sums, partial, read, objective)
         for axis in read.targets:
-            last = axis == planned.reads[-1].targets[-1]
+            last = axis == planned.reads[-1].targets[-1] and not planned.measure
             arguments = (partial, current, read, axis, objective, last)
             current[axis] = flow.call(solve, planned.sums, *arguments)
+    if planned.measure:
+        current[axis] = flow.call(with_overlap, current[axis], measure)
     return flow.call(collect, *current)
 
 
@@ -156,13 +179,15 @@ def _grams(factors: Sequence[Factor], axis: int, objective: Objective) -> list[G
     """Each model's Gram product, with the ridge of the penalties on any axis."""
     product, grams = gram_product(factors, axis), []
     coupled = coupling(factors, objective.constraints, axis, objective.first)
+    exposure = objective.loss.exposure(factors, axis)
     for block in objective.columns.blocks:
         own, pays = product[..., block, block], np.True_
         ridge = objective.constraints[axis].ridge(own, objective.first)
         if coupled is not None:
             pays, shares = (each[block] for each in coupled)
             ridge = shares * own.diagonal() + (0 if ridge is None else ridge)
-        grams.append(Gram(own, ridge, objective.dtype, pays))
+        exposed = None if exposure is None else exposure[block]
+        grams.append(Gram(own, ridge, objective.dtype, pays, exposed))
     return grams
 
 
@@ -178,7 +203,8 @@ def solve(
     """The new factor, by blocks of rows if its constraint allows. The ``last`` gives the fit."""
     sums, old = sums_of(partial, factors, read, axis, objective), factors[axis].matrix
     update, columns = updater(factors, axis, objective), objective.columns
-    new = aligned(sums.shape, objective.dtype, zero=columns.blocks[-1].stop < columns.width)
+    n_filled = sum(block.stop - block.start for block in columns.blocks)
+    new = aligned(sums.shape, objective.dtype, zero=n_filled < columns.width)
 
     def solve_block(rows: slice) -> tuple[np.ndarray, Any]:
         own = sums[rows].astype(np.float64, copy=False)
@@ -196,6 +222,10 @@ def join_rows(
 ) -> Factor:
     """The slab mode's factor, from the rows that a read has solved."""
     return with_gram(sums_of(partial, [], read, 0, objective), objective.columns.span)
+
+
+def with_overlap(factor: Factor, overlap: np.ndarray) -> Factor:
+    return factor._replace(overlap=overlap)
 
 
 def collect(*factors: Factor) -> list[Factor]:

@@ -10,6 +10,7 @@ from slabwise.checks import check_count, check_mode, check_real
 from slabwise.engine.settings import Engine
 from slabwise.errors import InputError, warn
 from slabwise.methods.cp.doubts import all_doubts, unfounded_cells, unobserved_rows
+from slabwise.methods.cp.losses.named import expected
 from slabwise.methods.cp.printing import model_html, model_text
 from slabwise.methods.cp.storage import MODEL_KIND, write_fields
 from slabwise.methods.peers import peer
@@ -34,9 +35,19 @@ class CPModel:
         size is positive, except in one mode: the last that may be negative or, rather than turn a
         one-sided column upside down, the most two-sided. A simplex mode has rows of sum 1 instead.
     fit : float
-        ``1 - ‖X - M‖ / ‖X‖``, over the observed cells.
+        ``1 - ‖X - M‖ / ‖X‖``, over the observed cells. Under a loss other than ``"gaussian"``,
+        ``1 - deviance / (that of the best constant)``.
+    loss : str
+        What the fit minimised.
+    deviance : float or None
+        Over the observed cells, the sum of ``(x - m)²``; for ``"poisson"`` of
+        ``2 (x log(x / m) - x + m)``; for ``"bernoulli"`` of ``-2 log P(x)``; and for ``"huber"``
+        of ``r²`` where ``r = |x - m|`` is under ``delta``, and ``2 delta r - delta²`` where not.
+    delta : float or None
+        For ``"huber"``, the size of residual from which a cell counts as an outlier.
     explained_variance : float or None
-        ``1 - ‖X - M‖² / ‖X - mean‖²``. Unlike the fit, it gives no credit for an offset.
+        ``1 - ‖X - M‖² / ‖X - mean‖²``. Unlike the fit, it gives no credit for an offset. It is
+        None under other losses, whose fit gives none.
     doubts : tuple of str
         What to know before trusting the model. ``print`` shows them.
     history : list of float
@@ -102,6 +113,9 @@ class CPModel:
     transform: str | None = None
     store_id: str | None = None
     n_updated: int = 0
+    loss: str = "gaussian"
+    deviance: float | None = None
+    delta: float | None = None
 
     @property
     def rank(self) -> int:
@@ -132,13 +146,15 @@ class CPModel:
         """The model's values at some cells, in the data's units from before any `preprocess`.
 
         ``coords`` is an (n, ndim) array of indices, or a DataFrame of labels with a column named
-        for each mode. The values are after the ``transform``, if there is one.
+        for each mode. The values are after the ``transform``, if there is one. Under
+        ``"bernoulli"`` they are probabilities.
         """
         from slabwise.methods.cells import cell_positions
         from slabwise.methods.cp.diagnostics.against import Kruskal
 
         positions = cell_positions(coords, self.shape, self.mode_names, self.labels)
         values = Kruskal(self.weights, self.factors).entries(positions)
+        values = expected(self.loss, values)
         return self.preprocessing.at(positions).restored(values) if self.preprocessing else values
 
     def project(
@@ -348,6 +364,7 @@ class CPModel:
         for mode, factor in enumerate(self.factors):
             operands += [dask.array.from_array(factor, (sides[mode], -1)), (mode, ndim)]
         full = dask.array.blockwise(_full, range(ndim), *operands, dtype=float, concatenate=True)
+        full = expected(self.loss, full)
         return self.preprocessing.restored(full) if self.preprocessing else full
 
     def to_xarray(self) -> Any:

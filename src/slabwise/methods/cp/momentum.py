@@ -24,7 +24,7 @@ class Stepper:
 
     def departure(self, state: Iterate) -> list[Factor]:
         """The factors that the next sweep starts from."""
-        return state.factors
+        return state.onward
 
     def arrival(self, before: Iterate, after: Iterate) -> Iterate:
         """What to keep of that sweep."""
@@ -44,7 +44,7 @@ class Momentum(Stepper):
 
     def departure(self, state: Iterate) -> list[Factor]:
         if not self._leaps(state):
-            return state.factors
+            return state.onward
         return self.beyond(state, (state.streak + 1) / (state.streak + 3))
 
     def arrival(self, before: Iterate, after: Iterate) -> Iterate:
@@ -53,13 +53,17 @@ class Momentum(Stepper):
             history = (*before.history, before.history[-1])
             return replace(before, history=history, previous=None, streak=1)
         # A start has no direction yet, and the slab mode, being updated first, needs none.
-        previous = [factor.matrix for factor in before.factors[1:]] if before.history else None
+        # Under a loss that lags it does, as its old rows enter the read.
+        moved = before.ahead or before.factors[1:]
+        previous = [factor.matrix for factor in moved] if before.history else None
         return replace(after, previous=previous, streak=before.streak + 1 if leapt else 0)
 
     def beyond(self, state: Iterate, share: float) -> list[Factor]:
         """The factors, moved on by that share of their last move."""
-        axes = zip(state.factors[1:], state.previous or (), self.constraints[1:], strict=True)
-        return state.factors[:1] + [self._moved(*axis, share) for axis in axes]
+        factors, previous = state.onward, state.previous or ()
+        first = len(factors) - len(previous)
+        axes = zip(factors[first:], previous, self.constraints[first:], strict=True)
+        return factors[:first] + [self._moved(*axis, share) for axis in axes]
 
     def _leaps(self, state: Iterate) -> bool:
         if state.previous is None or (self.tol >= 0 and state.is_slow(self.tol)):

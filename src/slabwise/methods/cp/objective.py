@@ -8,11 +8,12 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from slabwise.engine.passes import Pass
+from slabwise.engine.runs import Run
 from slabwise.kernels.rows import aligned, padded_width
 from slabwise.methods.cp.constraints.base import Constraint
 from slabwise.methods.cp.factors import FLOAT64, Factor
@@ -42,11 +43,13 @@ class Sweep(Pass[Any]):
     ``fold(slabs, factors, read, objective, updater)`` gives a partial, and
     ``sums(partial, factors, read, axis, objective)`` takes one axis's sums from the merged one.
     For axis 0 of a read that solves, those are the new rows.
+    If the loss lags, ``measure(partial)`` of the first read stands in for the overlap.
     """
 
     reads: tuple[Read, ...]
     width: int
     sums: Callable[..., np.ndarray]
+    measure: Callable[[Any], np.ndarray] | None = None
 
 
 class Columns(NamedTuple):
@@ -114,9 +117,19 @@ class Loss(ABC):
 
     in_float32 = False
     """Whether float32 data may be read by float32 kernels."""
+    lags = False
+    """Whether a read needs every factor, and shows the fit of those, not of their updates."""
+    gaps = False
+    """Whether some cells may be missing."""
+    delta = 0.0
+    """Where it stops being quadratic, if it does."""
 
     def __init__(self, norm: float = 1.0) -> None:
         self.norm = norm
+
+    def against(self, run: Run) -> Self:
+        """The loss with what it must know of this data. Cells that it cannot fit are refused."""
+        return self
 
     def columns(self, ranks: tuple[int, ...]) -> Columns:
         return side_by_side(ranks)
@@ -131,9 +144,13 @@ class Loss(ABC):
         bytes that the fit keeps beside the sweep's own factors.
         """
 
-    @abstractmethod
     def parts(self, cells: np.ndarray, columns: Columns) -> list[tuple[np.ndarray, slice]]:
-        """What a read multiplies by the factors, and by which of their columns."""
+        """What a read of MTTKRPs multiplies by the factors, and by which of their columns."""
+        return [(cells, slice(columns.width))]
+
+    def exposure(self, factors: Sequence[Factor], axis: int | None) -> np.ndarray | None:
+        """For counts: each component's sum over a slice of ``axis``, at a loading of 1."""
+        return None
 
     @abstractmethod
     def system(self, sums: np.ndarray, gram: Gram, columns: Columns, model: int) -> System:
@@ -142,6 +159,10 @@ class Loss(ABC):
     @abstractmethod
     def fits(self, factors: Sequence[Factor], overlap: np.ndarray, columns: Columns) -> list[float]:
         """Each model's fit, from the ``overlap`` of any one factor with its sums."""
+
+    def misfits(self, factors: Sequence[Factor], overlap: np.ndarray, columns: Columns) -> list:
+        """Each model's deviance over the squared norm, or None if that is ``(1 - fit)²``."""
+        return [None] * len(columns.blocks)
 
     def derive(self, rows: np.ndarray, columns: Columns, sums: np.ndarray | None = None) -> None:  # noqa: B027
         """Fill in the derived columns of ``rows``, which were just solved if there are ``sums``."""

@@ -20,9 +20,9 @@ from slabwise.methods.cp.constraints.named import (
     named_from_json,
     non_negative_modes,
 )
+from slabwise.methods.cp.constraints.positive import Positive
 from slabwise.methods.cp.constraints.ridge import Ridge, ridge_strength
-from slabwise.methods.cp.losses.gaps import WithGaps
-from slabwise.methods.cp.losses.least_squares import LeastSquares
+from slabwise.methods.cp.losses.named import COUNTS, bounded_for, check_loss, loss_of
 from slabwise.methods.cp.objective import Loss
 from slabwise.readers.describing import refuse_infinite
 from slabwise.readers.opening import Opened
@@ -40,13 +40,17 @@ class FitOptions:
     l2: float = 0.0
     missing: str = "nan"
     accelerate: bool = False
+    loss_name: str = "gaussian"
+    delta: float | None = None
 
     def loss(self, gaps: bool, norm: float = 1.0) -> Loss:
-        return (WithGaps if gaps else LeastSquares)(norm)
+        return loss_of(self.loss_name, gaps, norm, self.delta)
 
     def constraints(self, modes: Sequence[int], norm: float = 1.0) -> list[Constraint]:
         """One for each of ``modes``, for data that is divided by ``norm``."""
         own = [constraint_of(self.named.get(mode, ()), norm) for mode in modes]
+        if self.loss_name in COUNTS:
+            own = [each if each.is_fixed else Positive(each) for each in own]
         strength = ridge_strength(self.l2, norm, len(modes))
         return [Ridge(constraint, strength) for constraint in own] if strength else own
 
@@ -65,12 +69,15 @@ class FitOptions:
             "constraints": None if are_bounds else named_as_json(self.named),
             "l2": self.l2,
             "missing": self.missing,
+            "loss": None if self.loss_name == "gaussian" else self.loss_name,
+            "delta": self.delta,
         }
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "FitOptions":
         named = named_from_json(settings["non_negative"], settings.get("constraints"))
-        return cls(settings["n_starts"], named, settings["l2"], settings["missing"])
+        loss = settings.get("loss") or "gaussian"
+        return cls(settings["n_starts"], named, settings["l2"], settings["missing"], loss_name=loss)
 
 
 def check_options(
@@ -78,6 +85,7 @@ def check_options(
     rank: int,
     tol: float,
     *,
+    loss: Any = "gaussian",
     n_starts: Any = 1,
     non_negative: Any = False,
     constraints: Any = None,
@@ -96,14 +104,17 @@ def check_options(
         )
     if (n_starts := check_count("n_starts", n_starts)) > MOST_STARTS:
         raise InputError(f"n_starts is {n_starts:,}, and the limit is {MOST_STARTS:,}. Lower it.")
+    name, delta = check_loss(loss, not isinstance(data.source, DenseSource) and missing == "nan")
     named = check_constraints(constraints, non_negative, fixed_modes, data.mode_names)
     check_rank(named, rank, data.shape, data.mode_names)
     return FitOptions(
         n_starts,
-        named,
+        bounded_for(name, named, data.mode_names),
         check_tolerance("l2", l2),
         missing,
         tol > 0 if accelerate is None else bool(accelerate),
+        name,
+        delta,
     )
 
 

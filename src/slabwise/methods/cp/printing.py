@@ -30,6 +30,13 @@ def _fit_text(model: Any) -> str:
     return f"{model.fit:.6f} {work} ({'converged' if model.converged else 'not converged'})"
 
 
+def _loss_text(model: Any) -> str:
+    if model.loss == "gaussian":
+        return ""
+    delta = f" with delta {model.delta:.4g}" if model.delta else ""
+    return model.loss + delta + (f", deviance {model.deviance:,.7g}" if model.deviance else "")
+
+
 def _settings(model: Any) -> Iterator[str]:
     names, modes = model.mode_names, {"non_negative": list(model.non_negative)}
     for mode, own in model.constraints.items():
@@ -49,6 +56,7 @@ def _facts(model: Any) -> dict[str, str]:
     steps += [model.preprocessing.text(names)] if model.preprocessing else []
     facts = {
         "fit": _fit_text(model),
+        "loss": _loss_text(model),
         "explained variance": "" if explained is None else f"{explained:.2%}",
         "start": model.start,
         "settings": "; ".join(_settings(model)),

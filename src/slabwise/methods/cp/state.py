@@ -18,6 +18,9 @@ class Iterate:
     axis, the rows with no observed cell. ``previous`` and ``streak`` are the momentum's memory.
     ``runaways`` are the components that lie almost wholly in missing cells, and ``restarts`` counts
     how often the start was begun again on their account.
+
+    Under a loss that lags, ``ahead`` has the update that the read of ``factors`` gave, and
+    ``misfit`` is the deviance over the data's squared norm.
     """
 
     factors: list[Factor]
@@ -29,6 +32,13 @@ class Iterate:
     streak: int = 0
     runaways: tuple[int, ...] = ()
     restarts: int = 0
+    misfit: float | None = None
+    ahead: list[Factor] | None = None
+
+    @property
+    def onward(self) -> list[Factor]:
+        """The factors to go on from."""
+        return self.ahead or self.factors
 
     @property
     def dtype(self) -> np.dtype:
@@ -42,13 +52,21 @@ class Iterate:
     @property
     def cost(self) -> float:
         """What the fit minimises."""
-        return (1 - self.history[-1]) ** 2 + self.penalty
+        return self.deviance + self.penalty
+
+    @property
+    def deviance(self) -> float:
+        """In units of the data's squared norm."""
+        return (1 - self.history[-1]) ** 2 if self.misfit is None else self.misfit
 
     @property
     def changes(self) -> tuple[float, float]:
         """How far the last sweep but one moved the fit, and how far the last did."""
         earlier, previous, fit = (0.0, *self.history[-3:])[-3:]
-        return abs(previous - earlier), abs(fit - previous)
+        # A deviance is like a squared error, which near an exact fit hardly moves.
+        root = math.sqrt(max(1 - previous, 0)) + math.sqrt(max(1 - fit, 0))
+        scale = 1 if self.misfit is None else min(root, 1) or 1
+        return abs(previous - earlier) / scale, abs(fit - previous) / scale
 
     @property
     def resolution(self) -> float:

@@ -16,13 +16,18 @@ class Gram:
     """The other factors' Gram product, and a ``ridge`` for its diagonal. One update shares it.
 
     ``dtype`` is the precision of the sums that it will be solved against. ``pays`` says which
-    components are liable to a constraint's charges.
+    components are liable to a constraint's charges, and ``exposure`` is that of the loss.
     """
 
     def __init__(
-        self, product: np.ndarray, ridge: np.ndarray | None, dtype: np.dtype, pays: Any = True
+        self,
+        product: np.ndarray,
+        ridge: np.ndarray | None,
+        dtype: np.dtype,
+        pays: Any = True,
+        exposure: Any = None,
     ) -> None:
-        self.product, self.dtype, self._pays = product, dtype, pays
+        self.product, self.dtype, self._pays, self.exposure = product, dtype, pays, exposure
         self.ridge = np.zeros(product.shape[-1]) if ridge is None else ridge
         self.matrix = product if ridge is None else product + np.diag(ridge)
 
@@ -95,3 +100,23 @@ class RowSystem(System):
         others = np.arange(self.sums.shape[1])
         high, low = np.maximum(others, r), np.minimum(others, r)
         return self.packed[:, high * (high + 1) // 2 + low] + self.gram.ridge * (others == r)
+
+
+@dataclass
+class DiagonalSystem(System):
+    """Rows whose ``G`` has only a diagonal: their own ``curvatures``, and a ridge."""
+
+    curvatures: np.ndarray
+    n_passes: ClassVar[int] = 1
+
+    def column(self, r: int) -> np.ndarray:
+        column = np.zeros(self.curvatures.shape)
+        column[:, r] = self.curvatures[:, r] + self.gram.ridge[r]
+        return column
+
+
+@dataclass
+class CountSystem(System):
+    """No quadratic: minimise ``2 scale Σ (exposure a - sums log a)``, and the ridge."""
+
+    exposure: np.ndarray

@@ -274,7 +274,3 @@ class FullMomentum(Momentum):
         if state.previous is None:
             return state
         return replace(state, previous=[factor.matrix for factor in before.factors])
-
-    def beyond(self, state: Iterate, share: float) -> list[Factor]:
-        axes = zip(state.factors, state.previous or (), self.constraints, strict=True)
-        return [self._moved(*axis, share) for axis in axes]

@@ -18,6 +18,8 @@ class Constraint:
     """Whether a column may change sign. If not, it may also be driven to zero, and be redrawn."""
     is_free = False
     """Whether it allows every matrix, and adds no penalty but a ridge."""
+    is_entrywise = False
+    """Whether it bounds or charges each entry by itself."""
     is_fixed = False
     """Whether the columns must keep the directions that they have."""
 
@@ -95,7 +97,7 @@ class Constraint:
 class Free(Constraint):
     """Plain ALS."""
 
-    signed = is_free = True
+    signed = is_free = is_entrywise = True
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         return rows
@@ -113,7 +115,7 @@ class Layer(Constraint):
     def __init__(self, inner: Constraint, strength: float) -> None:
         self.inner, self.strength = inner, strength
         self.by_row, self.signed = self.by_row and inner.by_row, inner.signed
-        self.is_fixed = inner.is_fixed
+        self.is_fixed, self.is_entrywise = inner.is_fixed, self.by_row and inner.is_entrywise
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         return self.inner.project(rows)

@@ -9,6 +9,8 @@ _PASSES = 10  # a fixed count, so that no cut of the data shows in the result
 
 
 class NonNegative(Constraint):
+    is_entrywise = True
+
     def project(self, rows: np.ndarray) -> np.ndarray:
         return np.maximum(rows, 0, out=rows)
 

@@ -102,6 +102,7 @@ def scan_ranks(
     tensor: Any,
     ranks: Iterable[int],
     *,
+    loss: str | tuple[str, float] = "gaussian",
     n_starts: int = 4,
     n_iter_max: int = 500,
     tol: float = 1e-7,
@@ -128,7 +129,7 @@ def scan_ranks(
         error on them, ``‖X - M‖ / ‖X‖``.
     l2 : float or list of float
         As in `cp`. With ``holdout``, each rank gets the one of a list that predicts best.
-    n_iter_max, tol, random_state, non_negative, constraints, missing, accelerate, engine
+    loss, n_iter_max, tol, random_state, non_negative, constraints, missing, accelerate, engine
         As in `cp`. Its warnings are given for the suggested rank only.
 
     Returns
@@ -153,6 +154,7 @@ def scan_ranks(
             data,
             ranks[-1],
             tol,
+            loss=loss,
             n_starts=n_starts,
             non_negative=non_negative,
             constraints=constraints,

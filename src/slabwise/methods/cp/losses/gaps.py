@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-6  # of the data's squared norm
 
 
 class WithGaps(LeastSquares):
-    in_float32 = False
+    in_float32, gaps = False, True
 
     def columns(self, ranks: tuple[int, ...]) -> Columns:
         return side_by_side(ranks, (*(rank * (rank + 1) // 2 for rank in ranks), 1))

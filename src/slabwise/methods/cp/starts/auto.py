@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from slabwise.methods.cp.losses.gaps import WithGaps
+from slabwise.methods.cp.losses.huber import Huber
 from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.starts.compressed import SearchStart, SketchedSearchStart
+from slabwise.methods.cp.starts.merging import MergingStart
 from slabwise.methods.cp.starts.overfitting import PruningStart
+from slabwise.methods.cp.starts.robust import RobustStart
 from slabwise.methods.cp.starts.svd import SvdStart
 from slabwise.store.sources import DenseSource, Source
 
@@ -34,7 +36,10 @@ class AutoStart(Start):
     def routes(self, source: Source, loss: Loss) -> list[Start]:
         if self.counted:
             return [Start(self.rng, self.seed)]
-        cells, gaps = math.prod(source.shape), isinstance(loss, WithGaps)
+        if loss.lags:
+            search = RobustStart if isinstance(loss, Huber) else MergingStart
+            return [search(self.rng, self.seed), Start(self.rng, self.seed)]
+        cells, gaps = math.prod(source.shape), loss.gaps
         share = (source.n_cells - (source.survey.n_missing if source.survey else 0)) / cells
         is_full = share >= _LEAST_SHARE or (cells <= _TINY_CELLS and not gaps)
         kinds: list[type[Start]] = []

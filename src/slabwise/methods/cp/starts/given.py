@@ -12,9 +12,13 @@ from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.lookup import compare_labels, labels_text, match_modes
+from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.factors import LEAST_SHARE
 from slabwise.methods.cp.loop import Problem
+from slabwise.methods.cp.losses.cells import FAULTS
+from slabwise.methods.cp.losses.counts import Counts
 from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.state import Iterate
 from slabwise.readers.opening import Opened
 
 _SIDES = ("init", "the data")
@@ -38,6 +42,29 @@ class GivenStart(Start):
         self, problem: Problem, rank: int, session: Session, layout: Layout | None
     ) -> list[np.ndarray]:
         return [self.matrices[mode] for mode in problem.run.layout.source.modes]
+
+
+def check_reach(problem: Problem, state: Iterate) -> None:
+    """Refuse fixed columns under which some count could not have happened."""
+    if not isinstance(problem.loss, Counts) or not any(c.is_fixed for c in problem.constraints):
+        return
+    modes, name = problem.run.layout.source.modes, problem.loss.name
+    for mode, matrix in zip(modes, state.matrices, strict=True):
+        if matrix.min() < 0:
+            raise InputError(
+                f"Row {matrix.min(axis=1).argmin()} of init's factor {mode} has an entry below 0, "
+                f'which loss="{name}" does not allow. Mend it, or free that mode.'
+            )
+    model = Kruskal(np.ones(state.rank), state.matrices)
+    for cell, count in problem.run.reduce(FAULTS, model, _is_ruled_out, modes):
+        raise InputError(
+            f"Cell {cell} is {count:g}, but the fixed modes make every component 0 there, which "
+            f'loss="{name}" does not allow. Give those rows of init a small value above 0.'
+        )
+
+
+def _is_ruled_out(x: np.ndarray, m: np.ndarray) -> np.ndarray:
+    return (x > 0) & (m == 0)
 
 
 def given_matrices(

@@ -11,7 +11,6 @@ from slabwise.errors import InputError
 from slabwise.methods.compress.subspaces import Subspaces, oversampled, subspace_pass
 from slabwise.methods.cp.cores import best_fit, best_fit_bytes, unit_tensors
 from slabwise.methods.cp.loop import Problem
-from slabwise.methods.cp.losses.gaps import WithGaps
 from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.starts.base import Start
 from slabwise.store.sources import Source
@@ -25,7 +24,7 @@ class SketchStart(Start):
     is_near = True
 
     def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
-        if isinstance(loss, WithGaps):
+        if loss.gaps:
             raise InputError(
                 'init="sketch" needs every cell, and some are missing. Use init="random" or "svd".'
             )
