@@ -1,7 +1,8 @@
 """A linear model's loss, gradient and curvature over some rows, in one trip.
 
 The rows are taken a panel at a time. A panel is transposed, so that each of the design's columns
-is a few vectors, and it stays in the cache from the margins to the QR update.
+is a few vectors, and it stays in the cache from the margins to the QR update. Sparse rows have a
+kernel of their own, for the loss and the gradient.
 """
 
 import functools
@@ -14,13 +15,24 @@ from numba.extending import register_jitable
 
 from slabwise.kernels.jit import array, compile_kernel
 from slabwise.kernels.rows import aligned
-from slabwise.kernels.simd import lane_sum, load_row, plus, splat, store_row, times, zeros
+from slabwise.kernels.simd import (
+    lane_sum,
+    load_row,
+    plus,
+    prefetch_rows,
+    splat,
+    store_row,
+    times,
+    zeros,
+)
 
 _LANES, _VECTORS = 16, 8
 _ROWS = _LANES * _VECTORS
 _STRIDE = _VECTORS + 1  # with a power of two, a row's cells would all share a few cache sets
 COLUMN_BYTES = 8 * _LANES * _STRIDE
 """The scratch for each of the design's columns."""
+_RUN_ENTRIES = 128  # their coefficients stay in the nearest cache from the margins to the gradient
+_AHEAD = 24
 _U = np.uint64  # an index that needs no test for a minus sign
 
 
@@ -250,3 +262,71 @@ def _reflect(panel: np.ndarray, factor: np.ndarray, width: int) -> None:
 @register_jitable(_nrt=False, forceinline=True)
 def _add_multiple(panel: np.ndarray, at: int, weight: Any, vector: Any) -> None:
     store_row(panel, at, plus(load_row(panel, at, _LANES), times(weight, vector)))
+
+
+def add_sparse_rows(
+    z: Any,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    positive: float | None,
+    pairs: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """As ``add_rows`` with no factor, for the design's rows as the CSR matrix ``z``.
+
+    ``pairs`` has a row for each column, and a last one for a column of ones. A row holds the
+    coefficient and then its gradient, so that an entry waits for one cache line and not for two.
+    """
+    offsets, columns = (np.ascontiguousarray(each, np.int32) for each in (z.indptr, z.indices))
+    rows = offsets, columns.view(np.uint32)[:, None], np.ascontiguousarray(z.data)
+    weights = np.empty(0) if weights is None else weights
+    loss = (positive is not None, positive or 0.0)
+    _sparse_kernel()(*rows, y, weights, *loss, pairs, *np.empty((2, _ROWS)), totals)
+
+
+@functools.cache
+def _sparse_kernel() -> Any:
+    rows = (array(np.int32, 1), array(np.uint32, 2), array(np.float64, 1))
+    targets = [array(np.float64, 1, "A")] * 2
+    outputs = (array(np.float64, ndim, writable=True) for ndim in (2, 1, 1, 1))
+    arguments = (*rows, *targets, types.boolean, types.float64, *outputs)
+    return compile_kernel(_add_sparse_rows, arguments, _nrt=False)
+
+
+def _add_sparse_rows(
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    logistic: bool,
+    positive: float,
+    pairs: np.ndarray,
+    residuals: np.ndarray,
+    roots: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    first, ones = 0, len(pairs) - 1
+    while first < len(y):
+        count, most = 0, min(_ROWS, len(y) - first)
+        while count < most and offsets[first + count] - offsets[first] < _RUN_ENTRIES:
+            margin = pairs[ones, 0]
+            ahead = min(_AHEAD, len(values) - offsets[first + count + 1])
+            for e in range(_U(offsets[first + count]), _U(offsets[first + count + 1])):
+                prefetch_rows((pairs,), (0,), columns, np.int64(e) + ahead, 1)
+                margin += values[e] * pairs[columns[e, 0], 0]
+            residuals[count] = margin
+            count += 1
+        if logistic:
+            _log_loss(y, weights, first, count, positive, residuals, roots, totals)
+        else:
+            for row in range(count):
+                error = residuals[row] - y[first + row]
+                residuals[row] = error * weights[first + row] if len(weights) else error
+                totals[0] += 0.5 * error * residuals[row]
+        for row in range(count):
+            residual = residuals[row]
+            pairs[ones, 1] += residual
+            for e in range(_U(offsets[first + row]), _U(offsets[first + row + 1])):
+                pairs[columns[e, 0], 1] += residual * values[e]
+        first += count

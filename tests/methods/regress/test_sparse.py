@@ -114,3 +114,16 @@ def test_damaged_libsvm_text_gives_a_model_or_an_input_error():
         except sw.InputError:
             ends.add("refused")
     assert ends == {True, "refused"}
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("logistic", [True, False])
+def test_a_weighted_sparse_fit_with_empty_and_long_rows_has_no_gradient_left(logistic, intercept):
+    x, y = problem(900, 2500, 1)
+    x = scipy.sparse.vstack([x[1:], np.linspace(0, 0.1, 2500)[None]], "csr")
+    y, weights = 1 * (y > 0) if logistic else y, np.linspace(0.1, 3, 900)
+    fit = sw.logistic_regression if logistic else sw.linear_regression
+    model = fit(x, y, weights=weights, fit_intercept=intercept, l2=2, solver="lbfgs")
+    residuals = weights * (model.predict(x) - y)
+    assert abs(x.T @ residuals + 2 * model.coef.to_numpy()).max() < 1e-5
+    assert abs(residuals.sum() if intercept else model.intercept) < 1e-5

@@ -34,6 +34,8 @@ class DesignMatrix:
 
     @cached_property
     def numbers(self) -> list[str]:
+        if not self.categories:
+            return list(self.features)
         return [name for name in self.features if name not in self.categories]
 
     def n_base(self, feature: str) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from slabwise.engine.passes import Memory, Pass
-from slabwise.kernels.regression import COLUMN_BYTES, Coding, add_rows
+from slabwise.kernels.regression import COLUMN_BYTES, Coding, add_rows, add_sparse_rows
 from slabwise.methods.regress.curvature import factor_of_gram, triangular
 from slabwise.methods.regress.design import scales_and_offsets
 from slabwise.methods.regress.losses import RegressionLoss
@@ -98,6 +98,8 @@ def _by_products(
     theta: np.ndarray,
     with_factor: bool,
 ) -> LossSums:
+    if loss.n_margins == 1 and not with_factor:
+        return _by_entries(slabs, coding, loss, theta)
     width, slopes = len(theta) // loss.n_margins, slice(coding.intercept, None)
     size, scales = width * loss.n_roots, scales_and_offsets(coding, width)[0]
     sums = _no_sums(len(theta), size * with_factor, is_gram=True)
@@ -116,6 +118,22 @@ def _by_products(
             roots = terms.roots * (np.ones(len(y)) if weights is None else np.sqrt(weights))
             sums.square[:] += _gram(z, roots, scales)
     gradient *= scales
+    return sums
+
+
+def _by_entries(
+    slabs: Iterable[RowSlab], coding: Coding, loss: RegressionLoss, theta: np.ndarray
+) -> LossSums:
+    """The loss and the gradient of one margin, whose design is sparse if it goes by products."""
+    width, first, n = len(theta), int(coding.intercept), len(coding.scales)
+    sums, positive = _no_sums(width, 0, is_gram=True), getattr(loss, "positive", None)
+    pairs = np.zeros((width - first + 1, 2))
+    pairs[:-1, 0], pairs[-1, 0] = theta[first:], theta[:first].sum()
+    pairs[:n, 0] *= coding.scales
+    for z, y, weights in _design_blocks(slabs, coding, width, _product_cells(width), 2):
+        add_sparse_rows(z, _floats(loss.targets(y)), weights, positive, pairs, sums.totals)
+    sums.gradient[first:], sums.gradient[:first] = pairs[:-1, 1], pairs[-1, 1]
+    sums.gradient[first : first + n] *= coding.scales
     return sums
 
 
