@@ -88,15 +88,16 @@ def _top_row(job, model, users, ratings, engine, settings):
 
 
 def _one_list_row(job, model, ratings, settings):
-    """The median over users, who take turns on the two sides. Each side gets the user's id."""
-    users = np.random.default_rng(0).choice(model.user_ids, 200).tolist()
+    """The median over users, who take turns on the two sides. The peer needs no look-up of ids."""
+    users = np.random.default_rng(0).choice(len(model.user_ids), 200)
     if not installed("implicit"):
-        return _row(job, 1e3 * np.median([timed(model.recommend, u)[0] for u in users]), None)
+        ours = [timed(model.recommend, user)[0] for user in model.user_ids[users].tolist()]
+        return _row(job, 1e3 * np.median(ours), None)
     peer, seconds = _peer(settings), []
     peer.user_factors, peer.item_factors = model.user_factors.copy(), model.item_factors.copy()
     for turn in np.array_split(users, 10):
         rows = [ratings[user] for user in turn]  # not counted against the peer
-        ours = [timed(model.recommend, user) for user in turn.tolist()]
+        ours = [timed(model.recommend, user) for user in model.user_ids[turn].tolist()]
         theirs = []
         for blas_threads in (settings.threads, 1):
             with threadpool_limits(blas_threads, "blas"):
@@ -117,6 +118,9 @@ def _one_list_rows(settings, engine):
         ratings = scipy.sparse.csr_matrix((values.astype(np.float32), coords.T), shape)
         model = sw.implicit_als(ratings, rank=_RANK, n_iter_max=5, engine=engine)
         yield _one_list_row(f"{n_items:,} items", model, ratings, settings)
+        users, items = (np.array([f"id-{at}" for at in range(n)], object) for n in shape)
+        named = replace(model, user_ids=users, item_ids=items)
+        yield _one_list_row("The same, with text ids", named, ratings, settings)
         rows = np.random.default_rng(0).standard_normal((n_items, _RANK), np.float32)
         model = replace(model, item_factors=rows / np.linalg.norm(rows, axis=1, keepdims=True))
         yield _one_list_row("The same, of equal norm", model, ratings, settings)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory, Pass
@@ -30,6 +31,7 @@ except ImportError:  # before pandas 3
 
 
 _COLUMNS, _PLACES = pd.Index(["item", "score"]), (np.array([0]), np.array([1]))
+_FEW_IDS = 256  # Arrow converts this many in the time that it needs to set out on a take
 _MOST_ROUND_BYTES = 256 << 20
 _LEAST_BYTES = 32 << 20
 _FRAME_ROW_BYTES = 400  # in a frame, and then in a writer
@@ -101,7 +103,12 @@ def ids_of(model: Any, users: np.ndarray, wanted: Any) -> np.ndarray:
 
 def list_frame(model: Any, items: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
     """One list. The DataFrame's own constructor would take several times as long as the ranking."""
-    ids = model._item_column.take(items)
+    column = model._item_column
+    if len(items) <= _FEW_IDS and isinstance(column, pd.arrays.ArrowStringArray):
+        texts = pa.array(model.item_ids[items].tolist(), pa.large_string())
+        ids = pd.arrays.ArrowStringArray(texts, dtype=column.dtype)
+    else:
+        ids = column.take(items)
     blocks = [
         (ids[None] if isinstance(ids, np.ndarray) else ids, _PLACES[0]),
         (scores[None], _PLACES[1]),
