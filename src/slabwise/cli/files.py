@@ -17,7 +17,8 @@ def export(store: str, out: str, overwrite: bool, engine: Any) -> Report:
     """Write STORE at OUT, a path or a URL, for other programs.
 
     A tensor becomes a .tns, .parquet or .nc file, by OUT's ending. A model becomes a folder of CSV
-    files, or of Parquet files if OUT ends in .parquet.
+    files, or of Parquet files if OUT ends in .parquet. A Tucker model or a tensor train is
+    decompressed if OUT ends in .zarr or .nc.
     """
     from slabwise.engine.settings import open_session
     from slabwise.readers.exporting import PARQUET, write_tables
@@ -26,13 +27,33 @@ def export(store: str, out: str, overwrite: bool, engine: Any) -> Report:
     from slabwise.store.location import locate
     from slabwise.store.tensor import TENSOR_KINDS
 
+    ending = out.rstrip("/").lower()
     if read_header(locate(store))["kind"] in TENSOR_KINDS:
         with open_session(engine) as workspace:
             files = [write_tensor(sw.open_tensor(store), out, workspace, overwrite)]
+    elif isinstance(model := sw.load_model(store), sw.TuckerModel | sw.TrainModel) and (
+        ending.endswith((".zarr", ".nc", ".nc4"))
+    ):
+        files = [_decompressed(model, out, ending.endswith(".zarr"), overwrite, engine)]
     else:
-        form = "parquet" if out.rstrip("/").lower().endswith(PARQUET) else "csv"
-        files = write_tables(_model_tables(sw.load_model(store)), out, overwrite, form)
+        form = "parquet" if ending.endswith(PARQUET) else "csv"
+        files = write_tables(_model_tables(model), out, overwrite, form)
     return Report("\n".join(f"Wrote {path}" for path in files), {"files": list(map(str, files))})
+
+
+def _decompressed(model: Any, out: str, as_store: bool, overwrite: bool, engine: Any) -> Any:
+    from slabwise.engine.settings import open_session
+    from slabwise.readers.inputs import DenseInput
+    from slabwise.readers.opening import temporary_store
+    from slabwise.readers.saving import write_input
+    from slabwise.readers.tensor_files import write_tensor
+
+    cells = DenseInput(model, model.mode_names, model.labels)
+    with open_session(engine) as session:
+        if as_store:
+            return write_input(cells, out, session, overwrite=overwrite).path
+        tensor = write_input(cells, temporary_store(session), session)
+        return write_tensor(tensor, out, session, overwrite)
 
 
 def _model_tables(model: Any) -> dict[str, Any]:

@@ -33,8 +33,7 @@ def parse_key(key: Any, shape: Sequence[int]) -> tuple[list[range], tuple[Any, .
             raise _BadIndex(f"Index {item} is outside mode {mode}, of length {length}.") from None
         except (TypeError, ValueError):
             raise _BadIndex(
-                f"A stored tensor takes integers and slices, not {item!r:.60}. "
-                "Read a part, and index that."
+                f"Indices are integers and slices, not {item!r:.60}. Read a part, and index that."
             ) from None
         if isinstance(chosen, range):
             ranges.append(chosen if chosen.step > 0 else chosen[::-1])

@@ -34,13 +34,20 @@ def test_the_fit_counts_the_observed_cells(tmp_path):
     rng = np.random.default_rng(0)
     x = with_gaps(tucker_tensor(rng.standard_normal) + rng.standard_normal((20, 25, 18)), 0.5)
     x[3] = np.nan
-    model = sw.tucker(sw.save_tensor(1e150 * x, tmp_path / "x"), RANKS)
+    with pytest.warns(UserWarning, match='Mode 0 has no observed cell at the index "3"'):
+        model = sw.tucker(sw.save_tensor(1e150 * x, tmp_path / "x"), RANKS)
     errors = np.nansum((model[...] / 1e150 - x) ** 2)
     assert model.fit == pytest.approx(1 - np.sqrt(errors / np.nansum(x**2)), abs=1e-10)
     assert errors < np.isfinite(x).sum()  # the noise's own energy
     assert np.diff(model.history).min() >= 0
+    x[3] = 0  # observed, so there is no warning of it
     with pytest.warns(sw.ConvergenceWarning, match="n_iter_max"):
         assert "not converged" in repr(sw.tucker(x, RANKS, n_iter_max=1))
+
+
+def test_a_non_negative_model_of_negative_data_warns():
+    with pytest.warns(sw.ConvergenceWarning, match="no positive part"):
+        sw.tucker(-tucker_tensor(np.random.default_rng(0).random), 2, non_negative=True)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.COO, lambda x: with_gaps(x, 0.3)])

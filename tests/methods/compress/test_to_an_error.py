@@ -181,6 +181,11 @@ def test_the_commands_save_a_model_as_small_as_its_ratio(command_line, command):
         pd.read_csv("tables/mode_1.csv").iloc[:, -1], model.to_frame(1).iloc[:, -1], 1e-6
     )
     assert command_line(f"{command} x.npy")[0] == 2
+    assert command_line("export m whole.zarr --memory 20MB")[0] == 0
+    whole = sw.open_tensor("whole.zarr").to_numpy()
+    assert whole.dtype == x.dtype
+    assert np.linalg.norm(whole - x) <= 0.01 * np.linalg.norm(x)
+    assert command_line("export m whole.zarr")[0] == 2
 
 
 @METHODS

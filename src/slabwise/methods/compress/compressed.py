@@ -116,7 +116,7 @@ class CompressedModel(Summarised):
     def _facts(self) -> dict[str, str]:
         size = bytes_text(sum(array.nbytes for array in self._network.arrays))
         return {
-            "fit": f"{self.fit:.6f} after {self.n_reads} reads",
+            "fit": f"{self.fit:.6f} after {self.n_reads} read{'s' * (self.n_reads != 1)}",
             "relative error": f"{1 - self.fit:.3g}",
             "compression": f"{self.compression_ratio:,.2f} times, to {size} of {self.dtype}",
         } | ({"data": self.preprocessing.text(self.mode_names)} if self.preprocessing else {})

@@ -21,10 +21,12 @@ from slabwise.engine.session import Session
 from slabwise.errors import warn
 from slabwise.kernels.chains import chain
 from slabwise.kernels.survey import Survey, survey
+from slabwise.lookup import labels_text
 from slabwise.methods.compress import dense_blocks
 from slabwise.methods.compress.networks import Tucker
 from slabwise.methods.compress.non_negative import nearest_non_negative, sweep_bytes, unit_columns
 from slabwise.methods.compress.passes import Sums
+from slabwise.methods.compress.residuals import slice_residuals
 from slabwise.methods.compress.sparse_trees import TREE_ENTRIES, entry_runs
 from slabwise.methods.compress.subspaces import Subspaces, oversampled, range_slabs, subspace_pass
 from slabwise.methods.surveying import checked_norm, survey_of
@@ -37,6 +39,7 @@ _STAGE_STEPS = 8
 _MEMORY = 8  # the steps that L-BFGS remembers
 _SKETCH_READS = 4
 _BLOCK_CELLS = 1 << 19
+_NOTHING = 1e-12  # of an energy of 1
 _RUNAWAY = 5  # times the data's typical size, in the gaps
 
 
@@ -85,7 +88,27 @@ def by_descent(source: Source, request: Request, session: Session, what: str) ->
             "the observed cells do not pin it down. Lower the ranks."
         )
     core, factors = unit_columns(model) if request.non_negative else model.orthonormal()
-    return TuckerFit(Tucker(core * norm, factors), history, converged)
+    model = Tucker(core * norm, factors)
+    if request.non_negative and energy < _NOTHING:
+        warn("The model is 0, as the data has no positive part to fit. Negate the data.")
+    elif seen < 1:
+        _warn_of_empty_slices(model, source, "unlisted" if request.unlisted else "nan", session)
+    return TuckerFit(model, history, converged)
+
+
+def _warn_of_empty_slices(model: Tucker, source: Source, missing: str, session: Session) -> None:
+    """Only a mode whose factor has a row of zeros takes a read, to count the observed cells."""
+    back = np.argsort(source.modes)
+    model = Tucker(model.core.transpose(back), [model.factors[axis] for axis in back])
+    for mode, factor in enumerate(model.factors):
+        if np.square(factor).sum(axis=1).min() < _NOTHING:
+            counts = slice_residuals(model, source, mode, missing, session)["n_observed"]
+            if len(empty := np.flatnonzero(counts == 0)):
+                warn(
+                    f"Mode {mode} has no observed cell at the index {labels_text(empty)}, so the "
+                    "model is 0 there. Leave such slices out.",
+                    UserWarning,
+                )
 
 
 @dataclass(frozen=True)
