@@ -83,9 +83,14 @@ def test_a_recommender_scores_pairs(run):
     table = run(model, "item,user\nz,a\nx,b\n")
     expected = [users.loc["a"] @ items.loc["z"], users.loc["b"] @ items.loc["x"]]
     np.testing.assert_allclose(table["prediction"], expected, rtol=1e-4, atol=1e-6)
-    assert "were not in the ratings" in run(model, "user,item\nnew,x\n")
+    assert 'line 2: the user "new" was not in the ratings' in run(model, "user,item\nnew,x\n")
     assert run(model, "p,q\nx,new\n", "--modes q,p --unknown zero")["prediction"].tolist() == [0]
-    assert run(model, "user,item\nnew,x\n", "--keep user").startswith("Error: --keep does not")
+    text = "id,customer,song\n007,,x\n008,a,z\n009,new,z\n"
+    table = run(model, text, "--keep id --drop-missing --unknown nan")
+    assert list(table) == ["id", "customer", "song", "prediction"]
+    assert table["id"].tolist() == ["007", "008", "009"]
+    np.testing.assert_allclose(table["prediction"], [np.nan, expected[0], np.nan], atol=1e-6)
+    assert run(model, "user,item\n").empty
 
 
 @pytest.mark.slow
@@ -97,6 +102,19 @@ def test_a_factor_graph_labels_new_nodes(run, tmp_path):
     assert table[["node", "prediction"]].to_numpy().tolist() == [["p", "u"], ["q", "v"], ["r", "u"]]
     expected = model.predict_marginals(sw.read_graph("t.csv", "e.csv"))
     np.testing.assert_allclose(table[["p_u", "p_v"]], expected)
+
+
+@pytest.mark.slow
+def test_new_nodes_need_no_labels_and_are_read_as_the_model_knows_them(run, tmp_path):
+    nodes = pd.DataFrame({"id": list("abcd"), "zone": [1, 1, 2, 2], "label": list("uuvv")})
+    edges = pd.DataFrame({"source": ["a"], "target": ["b"]})
+    model = sw.fit_factor_graph(sw.read_graph(nodes, edges, categorical=["zone"]))
+    (tmp_path / "e.csv").write_text("source,target\nq,r\n")
+    table = run(model, "id,who,zone\np,007,2\nq,Ann,1\nr,Bo,1\n", "--edges e.csv --keep who")
+    assert table["prediction"].tolist() == list("vuu")
+    assert table["who"].tolist() == ["007", "Ann", "Bo"]
+    graph = sw.read_graph("t.csv", "e.csv", label=False, features=[], categorical=["zone"])
+    np.testing.assert_allclose(table[["p_u", "p_v"]], model.predict_marginals(graph))
 
 
 def test_a_regression_carries_ids_and_has_a_choice_for_new_categories(run):

@@ -84,10 +84,12 @@ def _runs(
             raise sw.InputError(f"--{flag} does not apply to {kind}. Leave it out.")
 
     if isinstance(model, sw.FactorGraphModel):
-        take("a factor graph", *_GRAPH)
-        return iter([_labelled_nodes(model, table, options, engine)])
+        from slabwise.methods.factorgraph.predicting import node_predictions
+
+        take("a factor graph", "keep", *_GRAPH)
+        return iter([node_predictions(model, table, session, engine, **options)])
     if isinstance(model, sw.Recommender):
-        take("a recommender", "modes", "unknown")
+        take("a recommender", "modes", *_ROWS)
         return _scored_pairs(model, table, session, **options)
     text = Options(**{name: options.pop(name) for name in _TEXT if name in options})
     if isinstance(model, sw.Regression):
@@ -102,25 +104,13 @@ def _runs(
 def _scored_pairs(
     model: Any, table: str, session: Any, modes: list[str] | None = None, **options: Any
 ) -> Iterator[Any]:
-    from slabwise.methods.predictions import Predicted
-    from slabwise.methods.recommend.scoring import scored_frames
+    from slabwise.methods.recommend.scoring import pair_predictions
 
     if modes is not None:
         if len(modes) != 2:
             raise sw.InputError("--modes must name two columns: of the users, and of the items.")
         options["user"], options["item"] = modes
-    for frame in scored_frames(model, table, session, **options):
-        scores = frame.pop("score").to_numpy()
-        yield Predicted(dict(frame.items()), scores)
-
-
-def _labelled_nodes(model: Any, file: str, options: dict[str, Any], engine: Any) -> Any:
-    from slabwise.methods.predictions import Predicted
-
-    graph = sw.read_graph(file, **options, engine=engine)
-    nodes = range(graph.n_nodes) if graph.node_ids is None else graph.node_ids
-    marginals = model.predict_marginals(graph, engine=engine)
-    return Predicted({"node": nodes}, marginals, model.classes.tolist())
+    return pair_predictions(model, table, session, **{"keep": ()} | options)
 
 
 def _json_fields(frame: Any) -> dict[str, Any]:

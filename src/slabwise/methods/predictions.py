@@ -83,10 +83,10 @@ class KeepingScan:
     A table with no rows gives one empty run. The rows that lack a cell are told of at the end.
     """
 
-    def __init__(self, parts: list[Part], keep: Sequence[str], *scanned: Any) -> None:
+    def __init__(self, parts: list[Part], keep: Sequence[str], *scanned: Any, **more: Any) -> None:
         self._kept: dict[str, Any] = dict.fromkeys(keep, np.zeros(0, object))
         keeping: list[Any] = [_KeepingPart(part, keep, self._kept) for part in parts]
-        self._scan = Scan(keeping, *scanned)
+        self._scan = Scan(keeping, *scanned, **more)
 
     def __iter__(self) -> Iterator[tuple[RowBatch, dict[str, Any]]]:
         for run in self._scan:

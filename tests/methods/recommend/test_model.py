@@ -126,7 +126,9 @@ def test_pairs_are_scored_in_their_order_by_the_columns_names():
         np.testing.assert_allclose(model.score(given), expected, atol=1e-6)
     assert model.score([]).shape == (0,)
     assert model.score([(5, "a"), (17, "z")], unknown="zero").tolist() == [0, 0]
-    for given, words in (([(17, "z")], '"z" were not in the ratings'), ([1, 2], "list of")):
+    gappy = model.score([(None, "a"), (17, "z"), (17, "a")], unknown="nan", drop_missing=True)
+    np.testing.assert_allclose(gappy, [np.nan, np.nan, expected[1]], atol=1e-6)
+    for given, words in (([(17, "z")], '"z" was not in the ratings'), ([1, 2], "list of")):
         with pytest.raises(sw.InputError, match=words):
             model.score(given)
 

@@ -19,7 +19,7 @@ from slabwise.methods.recommend.evaluation import HeldOut
 from slabwise.methods.recommend.losses import Biases
 from slabwise.methods.recommend.newcomers import solve_newcomer
 from slabwise.methods.recommend.ratings import Reading, read_ratings
-from slabwise.methods.recommend.scoring import scored_frames
+from slabwise.methods.recommend.scoring import pair_predictions
 from slabwise.methods.recommend.seen import Seen
 from slabwise.methods.recommend.storage import KIND, write_recommender
 from slabwise.readers.text import quoted
@@ -255,9 +255,9 @@ class Recommender(Summarised):
         ----------
         pairs : table, or sequence of (user, item)
             A table is read by the training columns' names if it has them.
-        unknown : {"error", "zero"}, optional
-            Whether an id that was not in the ratings is an error, or has a row of zeros and no
-            bias. By default an error, but not for an explicit model, which still has its mean.
+        unknown : {"error", "zero", "nan"}, optional
+            Whether an id that was not in the ratings is an error, has a row of zeros and no bias,
+            or gives NaN. By default an error, but "zero" for an explicit model, which has a mean.
         engine : Engine, optional
         **reading
             The options of `implicit_als` for a table, such as ``user`` and ``sep``.
@@ -269,8 +269,8 @@ class Recommender(Summarised):
         [True, False]
         """
         with open_session(engine) as session:
-            frames = scored_frames(self, pairs, session, unknown, **reading)
-            return np.concatenate([np.empty(0), *(frame["score"].to_numpy() for frame in frames)])
+            runs = pair_predictions(self, pairs, session, unknown, None, **reading)
+            return np.concatenate([np.empty(0), *(run.values for run in runs)])
 
     def evaluate(
         self, test: Any, n: int = 10, *, engine: Engine | None = None, **reading: Any

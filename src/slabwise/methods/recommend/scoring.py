@@ -1,6 +1,6 @@
 """A recommender's scores for a table of users and items, in the order of its rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,40 +9,83 @@ import pandas as pd
 from slabwise.checks import check_choice
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
-from slabwise.lookup import labels_text
-from slabwise.methods.recommend.columns import ROLES
-from slabwise.methods.recommend.ratings import Reading, read_ratings
+from slabwise.lookup import LabelFinder
+from slabwise.methods.predictions import KeepingScan, Predicted
+from slabwise.methods.recommend.columns import ROLES, chosen_columns
+from slabwise.methods.recommend.ratings import Reading
 from slabwise.readers.files import table_source
+from slabwise.readers.options import Options
+from slabwise.readers.tables.parts import plain_name
+from slabwise.readers.tables.scanning import RowBatch
+from slabwise.readers.tables.table import open_table
+from slabwise.readers.text import quoted
+
+_FATES = {"zero": "are scored with a row of zeros for it", "nan": "have no score"}
 
 
-def scored_frames(
-    model: Any, pairs: Any, workspace: Workspace, unknown: str | None = None, **reading: Any
-) -> Iterator[pd.DataFrame]:
-    """Runs of ``user``, ``item`` and ``score``. `Recommender.score` describes the arguments."""
+def pair_predictions(
+    model: Any,
+    pairs: Any,
+    workspace: Workspace,
+    unknown: str | None = None,
+    keep: Sequence[str] | None = None,
+    **options: Any,
+) -> Iterator[Predicted]:
+    """Unless ``keep`` is None, its columns and the ids' come too. See `Recommender.score`."""
     usual = "error" if model.global_mean is None else "zero"
-    unknown = check_choice("unknown", usual if unknown is None else unknown, ("error", "zero"))
+    unknown = check_choice("unknown", usual if unknown is None else unknown, ("error", *_FATES))
     if isinstance(pairs := _as_table(pairs), pd.DataFrame) and not len(pairs):
         return
-    entries = read_ratings(
-        pairs, Reading(value=False, **reading), workspace, model._columns
-    ).entries
-    assert entries.labels is not None
-    labels: Any = entries.labels
-    places = [model._user_index.find(labels[0]), model._item_index.find(labels[1])]
-    for role, ids, found in zip(ROLES, labels, places, strict=False):
-        if len(new := ids[found < 0]) and unknown == "error":
-            raise InputError(
-                f"The {role}(s) {labels_text(new)} were not in the ratings. Leave those pairs out, "
-                'or give such ids a row of zeros with unknown="zero".'
-            )
-        if len(new):
+    reading = Reading(value=False, **options)
+    text = Options(
+        encoding=reading.encoding, decimal=reading.decimal, sep=reading.sep, header=reading.header
+    )
+    named = [name for name in (reading.user, reading.item) if name is not None]
+    parts = open_table(table_source(pairs), text, workspace, [*named, *(keep or ())])
+    ids: Any = model._columns[:2]
+    if named or not ids or not {*map(plain_name, ids)} <= {*map(plain_name, parts[0].columns)}:
+        ids = reading.user, reading.item
+    ids = chosen_columns(parts[0], [*ids, False])
+    sides = [_Side("user", model._user_index, unknown), _Side("item", model._item_index, unknown)]
+    scan = KeepingScan(parts, () if keep is None else [*keep, *ids], ids, (), reading.drop_missing)
+    for run, kept in scan:
+        users, items = (side.rows(run, at) for at, side in enumerate(sides))
+        scores = np.full(len(run.numbers), np.nan)
+        is_blank = (np.minimum(users, items) < 0) & (unknown == "nan")
+        scores[run.kept] = np.where(is_blank, np.nan, model._pair_scores(users, items))
+        yield Predicted(kept, scores)
+    for side in sides:
+        side.tell_of_unknown()
+
+
+class _Side:
+    """Finds the users, or the items, and counts those that the model does not know."""
+
+    def __init__(self, role: str, finder: LabelFinder, unknown: str) -> None:
+        self._role, self._finder, self._unknown = role, finder, unknown
+        self._n_unknown, self._example = 0, ""
+
+    def rows(self, run: RowBatch, index: int) -> np.ndarray:
+        codes, ids = run.ids[index]
+        found = self._finder.find(ids.to_numpy())[codes[run.kept]]
+        if count := int((found < 0).sum()):
+            row = int(np.arange(len(codes))[run.kept][found.argmin()])
+            self._n_unknown, self._example = self._n_unknown + count, quoted(ids[codes[row]])
+            if self._unknown == "error":
+                raise InputError(
+                    f"{run.place(row)}: the {self._role} {self._example} was not in the ratings. "
+                    'Leave such pairs out, or set unknown (--unknown) to "zero" for a row of '
+                    'zeros, or to "nan" for no score.'
+                )
+        return found
+
+    def tell_of_unknown(self) -> None:
+        if self._n_unknown:
             note(
-                f"The {role}(s) {labels_text(new)} were not in the ratings, so have rows of zeros."
+                f"{self._n_unknown:,} pair(s) name {'an' if self._role == 'item' else 'a'} "
+                f"{self._role} that was not in the ratings, such as {self._example}, and "
+                f"{_FATES[self._unknown]}."
             )
-    for codes, _ in entries.batches:
-        users, items = codes.T
-        scores = model._pair_scores(places[0][users], places[1][items])
-        yield pd.DataFrame({"user": labels[0][users], "item": labels[1][items], "score": scores})
 
 
 def _as_table(pairs: Any) -> Any:

@@ -39,7 +39,7 @@ class GraphColumns(NamedTuple):
 def listed(value: Any) -> list[Any]:
     if isinstance(value, Iterable) and not isinstance(value, str):
         return list(value)
-    return [] if value is None else [value]
+    return [] if value is None or value is False else [value]
 
 
 def node_columns(part: Part, given: GraphColumns) -> GraphColumns:
@@ -58,6 +58,8 @@ def node_columns(part: Part, given: GraphColumns) -> GraphColumns:
         raise InputError(
             f"{part.name}: name the column of {'labels' if label is None else 'ids'} with {role}= "
             f"or --{role}. Choose from: {list_columns(part)}."
+            + " For a graph to predict for, with none, pass label=False."
+            * (label is None)
         )
     if given.features is None:
         features = [name for name in part.columns if name and name not in (node, label, held_back)]
@@ -88,10 +90,15 @@ def edge_columns(part: Part, given: GraphColumns) -> tuple[list[str], list[str]]
     return names if kind is None else [*names, kind], weights
 
 
-def _choose(part: Part, given: GraphColumns, role: str) -> str | None:
+def _choose(part: Part, given: GraphColumns, role: str) -> Any:
     if (name := getattr(given, role)) is not None:
-        return _spelt(part, name)
-    taken = set(map(plain_name, given.given(*_USUAL, "edge_weight", "features", "categorical")))
+        return name if name is False else _spelt(part, name)
+    return usual_column(part, role, given.given(*_USUAL, "edge_weight", "features", "categorical"))
+
+
+def usual_column(part: Part, role: str, others: Iterable[Any]) -> str | None:
+    """The column whose name suits ``role``, if there is one that is not among ``others``."""
+    taken = set(map(plain_name, others))
     columns = {
         plain_name(name).replace(" ", "_").replace("-", "_"): name
         for name in part.columns

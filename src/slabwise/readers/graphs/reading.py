@@ -19,7 +19,7 @@ def read_graph(
     edges: Any = None,
     *,
     node: str | None = None,
-    label: str | None = None,
+    label: str | bool | None = None,
     held_back: str | None = None,
     features: Sequence[str] | None = None,
     categorical: Sequence[str] | None = None,
@@ -46,8 +46,9 @@ def read_graph(
         A row for each edge.
     node : str, optional
         The column of ids. By default one named ``node``, ``node_id`` or ``id``, or the first.
-    label : str, optional
+    label : str or False, optional
         Their column of labels. By default one named ``label``, ``class``, ``target`` or ``y``.
+        False if there is none, as in a graph that is only to be predicted for.
     held_back : str, optional
         A column that is true where the label is only for scoring. By default ``held_back``.
     features : list of str, optional

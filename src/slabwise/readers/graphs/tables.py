@@ -89,7 +89,7 @@ def _read_nodes(parts: list[Part], names: GraphColumns, workspace: Workspace) ->
     marks = listed(names.held_back)
     scan = Scan(
         parts,
-        [names.node, names.label, *marks, *names.categorical],
+        [names.node, *listed(names.label), *marks, *names.categorical],
         names.features,
         text_cure=lambda _: " Or list the column in categorical=, or leave it out with features=.",
         missing_cure="delete the row",
@@ -110,7 +110,8 @@ def _read_nodes(parts: list[Part], names: GraphColumns, workspace: Workspace) ->
         n_bytes = 8 * len(scan.names) * scan.n_rows
         check_room(2 * n_bytes + sum(each.n_bytes for each in scan.numberings), workspace)
     scan.finish()
-    (ids, order), labels, *rest = (column.finish() for column in columns)
+    (ids, order), *rest = (column.finish() for column in columns)
+    labels = (ids[:0], np.full(len(order), -1)) if names.label is False else rest.pop(0)
     found = {"node_ids": ids[order], **_labels(*labels, names.unknown, names.label)}
     found["held_back"] = _marks(*rest.pop(0), marks[0]) if marks else None
     return found | _features(np.concatenate(blocks), rest, names), n_bytes
