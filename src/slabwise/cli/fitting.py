@@ -36,4 +36,4 @@ def keeping(model: Any, out: str | None) -> AbstractContextManager[None]:
     """For a fit's other outputs: if they fail, a model with no ``out`` is saved all the same."""
     from slabwise.store.writing import rescuing
 
-    return rescuing(model.save) if out is None else nullcontext()
+    return nullcontext() if model is None or out is not None else rescuing(model.save)

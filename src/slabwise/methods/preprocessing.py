@@ -84,7 +84,7 @@ def preprocess(
             )
         source = raw.source.prepared()
         found = _measured(source, Preprocessing(), across, within, raw.mode_names, session)
-        facts = {"mode_names": raw.mode_names, "transform": raw.transform}
+        facts = {name: getattr(raw, name) for name in ("mode_names", "transform", "table_options")}
         result = PreprocessedTensor(source, found, facts, raw.labels)
         weakref.finalize(source, files.pop_all().close)  # some formats are read from scratch space
         return result

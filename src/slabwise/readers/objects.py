@@ -55,7 +55,7 @@ def _counts(index: Any) -> bool:
 
 def read_object(obj: Any, workspace: Workspace) -> DenseInput | SparseInput:
     """The tensor that ``obj`` holds, with no copy where its layout allows."""
-    if isinstance(obj, DenseInput):
+    if isinstance(obj, DenseInput | SparseInput):
         return obj
     if isinstance(obj, np.ndarray):
         return DenseInput(np.asarray(obj) if isinstance(obj, np.matrix) else obj)

@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,7 +33,7 @@ from slabwise.store.boxes import Box
 from slabwise.store.labels import Labels
 from slabwise.store.location import Location
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource, storage_order
-from slabwise.store.tensor import Tensor, source_of, store_id, unread_label_bytes
+from slabwise.store.tensor import Tensor, record_of, source_of, store_id, unread_label_bytes
 
 _SMALL_BYTES = 16 << 20  # sorted entries up to this size stay in memory under any budget
 
@@ -44,7 +44,7 @@ class Opened:
 
     ``transform`` names what was applied to its values when it was ingested, and ``preprocessing``
     is what ``source`` does to them as it reads. ``held_bytes`` are the caller's, and count in
-    the plans of a call that it hands this to.
+    the plans of a call that it hands this to. ``table_options`` read the table that it came from.
     """
 
     source: Source
@@ -54,6 +54,7 @@ class Opened:
     transform: str | None = None
     preprocessing: Preprocessing | None = None
     held_bytes: int = 0
+    table_options: Mapping[str, Any] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -80,15 +81,8 @@ def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
         session.held += tensor.held_bytes
         return tensor
     data = read_tensor(tensor, session)
-    if isinstance(data, PreprocessedTensor):
-        source, steps = parts_of(data)
-        return Opened(source, data.mode_names, lambda: tensor.labels, None, data.transform, steps)
     if isinstance(data, Tensor):
-        stored = data
-        session.held += unread_label_bytes(data)
-        return Opened(
-            source_of(data), data.mode_names, lambda: stored.labels, store_id(data), data.transform
-        )
+        return _opened_tensor(data, session)
     check_shape(data.shape, least_order)
     names = check_names(data.mode_names, len(data.shape))
     labels = data.labels or (None,) * len(names)
@@ -99,6 +93,22 @@ def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     else:
         source = _dense_source(data, names, session, from_file)
     return Opened(source, names, lambda: labels)
+
+
+def _opened_tensor(tensor: Tensor, session: Session) -> Opened:
+    options = record_of(tensor).get("ingest", {}).get("options", {})
+    data = Opened(
+        source_of(tensor),
+        tensor.mode_names,
+        lambda: tensor.labels,
+        transform=tensor.transform,
+        table_options=options if "modes" in options else None,
+    )
+    if isinstance(tensor, PreprocessedTensor):
+        source, steps, options = parts_of(tensor)
+        return replace(data, source=source, preprocessing=steps, table_options=options)
+    session.held += unread_label_bytes(tensor)
+    return replace(data, store_id=store_id(tensor))
 
 
 def cut_along(source: Source, slab_mode: int, session: Session) -> Source:

@@ -86,6 +86,13 @@ class Preprocessing:
 
         return self._each(part)
 
+    def transposed(self, modes: Sequence[int]) -> "Preprocessing":
+        """For the tensor whose modes are these."""
+        groups = self.means, self.scales
+        return Preprocessing(
+            *({modes.index(m): a.transpose(modes) for m, a in each.items()} for each in groups)
+        )
+
     def at(self, indices: Sequence[np.ndarray]) -> "Preprocessing":
         """For a list of cells, given as a vector of indices for each mode."""
 
@@ -125,16 +132,20 @@ def refuse_sparse(raw: Source) -> None:
         )
 
 
-def read_preprocessing(header: Attributes) -> Preprocessing | None:
+def read_preprocessing(
+    header: Attributes, shape: Sequence[int | None] | None = None
+) -> Preprocessing | None:
+    """``shape`` is the tensor's, if that is not the model's. None in it is any length."""
     if "center" not in header:
         return None
+    shape = shape or header["shape"]
     means, scales = (
         {mode: read_member(header, f"{group}/{mode}") for mode in header[modes]}
         for group, modes in (("means", "center"), ("scales", "scale"))
     )
     for array in (*means.values(), *scales.values()):
-        lengths = zip(array.shape, header["shape"], strict=False)
-        if array.ndim != len(header["shape"]) or any(n not in (1, full) for n, full in lengths):
+        lengths = zip(array.shape, shape, strict=False)
+        if array.ndim != len(shape) or any(n not in (1, full or n) for n, full in lengths):
             raise damaged(header.location, "its means or scales have the wrong shape")
     return Preprocessing(means, scales)
 
@@ -246,6 +257,6 @@ class PreprocessedTensor(Tensor):
         return html_view(self._title(), self._facts())
 
 
-def parts_of(tensor: PreprocessedTensor) -> tuple[Source, Preprocessing]:
-    """The source for a method to read, and what it does to the cells."""
-    return tensor._whole, tensor._preprocessing
+def parts_of(tensor: PreprocessedTensor) -> tuple[Source, Preprocessing, Any]:
+    """The source for a method to read, what it does to the cells, and how its table was read."""
+    return tensor._whole, tensor._preprocessing, tensor._header.get("table_options")

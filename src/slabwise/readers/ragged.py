@@ -16,6 +16,7 @@ from slabwise.lookup import match_labels
 from slabwise.readers.describing import check_labels, distinct_names
 from slabwise.readers.objects import axes_of, dense_cells
 from slabwise.readers.opening import cut_along, open_input
+from slabwise.readers.preprocessed import Preprocessing
 from slabwise.sizes import shape_text
 from slabwise.store import boxes
 from slabwise.store.labels import Labels
@@ -33,6 +34,7 @@ class Ragged:
 
     ``shape`` is (slices, the most rows, columns), and ``largest`` the most cells or entries in a
     slice. Names and labels are of the slices and of the columns. ``n_reads`` went into making this.
+    ``preprocessing``, of a tensor that had any, is by slice, row and column.
     """
 
     read: Callable[[], Iterator[Matrix]]
@@ -42,6 +44,7 @@ class Ragged:
     mode_names: tuple[str, ...]
     labels: Labels
     n_reads: int = 0
+    preprocessing: Preprocessing | None = None
 
 
 def slice_name(number: int, labels: Sequence[Any] | np.ndarray | None) -> str:
@@ -74,8 +77,12 @@ def open_ragged(given: Any, slice_mode: Any, session: Session, **reading: Any) -
 
         for file in matrix_files(given, session, **reading):
             gathered.add(file.cells, file.name, (file.mode_names, file.labels))
-    elif isinstance(given, Mapping) or hasattr(given, "ngroups"):  # or pandas' groups
-        for key, item in given.items() if isinstance(given, Mapping) else given:
+    elif hasattr(given, "ngroups"):  # pandas' groups come with the columns that tell them apart
+        for key, frame in given:
+            item = frame.drop(columns=list(given.exclusions), errors="ignore")
+            gathered.add(item, key, axes_of(item))
+    elif isinstance(given, Mapping):
+        for key, item in given.items():
             gathered.add(item, key, axes_of(item), lasts=isinstance(given, dict))
     else:
         for item in given:
@@ -202,10 +209,9 @@ def _from_tensor(tensor: Any, slice_mode: Any, session: Session) -> Ragged:
     names = distinct_names(
         _named(data.mode_names[n], own) for n, own in [(mode, "slice"), (columns, "column")]
     )
-    labels = data.labels
-    return Ragged(
-        read, shape, largest, is_sparse, names, (labels[mode], labels[columns]), int(recut)
-    )
+    labels = data.labels[mode], data.labels[columns]
+    units = data.preprocessing and data.preprocessing.transposed((mode, rows, columns))
+    return Ragged(read, shape, largest, is_sparse, names, labels, int(recut), units)
 
 
 def _dense_slices(source: Source, mode: int, cells: int) -> Iterator[np.ndarray]:

@@ -124,6 +124,24 @@ def test_new_slices_alone_are_matched_by_label_and_an_empty_day_changes_nothing(
     np.testing.assert_allclose(full(*bare.update(nothing))[:, :, :9], full(*bare), atol=1e-9)
 
 
+@pytest.mark.parametrize("scale", [None, "what"])
+def test_a_new_table_is_read_as_the_model_s_store_was(tmp_path, scale):
+    events = as_events(drifting((5, 6, 9), 0) ** 2, range(9))
+    events["time"] = pd.Timestamp("2024-01-01 09:30") + pd.to_timedelta(events["day"], "D")
+    options = {"modes": ["user", "item", "time"], "value": "n", "bucket": {"time": "1D"}}
+    options |= {"transform": "sqrt", "mode_names": ["who", "what", "when"]}
+    old, new = events[events["day"] < 7], events[events["day"] >= 7]
+    store, today = sw.ingest(old, tmp_path / "old", **options), tmp_path / "today.csv"
+    sw.cp(sw.preprocess(store, scale=scale) if scale else store, 2).save(tmp_path / "model")
+    model, ingested = sw.load_model(tmp_path / "model"), sw.ingest(new, tmp_path / "new", **options)
+    new.to_csv(today, index=False)
+    expected = model.project(ingested, "when", as_frame=True)
+    for table in (new, today):
+        pd.testing.assert_frame_equal(model.project(table, "when", as_frame=True), expected)
+    np.testing.assert_allclose(model.residuals(today, "when")["fit"], expected["fit"])
+    np.testing.assert_allclose(model.update(today).weights, model.update(ingested).weights)
+
+
 def test_a_preprocessed_model_predicts_new_slices_in_the_user_s_units():
     x = planted((6, 7, 12), 2) + 5
     model = sw.cp(sw.preprocess(x[:, :, :9], center=0, scale=1), 2, tol=1e-12).update(x)

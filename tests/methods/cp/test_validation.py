@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from support import full, planted, read_matrix, sparse_planted, unlisted
 import slabwise as sw
 from slabwise.engine.settings import open_session
 from slabwise.methods.cp.diagnostics import holding_out
-from slabwise.methods.cp.diagnostics.choosing import suggest
+from slabwise.methods.cp.diagnostics.choosing import by_holdout, suggest
 from slabwise.readers.opening import open_input
 
 pytestmark = pytest.mark.filterwarnings("ignore::slabwise.ConvergenceWarning")
@@ -139,11 +140,12 @@ def test_the_commands_validate_score_impute_and_update(command_line):
         assert status == 0, errors
         return json.loads(out)
 
-    assert run("split-half x --rank 2 --mode day")["match"] > 0.99
+    assert run("split-half x --rank 2 --mode day --plot halves.png")["match"] > 0.99
     scan = run("ranks x --ranks 1-2 --n-starts 1 --holdout 0.1 --l2-choices 0,99 --out model")
     assert (scan["suggested_rank"], scan["table"][1]["l2"]) == (2, 0)
     model = sw.load_model("model")
-    table = run("residuals model x --mode day")["table"]
+    table = run("residuals model x --mode day --plot leverage.png")["table"]
+    assert {path.name for path in Path().glob("*.png")} == {"halves.png", "leverage.png"}
     assert [row["leverage"] for row in table] == pytest.approx(
         model.residuals("x", 2)["leverage"].tolist()
     )
@@ -184,6 +186,28 @@ def test_a_low_core_consistency_yields_to_a_stable_rank_that_explains_much(
     rank, reason = suggest(table, (60, 50, 40), 120_000)
     assert rank == expected
     assert ("sound core" in reason) == (rank > 1 and cores[rank - 1] > 80)
+
+
+def test_a_faint_component_does_not_count_for_its_sound_core():
+    fits, cores = [0.403259, 0.636317, 0.974951, 0.978595], [100, 100, 99.9, 92.5]  # amino acids
+    columns = {"rank": range(1, 5), "fit": fits, "core_consistency": cores, "agreement": 1.0}
+    table = pd.DataFrame(columns, range(1, 5)).assign(degenerate=False)
+    rank, reason = suggest(table, (5, 201, 61), 61_305)
+    assert (rank, "Rank 4 has a sound core too" in reason) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("errors", "expected"),
+    [
+        ([0.6, 0.37, 0.0243, 0.0190, 0.0163], 3),  # artefacts go on gaining
+        ([0.6, 0.37, 0.1020, 0.1000, 0.1002], 4),  # a faint component, and then only noise
+        ([0.6, 0.37, 0.1002, 0.1000, 0.1003], 3),
+        ([0.6, 0.37, 0.0100, 1e-6, 1e-7], 4),
+    ],
+)
+def test_a_faint_component_counts_where_the_held_out_error_stops_at_it(errors, expected):
+    table = pd.DataFrame({"holdout_error": errors, "fit": 1 - np.array(errors)}, range(1, 6))
+    assert by_holdout(table.assign(agreement=1.0, degenerate=False), 3)[0] == expected
 
 
 @pytest.mark.slow

@@ -147,6 +147,26 @@ def test_columns_are_matched_by_label_and_the_model_is_saved(tmp_path):
         sw.parafac2(frames, 3)
 
 
+def test_the_key_of_pandas_groups_is_a_label_and_no_column():
+    slices, _ = ragged()
+    frame = pd.concat(pd.DataFrame(x).assign(patient=500 + k) for k, x in enumerate(slices))
+    model = sw.parafac2(frame.groupby("patient"), 3, **QUICK)
+    assert model.fit == pytest.approx(sw.parafac2(slices, 3, **QUICK).fit)
+    np.testing.assert_array_equal(model.B(503), model.B(3))
+
+
+def test_a_preprocessed_model_predicts_in_the_user_s_units(tmp_path):
+    slices = [x * 10.0 ** np.arange(8) + 288 for x in ragged(lengths=(9, 14, 6, 11))[0]]
+    scaled = sw.preprocess(padded(slices).transpose(1, 2, 0), scale=1)
+    sw.parafac2(scaled, 6, slice_mode=2, **QUICK).save(tmp_path / "m")
+    model = sw.load_model(tmp_path / "m")
+    assert "scaled within column" in repr(model)
+    scales = np.sqrt(np.square(np.vstack(slices)).mean(axis=0))
+    np.testing.assert_allclose(model.predict(1), rebuilt(model)[1] * scales)
+    stored = sw.load_model(FIXTURE.parents[1] / "v2/preprocessed-parafac2")
+    np.testing.assert_allclose(stored.predict(1), [[99, 196], [101, 204]])
+
+
 def test_a_model_of_format_1_opens():
     model = sw.load_model(FIXTURE)
     np.testing.assert_allclose(rebuilt(model)[1], np.outer([1, 3, 5], [1, 2]))

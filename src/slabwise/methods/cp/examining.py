@@ -25,7 +25,11 @@ def described(model: CPModel, data: Opened) -> CPModel:
     explained = 1 - (1 - model.fit) ** 2 / variance if variance > _CONSTANT else None
     explained = explained if model.loss == "gaussian" else None
     return replace(
-        model, explained_variance=explained, transform=data.transform, store_id=data.store_id
+        model,
+        explained_variance=explained,
+        transform=data.transform,
+        store_id=data.store_id,
+        table_options=data.table_options,
     )
 
 

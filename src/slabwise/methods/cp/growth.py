@@ -61,10 +61,10 @@ def arrivals(
         slices = np.arange(model.shape[mode], shape[mode])
         if late is not None and mode == slab_mode:
             slices = np.append(np.flatnonzero(np.isin(rows[mode], late)), slices)
-        elif data.store_id and (rows[mode][: model.shape[mode]] >= 0).any():
+        elif (data.store_id or data.table_options) and (rows[mode][: model.shape[mode]] >= 0).any():
             note(
                 f'The slices of "{model.mode_names[mode]}" that the model has are taken to be '
-                "unchanged, as this store cannot tell. reread=True or --reread reads them too."
+                "unchanged, as this data cannot tell. reread=True or --reread reads them too."
             )
     if not len(slices):
         return None

@@ -1,6 +1,6 @@
 """``CPModel``: the result of a CP fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -77,6 +77,8 @@ class CPModel:
         The ``means`` and ``scales``, by mode, of data that came from `preprocess`, or else None.
     transform, store_id : str or None
         Those of the store that was fitted. The model's values are after that ``transform``.
+    table_options : dict or None
+        How that store was ingested from a table, by which `project` and the rest read new tables.
     n_updated : int
         The slices that the last `update` read, if it did not read all. ``fit`` is then theirs.
 
@@ -112,6 +114,7 @@ class CPModel:
     peak_ratio: float | None = None
     transform: str | None = None
     store_id: str | None = None
+    table_options: Mapping[str, Any] | None = None
     n_updated: int = 0
     loss: str = "gaussian"
     deviance: float | None = None
@@ -167,9 +170,10 @@ class CPModel:
     ) -> Any:
         """The loadings of new slices along ``mode``: (n_new, rank), scaled as ``factors[mode]``.
 
-        ``new_slices`` is a tensor, or one slice. Its modes are matched by name and its rows by
-        label, and a note counts the cells whose labels the model lacks, which are skipped. The
-        model's constraints apply, and missing cells are left out. A slice with no other gets NaN.
+        ``new_slices`` is a tensor, one slice, or a table like that which the model's store was
+        ingested from. Its modes are matched by name and its rows by label, and a note counts the
+        cells whose labels the model lacks, which are skipped. The model's constraints apply, and
+        missing cells are left out. A slice with no other gets NaN.
 
         With ``as_frame``, it gives a DataFrame by label: ``component_0`` and so on, and the
         columns of `residuals`.

@@ -25,7 +25,7 @@ STATE_KIND = "cp-state"
 
 _SCALARS = (
     *("fit", "n_iter", "converged", "n_reads", "start", "l2", "missing"),
-    *("explained_variance", "peak_ratio", "transform", "store_id", "n_updated"),
+    *("explained_variance", "peak_ratio", "transform", "store_id", "table_options", "n_updated"),
     *("loss", "delta", "deviance"),
 )
 _TUPLES = ("mode_order", "mode_names", "non_negative", "runaways", "other_fits", "other_matches")

@@ -116,6 +116,7 @@ def parafac2(
         non_negative=bool(non_negative),
         mode_names=data.mode_names,
         labels=data.labels,
+        preprocessing=data.preprocessing,
     )
     if stop.tol and not model.converged:
         warn(f"The fit had not converged after {model.n_iter} sweeps. Raise n_iter_max, or tol.")

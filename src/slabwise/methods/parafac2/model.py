@@ -11,6 +11,7 @@ from slabwise.lookup import LabelFinder, factor_frame, label_index
 from slabwise.methods.compress.unfoldings import read_large
 from slabwise.methods.cp.factors import cancelling_pair
 from slabwise.methods.peers import peer
+from slabwise.readers.preprocessed import Preprocessing, read_preprocessing
 from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
 from slabwise.store.location import PathLike
@@ -52,11 +53,13 @@ class Parafac2Model(Summarised):
         The trips over the slices themselves.
     mode_names, labels : tuple
         Of the slices, and of the columns.
+    preprocessing
+        The ``means`` and ``scales`` of data from `preprocess`, by slice, row and column, or None.
 
     Examples
     --------
     >>> model = sw.parafac2({"ann": np.ones((2, 3)), "bo": np.ones((4, 3))}, 1)
-    >>> (model.B("bo") * model.weights * model.A[1] @ model.C.T)[0].round(6)
+    >>> model.predict("bo")[0].round(6)
     array([1., 1., 1.])
     """
 
@@ -73,6 +76,7 @@ class Parafac2Model(Summarised):
     non_negative: bool
     mode_names: tuple[str, ...]
     labels: Labels
+    preprocessing: Preprocessing | None = None
 
     @property
     def rank(self) -> int:
@@ -99,16 +103,27 @@ class Parafac2Model(Summarised):
         )
 
     def B(self, k: Any) -> np.ndarray:
-        """The (rows, rank) profiles of a slice. An integer is its position, all else its label."""
+        """A slice's (rows, rank) profiles. ``k`` is its position if it can be, else its label."""
+        place = self._place(k)
+        return self.projections[self.offsets[place] : self.offsets[place + 1]] @ self.H
+
+    def predict(self, k: Any) -> np.ndarray:
+        """The model of slice ``k``, as for `B`, in the units from before any `preprocess`."""
+        place = self._place(k)
+        cells = self.B(place) * self.weights * self.A[place] @ self.C.T
+        if self.preprocessing is None:
+            return cells
+        box = slice(place, place + 1), slice(len(cells)), slice(None)
+        return self.preprocessing.within(box).restored(cells[None])[0]
+
+    def _place(self, k: Any) -> int:
         count, labels = len(self.A), self.labels[0]
-        if isinstance(k, int | np.integer):
-            place = int(k) % count if -count <= k < count else -1
-        else:
-            place = -1 if labels is None else LabelFinder(labels).find([k])[0]
-        if place < 0:
+        if isinstance(k, int | np.integer) and -count <= k < count:
+            return int(k) % count
+        if (place := -1 if labels is None else int(LabelFinder(labels).find([k])[0])) < 0:
             others = "" if labels is None else f', or a label such as "{labels[0]}"'
             raise InputError(f"{k!r:.60} is no slice. Give a number from 0 to {count - 1}{others}.")
-        return self.projections[self.offsets[place] : self.offsets[place + 1]] @ self.H
+        return place
 
     def to_frame(self, mode: int | str) -> Any:
         """A (mode 0) or C (mode 1) as a DataFrame, with a row for each label."""
@@ -152,6 +167,7 @@ class Parafac2Model(Summarised):
             write_factors(location, [self.A, self.C])
             write_history(location, self.history)
             attributes |= write_labels(location, self.mode_names, self.labels)
+            attributes |= self.preprocessing.write(location) if self.preprocessing else {}
             attributes |= {name: getattr(self, name) for name in ("shape", "rank", *_SCALARS)}
 
     def _summary(self) -> tuple[str, dict[str, str]]:
@@ -166,6 +182,8 @@ class Parafac2Model(Summarised):
             "weights": ", ".join(f"{weight:.5g}" for weight in self.weights),
         }
         facts |= {"non-negative": "A and C"} if self.non_negative else {}
+        if self.preprocessing:
+            facts["data"] = self.preprocessing.text((self.mode_names[0], "row", self.mode_names[1]))
         return title, facts | ({"doubt": " ".join(self.doubts)} if self.doubts else {})
 
 
@@ -181,5 +199,6 @@ def read_parafac2(header: Attributes) -> Parafac2Model:
         history=read_history(header),
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),
+        preprocessing=read_preprocessing(header, (header["shape"][0], None, header["shape"][1])),
         **{name: header[name] for name in _SCALARS},
     )

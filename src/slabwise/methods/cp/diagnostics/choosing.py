@@ -9,8 +9,9 @@ _EXACT = 1e-5  # an error that only the stopping rule leaves
 # The best rank-1 fit to pure noise gains at most `order` noise variances for each parameter.
 _OVER_NOISE = 1.5
 # On real data further components go on predicting small artefacts, such as scattered light.
-# One counts if it explains this share of the held-out squares, or cuts what is left by a third.
-_WORTHWHILE, _LARGE_CUT, _NEGLIGIBLE = 5e-4, 1 / 3, 1e-7
+# One counts if it explains this share of the squares, or most of what is left.
+_WORTHWHILE, _MOST, _NEGLIGIBLE = 5e-4, 3 / 4, 1e-7
+_LEVEL = 1.01  # held-out squares within this factor of the least differ by chance
 _MUCH = 1 / 4  # of the squared error: a component that explains this outweighs a sound core
 
 
@@ -18,11 +19,7 @@ def suggest(table: Any, shape: Sequence[int], n_observed: int) -> tuple[int, str
     """A rank of ``table``, and the reason for it."""
     if len(exact := table[table["fit"] > 1 - _EXACT]):
         return int(exact["rank"].iloc[0]), "It is the lowest rank tried that fits the data exactly."
-    # Starts that disagree speak against a rank, unless it gains so much that they merely stalled.
-    # A matrix's components can be rotated at will, so its starts need never agree.
-    squares = (1 - table["fit"]) ** 2
-    stable = ~(table["agreement"] < AGREED) | (squares < squares.shift() / 2) | (len(shape) == 2)
-    table = table.assign(stable=stable & ~table["degenerate"])
+    squares, table = (1 - table["fit"]) ** 2, table.assign(stable=_stable(table, len(shape)))
     useful = table[_beats_noise(table, shape, n_observed)]
     if useful.empty:
         return int(table["rank"].iloc[0]), "No rank explains more than it would of pure noise."
@@ -37,14 +34,36 @@ def suggest(table: Any, shape: Sequence[int], n_observed: int) -> tuple[int, str
     return rank, reason
 
 
+def _stable(table: Any, order: int) -> Any:
+    """Starts that disagree speak against a rank, unless it gains so much that they merely stalled.
+
+    A matrix's components can be rotated at will, so its starts need never agree.
+    """
+    squares = (1 - table["fit"]) ** 2
+    agreed = ~(table["agreement"] < AGREED) | (squares < squares.shift() / 2) | (order == 2)
+    return agreed & ~table["degenerate"]
+
+
+def _earning(squares: Any) -> list[int]:
+    """The lowest rank, and each whose further components explain more than artefacts do."""
+    ranks = [squares.index[0]]
+    for rank in squares.index[1:]:
+        left = squares[ranks[-1]]
+        gain = (left - squares[rank]) / (rank - ranks[-1])
+        if gain > max(min(_WORTHWHILE, _MOST * left), _NEGLIGIBLE):
+            ranks.append(rank)
+    return ranks
+
+
 def _by_core(stable: Any, lowest: int, squares: Any) -> tuple[int, str]:
     """The highest sound core, or the ranks after it while they explain much.
 
     Components that are much alike spoil the core consistency, however real they are. That of
-    rank 1 is always 100, so it shows nothing.
+    rank 1 is always 100, so it shows nothing, and a faint component hardly moves it.
     """
     cores = stable["core_consistency"]
     sound = cores.index[(cores >= SOUND_CORE) & (cores.index > 1)]
+    faint, sound = sound.difference(_earning(squares)), sound.intersection(_earning(squares))
     best = base = int(max(sound, default=lowest))
     for rank in squares.index[squares.index > base]:
         gain = (squares[best] - squares[rank]) / (rank - best)
@@ -58,6 +77,11 @@ def _by_core(stable: Any, lowest: int, squares: Any) -> tuple[int, str]:
             "Up to it, each rank is stable and explains much more. But its core consistency is "
             f"low ({cores[best]:.0f}%), so confirm it with holdout=0.1 or split_half."
         )
+    if len(faint) and (rank := faint[-1]) > best:
+        return best, (
+            f"Rank {rank} has a sound core too, but explains only a further "
+            f"{squares[best] - squares[rank]:.2g} of the sum of squares, as artefacts do."
+        )
     if len(sound):
         return best, (
             "It is the highest rank that gains more than noise would, is stable and has a sound "
@@ -69,14 +93,15 @@ def _by_core(stable: Any, lowest: int, squares: Any) -> tuple[int, str]:
     )
 
 
-def by_holdout(table: Any) -> tuple[int, str]:
-    """The rank of least held-out error, where each further component must earn its place."""
+def by_holdout(table: Any, order: int) -> tuple[int, str]:
+    """The stable rank at which the held-out error stops falling, however faint its last component.
+
+    Where there is none, each further component must earn its place.
+    """
     errors = table["holdout_error"]
-    best = errors.index[0]
-    for rank in errors.index[1:]:
-        gain = (errors[best] ** 2 - errors[rank] ** 2) / (rank - best)
-        if gain > max(min(_WORTHWHILE, _LARGE_CUT * errors[best] ** 2), _NEGLIGIBLE):
-            best = rank
+    best = (errors**2 <= _LEVEL * errors.min() ** 2 + _NEGLIGIBLE).idxmax()
+    if best == errors.index[-1] or not _stable(table, order)[best]:
+        best = min(best, _earning(errors**2)[-1])
     reason = f"It has the least error on the held-out cells, {errors[best]:.4g}."
     if errors[best] > errors.min():
         reason = (

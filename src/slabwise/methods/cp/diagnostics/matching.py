@@ -45,7 +45,8 @@ def opened_for(model: Any, tensor: Any, session: Session, free: int | None = Non
             tensor = np.array(tensor, float)
         except (TypeError, ValueError) as error:
             raise InputError(f"The data is no array of numbers ({error}). Make it one.") from None
-    data = open_input(tensor, session, least_order=2 if free is None else 1)
+    data = _read_as_ingested(model, tensor, session)
+    data = data or open_input(tensor, session, least_order=2 if free is None else 1)
     if free is not None and len(data.shape) == len(model.shape) - 1:
         data = _as_slice(data, free, model.mode_names[free], session)
     ours, theirs = getattr(model, "transform", None), data.transform
@@ -59,6 +60,22 @@ def opened_for(model: Any, tensor: Any, session: Session, free: int | None = Non
     elif theirs and not ours and getattr(model, "store_id", None):
         note(f'The data is after "{theirs}", but the store of the model named no transform.')
     return data.unprocessed() if getattr(model, "preprocessing", None) else data
+
+
+def _read_as_ingested(model: Any, table: Any, session: Session) -> Opened | None:
+    """A table of events, by the columns, buckets and transform of the model's store."""
+    from slabwise.readers.files import read_file, table_source
+
+    options = getattr(model, "table_options", None)
+    if not options or table_source(table) is None:
+        return None
+    data = open_input(read_file(table, session, **options, inherited=frozenset(options)), session)
+    return replace(
+        data,
+        mode_names=model.mode_names,
+        transform=options.get("transform"),
+        table_options=options,
+    )
 
 
 def _as_slice(data: Opened, mode: int, name: str, session: Session) -> Opened:

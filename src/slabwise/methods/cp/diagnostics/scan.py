@@ -180,7 +180,7 @@ def scan_ranks(
         table["holdout_error"] = errors
         if len(strengths) > 1:
             table["l2"] = [model.l2 for model in models]
-        rank, reason = by_holdout(table)
+        rank, reason = by_holdout(table, len(data.shape))
         if held.along is not None:
             reason += (
                 f' Like the gaps, whole fibres along "{data.mode_names[held.along]}" were left out.'
