@@ -3,13 +3,14 @@
 import logging
 import os
 import shutil
+import time
 import uuid
 
 import numpy as np
 import pandas as pd
 
 import slabwise as sw
-from benchmarks.harness import megabytes, print_table, sweep_time, timed
+from benchmarks.harness import megabytes, print_table, timed
 
 MODES = ["user", "item", "day"]
 KINDS = ["sparse", "late", "dense"]
@@ -71,17 +72,17 @@ def after_a_year(kind, settings):
 
 
 def _sweep(path, engine):
-    def fit(n_sweeps):
-        sw.cp(path, 16, init="random", n_iter_max=n_sweeps, tol=0, engine=engine)
-
-    return sweep_time(fit, 5, repeats=1)
+    ends = []
+    options = {"init": "random", "n_iter_max": 8, "tol": 0, "engine": engine}
+    sw.cp(path, 16, callback=lambda _: ends.append(time.perf_counter()), **options)
+    return np.median(np.diff(ends))
 
 
 def _sweeps(settings):
     for kind in settings.chosen(KINDS):
         stores = after_a_year(kind, settings)
         size = sum(file.stat().st_size for file in stores[1].rglob("*"))
-        for memory in (None, max(size // 2, 80_000_000)):
+        for memory in (None, max(size // 2, 60_000_000)):
             engine = sw.Engine(threads=settings.threads, memory=memory, progress=False)
             grown, whole = np.min([[_sweep(s, engine) for s in stores] for _ in range(2)], axis=0)
             budget = "default" if memory is None else megabytes(memory)

@@ -1,5 +1,6 @@
 """Stores under two writers at once, killed writers and flipped bits: on a disk and on a mock S3."""
 
+import functools
 import itertools
 import multiprocessing
 import os
@@ -18,7 +19,7 @@ import sparse
 
 import slabwise as sw
 from benchmarks.harness import print_table
-from slabwise.store.location import Folder, Remote
+from slabwise.store.location import Folder, Remote, locate
 
 FIXTURES = Path(__file__).parents[1] / "tests/store/fixtures"
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -58,12 +59,20 @@ def mock_s3():
         os.environ |= before
 
 
+_root = functools.cache(locate)  # making a client of S3 takes longer than a race
+
+
+def _place(path):
+    root, _, name = path.rpartition("/")
+    return _root(root).child(name)
+
+
 def _write(path, number):
-    sw.save_tensor(np.full((3, 1), number), path, engine=ENGINE)
+    sw.save_tensor(np.full((3, 1), number), _place(path), engine=ENGINE)
 
 
 def _append(path, number):
-    sw.append(path, np.full((3, 1), number), engine=ENGINE)
+    sw.append(_place(path), np.full((3, 1), number), engine=ENGINE)
 
 
 def _racer(number, barrier, pipe):
@@ -90,7 +99,7 @@ def _races(root, action, count):
         for ours, _ in pipes:
             ours.send((action, path))
         winners = list(filter(None, [ours.recv() for ours, _ in pipes]))
-        (tensor := sw.open_tensor(path)).verify()
+        (tensor := sw.open_tensor(_place(path))).verify()
         n_refused += len(winners) == 1
         n_wrong += not winners or sorted(tensor[0]) != start + winners
     for ours, _ in pipes:
@@ -120,7 +129,7 @@ def _kills(root):
     for n_writes in itertools.count(1):
         (process := PROCESSES.Process(target=_append_and_die, args=(path, n_writes))).start()
         process.join()
-        (tensor := sw.open_tensor(path)).verify()
+        (tensor := sw.open_tensor(_place(path))).verify()
         if (row := tensor[0].todense().tolist()) == [9, 1, 2, 3, 4]:
             return n_writes, n_wrong
         n_wrong += row != [9, 1, 2, 3]

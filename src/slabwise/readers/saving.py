@@ -20,8 +20,10 @@ from slabwise.store import dense, sparse
 from slabwise.store.chunks import ChunkedArray
 from slabwise.store.labels import Labels, write_labels
 from slabwise.store.location import Location, PathLike
-from slabwise.store.tensor import Tensor, open_tensor, record_of
+from slabwise.store.tensor import Tensor, open_tensor, record_of, unread_label_bytes
 from slabwise.store.writing import check_destination, new_store
+
+_COPYING_BYTES = 32 << 20  # ample for a sort, or for a few chunks
 
 
 def save_tensor(
@@ -75,7 +77,8 @@ def save_tensor(
             return open_tensor(target)
         data = read_tensor(source, workspace)
         record = record_of(data) if isinstance(data, Tensor) else None
-        data = stored_input(data, workspace) if isinstance(data, Tensor) else data
+        left = _beside_labels(data, workspace) if isinstance(data, Tensor) else workspace
+        data = stored_input(data, left) if isinstance(data, Tensor) else data
         check_shape(data.shape)
         names = check_names(data.mode_names if mode_names is None else mode_names, len(data.shape))
         own_labels = data.labels if labels is None else check_labels(labels, data.shape, names)
@@ -83,12 +86,20 @@ def save_tensor(
         return write_input(
             data,
             target,
-            workspace,
+            left,
             slab_mode=slab_mode,
             dtype=dtype,
             overwrite=overwrite,
             record=record,
         )
+
+
+def _beside_labels(tensor: Tensor, workspace: Workspace) -> Workspace:
+    """What the budget leaves for a store's copy, once its labels are read and written again."""
+    if (labels := 2 * unread_label_bytes(tensor)) <= _COPYING_BYTES // 8:
+        return workspace
+    workspace.require(labels + _COPYING_BYTES, "Copying the labels")
+    return workspace.with_memory(workspace.memory - labels)
 
 
 def write_input(

@@ -34,11 +34,12 @@ def _held_bytes(update: Update) -> int:
 
 def listing_workspace(update: Update, session: Session) -> Workspace:
     """What the budget leaves for the result, beside the operands."""
-    held = _held_bytes(update)
-    if held <= _SORTING_BYTES // 8:
+    held, labels = _held_bytes(update), 2 * session.held  # which are read, and written again
+    if held + labels <= _SORTING_BYTES // 8:
         return session
-    session.require(2 * held + _SORTING_BYTES, _MANY_SLICES)
-    return session.with_memory(session.memory - held)
+    what = _MANY_SLICES if held > labels else "Copying the labels"
+    session.require(2 * held + labels + _SORTING_BYTES, what)
+    return session.with_memory(session.memory - held - labels)
 
 
 def least_entries(update: Update) -> int:
