@@ -26,7 +26,7 @@ def model_report(model: Any, n_top: int = 3) -> Report:
     if isinstance(model, sw.TuckerModel | sw.TrainModel):
         kind = "tucker" if isinstance(model, sw.TuckerModel) else "tensor-train"
         shown = ("shape", "ranks", "fit", "compression_ratio", "n_reads", "mode_names")
-        return Report(repr(model), {"kind": kind} | _fields(model, shown))
+        return Report(repr(model), {"kind": kind} | _fields(model, (*shown, "transform")))
     if isinstance(model, sw.Parafac2Model):
         small = _fields(model, ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "doubts"))
         return Report(repr(model), {"kind": "parafac2", "weights": model.weights.tolist()} | small)

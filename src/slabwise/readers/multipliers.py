@@ -30,6 +30,12 @@ def as_matrix(given: Any) -> Any:
     return given if axes is None else DenseInput(pandas_cells(given), *axes)
 
 
+def row_labels(matrix: Any) -> np.ndarray | None:
+    """Those of a DataFrame or a DataArray that stands for a factor."""
+    axes = axes_of(matrix) if getattr(matrix, "ndim", None) == 2 else None
+    return None if axes is None else axes[1][0]
+
+
 def along_mode(given: Any, cells: np.ndarray, mode: int, tensor: Described) -> np.ndarray:
     """The ``cells`` of ``given``, with a last axis that follows the labels of a tensor's mode."""
     if (axes := axes_of(given)) is None:

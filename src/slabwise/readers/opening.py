@@ -12,6 +12,7 @@ import numpy as np
 from slabwise.checks import check_dtype
 from slabwise.engine.session import Session
 from slabwise.engine.windows import SourceArray
+from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
 from slabwise.readers.copying import least_copy_budget, own_dtype, store_chunks
 from slabwise.readers.derived import RearrangedSource, Rows
@@ -63,6 +64,16 @@ class Opened:
     @property
     def labels(self) -> Labels:
         return self.read_labels()
+
+    def check_transform(self, fitted: str | None) -> None:
+        """Refuse values that are after another transform than those of a model."""
+        if fitted and self.transform and fitted != self.transform:
+            raise InputError(
+                f'The model is of values after "{fitted}", but the data is after '
+                f'"{self.transform}". Ingest it with transform="{fitted}".'
+            )
+        if fitted and not self.transform:
+            note(f'The model is of values after "{fitted}". The data is taken to be so already.')
 
     def preprocessed(self, preprocessing: Preprocessing) -> "Opened":
         source = preprocessing.source(self.source)

@@ -30,6 +30,7 @@ class CompressedModel(Summarised):
     mode_names: tuple[str, ...]
     labels: Labels
     preprocessing: Preprocessing | None
+    transform: str | None
 
     @property
     def _network(self) -> TensorNetwork:
@@ -97,6 +98,7 @@ class CompressedModel(Summarised):
         mode = check_mode(mode, self.mode_names)
         with open_session(engine) as session:
             data = open_input(tensor, session)
+            data.check_transform(self.transform)
             data = data.unprocessed() if self.preprocessing else data
             source = matched(data, self.shape, self.mode_names, self.labels, session)
             source = self.preprocessing.source(source) if self.preprocessing else source
@@ -115,8 +117,10 @@ class CompressedModel(Summarised):
 
     def _facts(self) -> dict[str, str]:
         size = bytes_text(sum(array.nbytes for array in self._network.arrays))
+        steps = [f"values after the transform {self.transform}"] * bool(self.transform)
+        steps += [self.preprocessing.text(self.mode_names)] if self.preprocessing else []
         return {
             "fit": f"{self.fit:.6f} after {self.n_reads} read{'s' * (self.n_reads != 1)}",
             "relative error": f"{1 - self.fit:.3g}",
             "compression": f"{self.compression_ratio:,.2f} times, to {size} of {self.dtype}",
-        } | ({"data": self.preprocessing.text(self.mode_names)} if self.preprocessing else {})
+        } | ({"data": "; ".join(steps)} if steps else {})

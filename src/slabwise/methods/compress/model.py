@@ -26,7 +26,7 @@ from slabwise.store.models import (
 from slabwise.store.writing import new_store
 
 KIND = "tucker"
-_SCALARS = ("fit", "n_reads", "non_negative", "converged")
+_SCALARS = ("fit", "n_reads", "non_negative", "converged", "transform")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -55,6 +55,8 @@ class TuckerModel(CompressedModel):
     mode_names : tuple of str
     labels : tuple
         For each mode, an array of its labels, or None.
+    transform : str or None
+        That of the store that was fitted. The model's values are after it.
 
     Examples
     --------
@@ -74,6 +76,7 @@ class TuckerModel(CompressedModel):
     non_negative: bool = False
     converged: bool = True
     preprocessing: Preprocessing | None = None
+    transform: str | None = None
 
     @property
     def ranks(self) -> tuple[int, ...]:

@@ -102,6 +102,7 @@ def tensor_train(
             mode_names=data.mode_names,
             labels=data.read_labels(),
             preprocessing=data.preprocessing,
+            transform=data.transform,
         )
 
 

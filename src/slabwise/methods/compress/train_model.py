@@ -39,6 +39,8 @@ class TrainModel(CompressedModel):
     mode_names : tuple of str
     labels : tuple
         For each mode, an array of its labels, or None.
+    transform : str or None
+        That of the store that was fitted. The model's values are after it.
 
     Examples
     --------
@@ -53,6 +55,7 @@ class TrainModel(CompressedModel):
     mode_names: tuple[str, ...]
     labels: Labels
     preprocessing: Preprocessing | None = None
+    transform: str | None = None
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -87,7 +90,8 @@ class TrainModel(CompressedModel):
             attributes |= write_labels(location, self.mode_names, self.labels)
             attributes |= self.preprocessing.write(location) if self.preprocessing else {}
             attributes |= {
-                name: getattr(self, name) for name in ("shape", "ranks", "fit", "n_reads")
+                name: getattr(self, name)
+                for name in ("shape", "ranks", "fit", "n_reads", "transform")
             }
 
     def _summary(self) -> tuple[str, dict[str, str]]:
@@ -107,4 +111,5 @@ def read_train(header: Attributes) -> TrainModel:
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),
         preprocessing=read_preprocessing(header),
+        transform=header.get("transform"),
     )

@@ -117,6 +117,7 @@ def tucker(
             mode_names=data.mode_names,
             labels=data.read_labels(),
             preprocessing=data.preprocessing,
+            transform=data.transform,
             non_negative=bool(non_negative),
             converged=converged,
         )

@@ -50,14 +50,8 @@ def opened_for(model: Any, tensor: Any, session: Session, free: int | None = Non
     if free is not None and len(data.shape) == len(model.shape) - 1:
         data = _as_slice(data, free, model.mode_names[free], session)
     ours, theirs = getattr(model, "transform", None), data.transform
-    if ours and theirs and ours != theirs:
-        raise InputError(
-            f'The model is of values after "{ours}", but the data is after "{theirs}". Ingest it '
-            f'with transform="{ours}".'
-        )
-    if ours and not theirs:
-        note(f'The model is of values after "{ours}". The data is taken to be so already.')
-    elif theirs and not ours and getattr(model, "store_id", None):
+    data.check_transform(ours)
+    if theirs and not ours and getattr(model, "store_id", None):
         note(f'The data is after "{theirs}", but the store of the model named no transform.')
     return data.unprocessed() if getattr(model, "preprocessing", None) else data
 

@@ -9,6 +9,7 @@ from slabwise.checks import check_mode
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
 from slabwise.kernels.rows import padded
+from slabwise.lookup import match_labels
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.loop import sums_for
 from slabwise.methods.cp.losses.least_squares import LeastSquares
@@ -16,7 +17,10 @@ from slabwise.methods.cp.mttkrp.sweeps import sweep_of
 from slabwise.methods.cp.objective import Objective, Read
 from slabwise.methods.cp.starts.given import check_factors
 from slabwise.methods.surveying import finite_norm, refuse_non_finite
+from slabwise.readers.multipliers import row_labels
 from slabwise.readers.opening import open_input
+
+_SIDES = ("its factor", "the tensor")
 
 
 def mttkrp(
@@ -32,6 +36,7 @@ def mttkrp(
         Dense or sparse, of order 2 or more.
     factors : list of arrays
         For each mode, a (length, rank) matrix. The one for ``mode`` is not used, and may be None.
+        A DataFrame's rows are matched by label.
     mode : int or str
     engine : Engine, optional
 
@@ -52,6 +57,10 @@ def mttkrp(
         data = open_input(tensor, session)
         source, mode = data.source, check_mode(mode, data.mode_names)
         matrices = check_factors(factors, source.shape, None, "factors", unused=mode)
+        for n, own in enumerate(map(row_labels, factors)):
+            if n != mode and own is not None:
+                rows = match_labels(own, data.labels[n], data.mode_names[n], _SIDES)
+                matrices[n] = matrices[n] if rows is None else matrices[n][rows]
         rank = matrices[mode].shape[1]
         single = {source.dtype, *(matrix.dtype for matrix in matrices)} == {np.dtype(np.float32)}
         dtype = np.dtype(np.float32 if single else np.float64)

@@ -19,6 +19,7 @@ from slabwise.methods.cp.losses.cells import FAULTS
 from slabwise.methods.cp.losses.counts import Counts
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.state import Iterate
+from slabwise.readers.multipliers import row_labels
 from slabwise.readers.opening import Opened
 
 _SIDES = ("init", "the data")
@@ -72,10 +73,10 @@ def given_matrices(
 ) -> list[np.ndarray]:
     """A matrix for each of the data's modes. Those given as None are drawn, unless ``fixed``."""
     factors = _by_label(init, data, fixed) if hasattr(init, "labels") else split_model(init)[1]
-    if fixed and isinstance(factors, list | tuple) and len(factors) == len(data.shape):
+    if isinstance(factors, list | tuple) and len(factors) == len(data.shape):
         factors = [
             rng.random((data.shape[mode], rank))
-            if own is None and mode not in fixed
+            if own is None and fixed and mode not in fixed
             else _in_order(own, data, mode)
             for mode, own in enumerate(factors)
         ]
@@ -92,11 +93,10 @@ def given_matrices(
 
 
 def _in_order(matrix: Any, data: Opened, mode: int) -> Any:
-    """A DataFrame of known columns is matched by label, unless its index only counts the rows."""
-    index, wanted = getattr(matrix, "index", None), data.labels[mode]
-    if wanted is None or not hasattr(matrix, "columns") or type(index).__name__ == "RangeIndex":
+    """A DataFrame is matched by label, unless its index only counts the rows."""
+    if (own := row_labels(matrix)) is None or (wanted := data.labels[mode]) is None:
         return matrix
-    return np.asarray(matrix)[_known_rows(np.asarray(index), wanted, data.mode_names[mode])]
+    return np.asarray(matrix)[_known_rows(own, wanted, data.mode_names[mode])]
 
 
 def _known_rows(known: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:
