@@ -64,3 +64,8 @@ def test_the_help_cuts_no_summary_short(run):
     assert status == 0
     for command in commands.commands.values():
         assert "".join(command.help.partition("\n\n")[0].split()) in "".join(printed.split())
+
+
+def test_a_setting_may_be_overridden(run, caplog):
+    assert run("ingest x.csv x --modes a,b --memory 1kB --memory 1GB")[0] == 0
+    assert "The last counts: 1GB" in caplog.text

@@ -81,3 +81,18 @@ def test_quotes_keep_spaces_and_a_short_line_is_named(tmp_path):
     cells = read(write(tmp_path / "x.txt", text), **options).by_label
     assert cells == {(1, "New  York"): 3, (2, 'a "b" c'): 4}
     assert "line 3: expected 3" in refusal(write(tmp_path / "y.txt", text + "3 x\n"), **options)
+
+
+def test_a_header_of_unusual_names_is_told_by_the_ids_below(tmp_path, caplog):
+    rows = "".join(f"{'abcde'[n % 5]},{'xyz'[n % 3]}\n" for n in range(40))
+    mails = "bo@x.org,rum\ncy@x.org,gin\n"
+    for text, has_header in {
+        f"wer,was\n{rows}": True,
+        "Kunde,Artikel\nann,tea\nbo,rum\n": True,
+        f"wer,was\n{mails}": True,
+        f"ann@x.org,tea\n{mails}": False,
+        "1999,tea,3\n2,rum,4\n": False,
+    }.items():
+        caplog.clear()
+        assert find_dialect(write(tmp_path / "x.csv", text), Options(), ()).has_header == has_header
+        assert ("as the header" in caplog.text) == has_header

@@ -118,3 +118,14 @@ def test_tables_and_text_are_read_at_urls(place, tmp_path):
     assert read(f"{place}/x.npy").dense.tolist() == [[1, 0], [0, 1]]
     assert "bad.csv, line 2" in refusal(f"{place}/bad.csv", **COLUMNS)
     assert "none.csv does not exist" in refusal(f"{place}/none.csv", **COLUMNS)
+
+
+def test_what_cannot_be_rows_of_a_parquet_table_is_left_out_in_one_note(tmp_path, caplog):
+    part(tmp_path / "t" / "1.parquet", a=1, b=1, v=1)
+    part(tmp_path / "t" / "1.parquet.bak", a=1, b=1, v=1)
+    for name, text in {"notes.txt": "from Monday", "a.csv": "a,name\n1,x", "k.xlsx": "\0"}.items():
+        write(tmp_path / "t" / name, text)
+    assert sw.ingest(tmp_path / "t", tmp_path / "x", **COLUMNS).to_numpy().tolist() == [[1]]
+    assert caplog.text.count("left out 1.parquet.bak, a.csv, k.xlsx, notes.txt") == 1
+    write(tmp_path / "t" / "000000_0", "2\x011\x015\n")
+    assert "and also 000000_0" in refusal(tmp_path / "t", **COLUMNS)

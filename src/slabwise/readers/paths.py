@@ -2,7 +2,9 @@
 
 import glob
 import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,7 +15,9 @@ from slabwise.readers.text import COMPRESSIONS
 
 _PARQUET = (".parquet", ".pq", ".parq")
 _PAPERS = {".md", ".rst", ".pdf", ".html", ".png", ".log", ".py", ".ipynb", ".sql", ".crc"}
-_PAPERS |= {".json", ".yaml", ".yml", ".toml", ".xml", ".ini"}
+_PAPERS |= {".json", ".yaml", ".yml", ".toml", ".xml", ".ini", ".avsc", ".sh", ".r", ".md5", ".db"}
+_PAPERS |= {".jpg", ".jpeg", ".svg", ".docx", ".bak", ".old", ".orig", ".tmp"}
+_HEAD_BYTES = 1 << 16
 
 
 def is_file_list(given: Any) -> bool:
@@ -75,21 +79,43 @@ def _with_content(files: Sequence[File], name: object) -> list[File]:
 
 def _folder_data(files: list[File], folder: object) -> list[File]:
     """Text beside Parquet files is as likely to be their source as more rows."""
-    papers = [
-        file
-        for file in files
-        if suffix(file) in _PAPERS or file.name.upper().startswith(("README", "LICENSE"))
-    ]
-    if papers:
-        note(f"{folder}: left out {_listed(papers)}.")
-    data = [file for file in files if file not in papers]
-    others = [file for file in data if not is_parquet(file)]
-    if 0 < len(others) < len(data):
+    data = [file for file in files if not _is_paper(file)]
+    typed = {file for file in data if is_parquet(file)}
+    if typed and len(typed) < len(data):
+        columns = _column_names(next(file for file in data if file in typed))
+        data = [file for file in data if file in typed or _may_hold(file, columns)]
+    if len(data) < len(files):
+        note(f"{folder}: left out {_listed(sorted(set(files) - set(data), key=str))}.")
+    if typed and (others := [file for file in data if file not in typed]):
         raise InputError(
             f"{folder} holds Parquet files, and also {_listed(others)}. Name the files to read "
             f'with a pattern: "{folder}/**/*.parquet", or "{folder}/**/*" for all.'
         )
     return data
+
+
+def _is_paper(file: File) -> bool:
+    name = file.name.upper()
+    return suffix(file) in _PAPERS or name.startswith(("README", "LICENSE")) or name.endswith("~")
+
+
+def _column_names(file: File) -> set[str]:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    with suppress(pa.ArrowException, OSError), file.open("rb") as stream:
+        return {name.casefold() for name in parquet.read_schema(stream).names}
+    return set()  # its reader will say what is wrong
+
+
+def _may_hold(file: File, columns: set[str]) -> bool:
+    """Whether a file could have rows of a table: it names two of the columns, or is as wide."""
+    head = first_bytes(file, _HEAD_BYTES)
+    if b"\0" in head:  # packed, or in UTF-16
+        return suffix(file) in ("", ".csv", ".tsv", ".tab", ".txt", ".dat", ".orc", ".deflate")
+    lines = head.decode("utf-8-sig", "replace").casefold().splitlines()[:10]
+    rows = [[cell.strip('" ') for cell in re.split(r"[,;|\t\x01]", line)] for line in lines]
+    return any(len(columns & {*row}) > 1 or len(row) == len(columns) for row in rows)
 
 
 def _each_once(files: list[File]) -> list[File]:

@@ -121,13 +121,19 @@ def test_bad_input_is_named(ratings, options, words):
         ("client,account,n", {}, "client,account,n"),
         ("song,artist,user,plays", {"item": "song"}, "user,song,plays"),
         ("a,b,c", {"user": "b", "item": "a"}, "b,a,c"),
-        ("artist,tag,n", {}, "which column holds the user"),
+        ("artist,tag,n", {}, "artist,tag,n"),
+        ("article,word,count", {"value": "count"}, "article,word,count"),
+        ("user,score,plays", {}, "user,score,plays"),
+        ("user,item,hours,rating", {}, "user,item,hours"),
+        ("game,player,score", {}, "player,game,score"),
+        ("film,renter,n", {}, "which column holds the user"),
         ("user,item,timestamp,a,b", {}, "which column holds the value"),
         ("date,user,song,album", {}, "which column holds the item"),
     ],
 )
 def test_columns_go_by_name_and_doubt_is_refused(header, given, expected):
     part, named = SimpleNamespace(name="t", columns=header.split(",")), map(given.get, ROLES)
+    part.is_numeric = lambda at: at > 1 or part.columns[at] == "Rating"
     if expected.startswith("which"):
         with pytest.raises(sw.InputError, match=expected):
             chosen_columns(part, list(named))

@@ -4,18 +4,21 @@ import re
 from typing import Any
 
 from slabwise.errors import InputError, note
+from slabwise.readers.tables.headers import ITEM_WORDS, USER_WORDS
 from slabwise.readers.tables.parts import Part, find_column, list_columns
 from slabwise.readers.text import quoted
 
 ROLES = ("user", "item", "value")
 _SURE = {"user": "user", "item": "item", "rating": "value", "value": "value"}
 _LIKELY = {
-    "user": "uid customer client visitor member account reviewer listener viewer buyer person",
-    "item": "iid movie film product song track artist album book isbn asin sku article video game",
-    "value": "star score play playcount count weight click quantity qty overall",
+    "user": USER_WORDS,
+    "item": ITEM_WORDS,
+    "value": "star score play playcount count weight click quantity qty overall hour "
+    "minute second duration amount view listen purchase visit freq frequency n cnt",
     "time": "timestamp date datetime ts createdat unixtime unixreviewtime",
 }
 _MEANINGS = _SURE | {word: role for role, words in _LIKELY.items() for word in words.split()}
+_MAY_BE_USER = re.compile(r".+(er|or|ent|ant|ee|ian|list)|who|fan|guest|session|order|basket|cart")
 
 
 def _stem(name: str) -> str:
@@ -41,6 +44,13 @@ def chosen_columns(part: Part, named: list[Any]) -> list[Any]:
     if "value" in places and len(part.columns) < len(ROLES):
         usual["value"] = None
     is_mixed = any(_is_misplaced(role, at, free) for role, at in places.items())
+    if is_mixed and _is_item_by_feature(free, places):
+        is_mixed = False
+        first, second = map(quoted, part.columns[:2])
+        note(
+            f"{part.name}: by their order, took the user from {first} and the item from {second}. "
+            "If that is wrong, name them with user= and item=, or --user and --item."
+        )
     found = _by_name(places, given, free) if is_mixed else usual
     for role in places:
         if role not in found:
@@ -65,6 +75,9 @@ def _free_columns(part: Part, given: dict[str, int]) -> dict[int, str]:
     sides = [_MEANINGS.get(stem) for stem in stems]
     if {"user", "item"} - set(sides) and sides[:2] in (["user"] * 2, ["item"] * 2):
         stems[:2] = "", ""  # as in "client,account", the names tell nothing of the order
+    for at, side in enumerate(sides[:2]):
+        if side == "value" and not part.is_numeric(at):  # as in "user,score,plays", of music
+            stems[at] = ""
     return {
         at: stem for at, stem in enumerate(stems) if part.columns[at] and at not in given.values()
     }
@@ -75,6 +88,16 @@ def _is_misplaced(role: str, at: int, free: dict[int, str]) -> bool:
         return meaning != role
     names = _SURE if at in free else _MEANINGS
     return any(names.get(stem) == role for stem in free.values())
+
+
+def _is_item_by_feature(free: dict[int, str], places: dict[str, int]) -> bool:
+    """Whether the names are as in "artist,tag,count", with none that could be a user's."""
+    if not {"user", "item"} <= set(places) or 1 not in free or free.get(0) in _SURE:
+        return False
+    meanings = [_MEANINGS.get(free.get(at, "")) for at in (0, 1)]
+    has_user = any(_MEANINGS.get(x) == "user" or _MAY_BE_USER.fullmatch(x) for x in free.values())
+    is_in_place = "value" not in places or not _is_misplaced("value", 2, free)
+    return meanings == ["item", None] and is_in_place and not has_user
 
 
 def _by_name(

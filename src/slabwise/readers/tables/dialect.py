@@ -11,7 +11,7 @@ from typing import NamedTuple
 from slabwise.errors import InputError, note
 from slabwise.readers.options import Options
 from slabwise.readers.remote import File
-from slabwise.readers.tables.headers import is_header, is_number
+from slabwise.readers.tables.headers import count_usual, is_header, is_number
 from slabwise.readers.tables.parts import plain_name
 from slabwise.readers.text import MAX_LINE_LENGTH, open_text, quoted, read_lines
 
@@ -170,6 +170,9 @@ def find_dialect(path: File, options: Options, expected: Sequence[object]) -> Di
     n_titles, n_lines = records.index(top), top.end if has_header else top.start
     sample = [x.cells for x in records[n_titles + has_header :][:5] if len(x.cells) >= len(columns)]
     numeric = [any(is_number(row[at]) for row in sample) for at in range(len(columns))]
+    is_inferred = has_header and options.header is None and not wanted
+    if is_inferred and not any(numeric) and count_usual(columns) < 2:
+        note(f"{path}: took {_shown(top, sep)} as the header. If it is data, pass header=False.")
     return Dialect(sep, columns, has_header, n_lines, n_titles, numeric)
 
 

@@ -1,17 +1,40 @@
 """Whether a first row names the columns, where no name is known to look for."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 
 from slabwise.readers.tables.parts import MISSING_WORDS, plain_name
 
 _NUMBER = re.compile(r"[-+]?+[.,]?+\d++(?:[.,]\d++)*+\.?+(?:e[-+]?\d+)?", re.IGNORECASE)
 _DIGIT = re.compile(r"\d")
+_CODE = re.compile(r"[\d@]|://")
 _USUAL_NAME = re.compile(
     r"(user|customer|client|member|person|visitor|session|who|item|product|article|movie|film|book"
     r"|song|track|artist|page|title|sku|what|rating|score|count|value|weight|node|label|class"
     r"|source|target|src|dst|from|to|type|date|time|name|id)s?([ _.-]?(id|name))?|.+[ _.]id"
 )
+USER_WORDS = (
+    "uid customer client visitor member account reviewer listener viewer buyer person shopper "
+    "player reader subscriber student patron household cust email kunde nutzer benutzer cliente "
+    "usuario utilisateur utente"
+)
+ITEM_WORDS = (
+    "iid movie film product song track artist album book isbn asin sku article video game "
+    "artikel produkt producto produit produto prodotto"
+)
+_OTHER_WORDS = (
+    "u i author venue paper course story channel tag url drink dish shop store brand category "
+    "genre playlist basket order invoice stockcode query document word gene disease topic group"
+)
+_NOUNS = {*USER_WORDS.split(), *ITEM_WORDS.split(), *_OTHER_WORDS.split()}
+_LEAST_CHANCE = 1e-3
+
+
+def count_usual(cells: Sequence[str]) -> int:
+    return sum(bool(_USUAL_NAME.fullmatch(plain_name(cell))) for cell in cells)
 
 
 def is_number(cell: str) -> bool:
@@ -32,7 +55,7 @@ def is_header(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool | No
     pairs = list(zip(cells, columns, strict=True))
     numeric = [(cell, rest) for cell, rest in pairs if rest and all(map(is_number, rest))]
     has_number = any(map(is_number, cells))
-    n_usual = sum(bool(_USUAL_NAME.fullmatch(plain_name(cell))) for cell in cells)
+    n_usual = count_usual(cells)
     n_words = sum(_is_word(cell, has_number) for cell, _ in numeric)
     repeats = any(cell in rest and not is_number(cell) for cell, rest in pairs)
     if n_words or n_usual > 1:
@@ -42,12 +65,24 @@ def is_header(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool | No
         return False
     if has_number:
         is_count = cells == [str(at) for at in range(len(cells))] and 0 < len(numeric) < len(cells)
-        odd = is_count or any(_is_year(cell, rest) for cell, rest in numeric)
+        years = [_is_year(cell, rest) for cell, rest in numeric]
+        odd = is_count or (any(years) and all(years))
         return None if odd and (is_count or not all(map(is_number, cells))) else False
-    coded = [cell for cell, rest in pairs if cell and rest and all(map(_DIGIT.search, rest))]
-    if coded:  # dates, or ids such as u17
-        return not all(map(_DIGIT.search, coded))
-    return True if n_usual or not below else None
+    coded = [cell for cell, rest in pairs if cell and rest and all(map(_CODE.search, rest))]
+    if coded:  # dates, addresses, or ids such as u17
+        return not all(map(_CODE.search, coded))
+    n_nouns = sum(plain_name(cell).removesuffix("s") in _NOUNS for cell in cells)
+    is_rare = math.prod(map(_chance_of_new, columns)) < _LEAST_CHANCE
+    return True if n_usual or n_nouns > 1 or is_rare or not below else None
+
+
+def _chance_of_new(ids: list[str]) -> float:
+    """That a further row has an id that is not among these, after Good and Turing.
+
+    A run of one id counts once, as the rows may be sorted.
+    """
+    counts = Counter(cell for cell, _ in groupby(ids))
+    return (sum(count == 1 for count in counts.values()) + 1) / (counts.total() + 1)
 
 
 def _is_missing(cell: str) -> bool:
