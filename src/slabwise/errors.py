@@ -7,8 +7,12 @@ import re
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 _log = logging.getLogger("slabwise")
+_is_repeat = ContextVar("is_repeat", default=False)
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _PASSWORD = re.compile(r"(://[^/\s:]*:)[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]*[^\s'\".:,]")
@@ -34,6 +38,10 @@ class InputError(SlabwiseError, ValueError):
     """A bad argument or file. The message names the cause and the cure."""
 
 
+class NoRowsError(InputError):
+    """A table with its columns, but nothing in them."""
+
+
 class StoreError(SlabwiseError):
     """A store that is damaged, unfinished, too new, or could not be written."""
 
@@ -54,4 +62,15 @@ def note(message: str) -> None:
 
     Notes have the level WARNING so that they reach standard error with no logging set up.
     """
-    _log.warning("%s", without_secrets(message))
+    if not _is_repeat.get():
+        _log.warning("%s", without_secrets(message))
+
+
+@contextmanager
+def without_notes() -> Iterator[None]:
+    """For a second look at something, so that the user is told of it once."""
+    token = _is_repeat.set(True)
+    try:
+        yield
+    finally:
+        _is_repeat.reset(token)

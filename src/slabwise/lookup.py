@@ -22,6 +22,7 @@ Sides = tuple[str, str]
 """What an error calls the two things, such as ``("the model", "the data")``."""
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*+))(?:\.0++|,00?)")
+_DATE = re.compile(r"\d{4}-\d\d-")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(:\d\d)?(?:\.0++)?")
 
 
@@ -125,9 +126,15 @@ def extend_labels(
         rows, there = np.full(len(own), -1), np.flatnonzero(found >= 0)
         _refuse_repeats(known[there], name, sides[1])
         rows[found[there]] = there
+        if own.dtype == object and (
+            dated := [n for n in np.flatnonzero(rows < 0) if _DATE.match(own[n])]
+        ):
+            rows[dated] = LabelFinder(known).find(own[dated])
     else:
         _refuse_repeats(known, name, sides[1])
         rows = LabelFinder(known).find(own)
+        if known.dtype == object and own.dtype.kind == "i" and (lost := rows < 0).any():
+            rows[lost] = LabelFinder(known).find([f"{label}.0" for label in own[lost]])
     if not len(new := own[rows < 0]):
         return known, rows
     if new.dtype.kind != known.dtype.kind:
@@ -259,7 +266,7 @@ class LabelFinder:
         if getattr(getattr(wanted, "dtype", None), "kind", "O") == "f":
             spell = _number_or_text
         else:
-            lost = [at for at in lost if re.match(r"\d{4}-\d\d-", keys[at])]
+            lost = [at for at in lost if _DATE.match(keys[at])]
         if lost:
             known = pd.Index(list(map(spell, map(str, self._known))), object)
             places = np.flatnonzero(~known.duplicated(keep=False))

@@ -77,6 +77,7 @@ def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | Spa
     paths = find_files(file)
     kinds = {_kind(path, options) for path in paths}
     is_series = len(paths) > 1 or (is_series and kinds == {"table"} and str(paths[0]) != name)
+    is_series = is_series or bool(options.stacked)
     is_table = options.modes is not None or options.value is not None or any(map(is_parquet, paths))
     if kinds == {"table"} and (is_table or not is_series):
         return _read_table(paths, options, workspace)

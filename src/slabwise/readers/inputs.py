@@ -1,6 +1,6 @@
 """What every reader hands on: a dense array to slice, or a stream of sparse entries."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,13 +17,15 @@ class DenseInput:
     ``array`` has ``shape``, ``dtype`` and slicing by a tuple of slices, and perhaps ``chunks``, or
     ``slowest_first`` if it is contiguous with its modes in another order than C's.
     Missing cells are NaN or masked. ``labels`` holds an array or None for each mode.
-    ``slab_mode`` is the mode along which the data came in parts, if it did.
+    ``slab_mode`` is the mode along which the data came in parts, if it did. ``settled`` are
+    reading options as they were resolved.
     """
 
     array: Any
     mode_names: tuple[str, ...] | None = None
     labels: tuple[np.ndarray | None, ...] | None = None
     slab_mode: int | None = None
+    settled: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,6 +43,7 @@ class SparseInput:
     point, and get no note; ``all_distinct_note`` is shown if there are none. ``slab_mode`` is the
     mode that will grow, if one is known. ``settled`` are reading options as they were resolved.
     ``is_indexed`` data states its indices, so that if it is appended, they are the store's.
+    ``spelling(mode)`` gives labels that were read as floats as the text has them, such as 1.10.
     """
 
     shape: tuple[int, ...]
@@ -55,3 +58,13 @@ class SparseInput:
     all_distinct_note: str | None = None
     is_indexed: bool = False
     settled: Mapping[str, Any] = field(default_factory=dict)
+    spelling: Callable[[int], np.ndarray] | None = None
+
+
+def labels_beside(data: DenseInput | SparseInput, mode: int, known: np.ndarray) -> Any:
+    """A mode's labels, or None, for a look-up in ``known``. Among codes, 1.10 is not 1.1."""
+    own = data.labels[mode] if data.labels else None
+    is_measured = own is not None and own.dtype.kind == "f" and known.dtype == object
+    if is_measured and isinstance(data, SparseInput) and data.spelling is not None:
+        return data.spelling(mode)
+    return own

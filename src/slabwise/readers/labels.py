@@ -20,6 +20,8 @@ _INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")
 _NUMBER = re.compile(r"[-+]?([0-9]++([.,][0-9]*+)?|[.,][0-9]++)([eE][-+]?[0-9]{1,4})?")
 _QUANTITY = re.compile(r"-?(?:0|[1-9][0-9]{0,18})(?:[.,]([0-9]{1,24}))?([eE][-+][0-9]{1,3})?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+_UNSEEN = {0xA0: " ", 0x202F: " ", **dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))}
+_LABELS_AT_ONCE = 1 << 16
 DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d\d|\d{4})\b")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = re.compile(
@@ -97,7 +99,7 @@ def sorted_labels(ids: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray]:
         texts.sort(key=lambda text: Decimal(text.replace(",", ".")))
     elif all(map(DATE.match, texts)):
         texts = [texts[at] for at in _time_order(texts, name)]
-    _note_lookalikes(texts, name)
+    note_lookalikes(texts, name)
     ordered = np.array(texts, dtype=object)
     return ordered, pd.Index(ordered, dtype=object).get_indexer(pd.Index(labels, dtype=object))
 
@@ -137,13 +139,13 @@ def _as_quantities(labels: np.ndarray) -> np.ndarray:
     )
 
 
-def _note_lookalikes(texts: list[str], name: str) -> None:
+def note_lookalikes(texts: list[str], name: str) -> None:
     """Ids that differ only in letter case, padding or encoding may be one, but are not merged."""
     keys = np.fromiter((hash(_look(text)) for text in texts), np.int64, len(texts))
     twins = np.flatnonzero(pd.Index(keys).duplicated())
     if len(twins):
         pair = [texts[at] for at in np.flatnonzero(keys == keys[twins[0]])[:2]]
-        is_unseen = len({unicodedata.normalize("NFC", text) for text in pair}) == 1
+        is_unseen = len(set(map(_as_seen, pair))) == 1
         first, second = map(ascii if is_unseen else quoted, (text[:60] for text in pair))
         more = f", as are {len(twins) - 1:,} more pair(s)" if len(twins) > 1 else ""
         note(
@@ -154,16 +156,45 @@ def _note_lookalikes(texts: list[str], name: str) -> None:
 
 
 def _look(text: str) -> str:
-    text = text if text.isascii() else unicodedata.normalize("NFC", text)
-    return (plain_spelling(text) if text[-1:] in "0" else text).casefold().strip()
+    text = text if text.isascii() else _as_seen(text)
+    return " ".join((plain_spelling(text) if text[-1:] in "0" else text).casefold().split())
+
+
+def _as_seen(text: str) -> str:
+    return unicodedata.normalize("NFC", text).translate(_UNSEEN)
+
+
+def note_new_lookalikes(known: np.ndarray, new: np.ndarray, name: str) -> None:
+    """As `note_lookalikes`, between a few new labels and many known ones."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    forms = [
+        (unicodedata.normalize(form, look), text)
+        for text in new
+        for look in (_look(text), f"{text}.0")
+        for form in ("NFC", "NFD")
+    ]
+    by_form, pairs = dict(forms), {}
+    wanted = pa.array(list(by_form), pa.large_string())
+    for start in range(0, len(known), _LABELS_AT_ONCE):
+        lowered = pc.utf8_lower(pa.array(known[start : start + _LABELS_AT_ONCE], pa.large_string()))
+        for at in pc.indices_nonzero(pc.is_in(lowered, wanted)).to_pylist():
+            pairs[by_form[lowered[at].as_py()]] = known[start + at]
+    note_lookalikes([text for own, old in pairs.items() for text in (old, own)], name)
 
 
 def _time_order(texts: list[str], name: str) -> Sequence[int]:
     found = [match for match in map(DAY_AND_MONTH.match, texts) if match]
     day_first = any(int(match[1]) > 12 or match[2] == "." for match in found)
-    order = _order_as(texts, day_first)
+    order, twins = _order_as(texts, day_first)
+    if twins:
+        note(
+            f"The ids {' and '.join(map(quoted, twins))} in column {quoted(name)} are two labels "
+            "for one time. If they are one, write them alike, or pass bucket=."
+        )
     in_doubt = found and not day_first and all(int(match[3]) <= 12 for match in found)
-    if in_doubt and order != _order_as(texts, day_first=True):
+    if in_doubt and order != _order_as(texts, day_first=True)[0]:
         note(
             f"Dates such as {quoted(texts[-1])} in column {quoted(name)} are sorted as month, "
             "day, year. If the day comes first, write them as 2024-01-31 to sort them rightly."
@@ -171,7 +202,11 @@ def _time_order(texts: list[str], name: str) -> Sequence[int]:
     return order
 
 
-def _order_as(texts: list[str], day_first: bool) -> list[int]:
+def _order_as(texts: list[str], day_first: bool) -> tuple[list[int], list[str]]:
+    """The order by time, and two texts of the same time if there are any."""
     with warnings.catch_warnings(action="ignore"):  # of time zones that it does not know
         times = pd.to_datetime(texts, format="mixed", dayfirst=day_first, utc=True, errors="coerce")
-    return list(range(len(texts))) if times.hasnans else times.argsort(kind="stable").tolist()
+    if times.hasnans:
+        return list(range(len(texts))), []
+    twins = np.flatnonzero(times.isin(times[times.duplicated()][:1]))[:2]
+    return times.argsort(kind="stable").tolist(), [texts[at] for at in twins]

@@ -1,6 +1,6 @@
 """How the user asked for a file to be read."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -25,6 +25,10 @@ class Options:
     drop_missing: bool = False
     bucket: Any = None
     aggregate: str | None = None
+    day_first: Mapping[str, bool] | None = None
+    """By column, what the dates of a store's earlier files showed."""
+    stacked: bool | None = None
+    """Whether a store's earlier files were each a slice, so that a lone file is one too."""
     inherited: Collection[str] = ()
     """The options that a store remembers. They are passed over where they do not apply."""
 

@@ -3,18 +3,22 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from slabwise.checks import check_dtype
+from slabwise.errors import InputError, without_notes
 from slabwise.readers.files import is_zarr
 from slabwise.readers.inputs import DenseInput, SparseInput
-from slabwise.readers.paths import find_files, first_bytes, is_file_list
+from slabwise.readers.paths import find_files, first_bytes, is_file_list, is_parquet
 from slabwise.readers.remote import File, RemoteFile, file_size
+from slabwise.readers.text import open_text
 
 _END_BYTES, _END_ROWS = 2**21, 10_000
+_START_LENGTH, _LEAST_LINES = 2**16, 6  # two small files may well start alike
 
 
 def ingest_record(
@@ -22,9 +26,12 @@ def ingest_record(
 ) -> dict[str, Any]:
     """The attribute ``ingest``. ``given`` are the options with which ``data`` was read."""
     options = {name: each for name, each in given.items() if each is not None and name != "shape"}
-    options |= getattr(data, "settled", {})
+    options |= data.settled
     options = json.loads(json.dumps(options, default=lambda each: np.asarray(each).tolist()))
     record = {"options": options, "files": fingerprints(source)}
+    texts = text_starts(files_of(source), options)
+    if starts := [mark for _, text in texts for mark in marked(text)]:
+        record["starts"] = starts
     return (
         record
         if dtype is None
@@ -35,6 +42,34 @@ def ingest_record(
 def remembered_options(header: Mapping[str, Any]) -> dict[str, Any]:
     """Options for ``read_file``. There are none in a store that ``ingest`` did not write."""
     return dict(header.get("ingest", {}).get("options", {}))
+
+
+def files_of(source: Any) -> list[File]:
+    if is_file_list(source) or (isinstance(source, str | os.PathLike) and not is_zarr(source)):
+        with without_notes():  # its reader gives them
+            return find_files(source)
+    return []
+
+
+def text_starts(files: list[File], options: Mapping[str, Any]) -> Iterator[tuple[File, str]]:
+    """How each text table starts, which still holds once it has grown or been compressed."""
+    for file in files if "modes" in options else ():
+        if not is_parquet(file):
+            start = ""
+            with suppress(InputError), open_text(file, options.get("encoding")) as text:
+                start = text.read(_START_LENGTH)  # if it is no text, that is for its reader
+            yield file, f"{_keys(file)}:{start}"
+
+
+def marked(start: str) -> list[list[Any]]:
+    """The length and the hash of a file's start, if it is long enough to tell by."""
+    is_telling = start.count("\n") >= _LEAST_LINES
+    return [[len(start), _digest(0, start.encode(errors="replace"))]] if is_telling else []
+
+
+def starts_as(start: str, marks: list[list[Any]]) -> bool:
+    lengths = {length for length, _ in marks if length <= len(start)}
+    return any(mark in marks for length in lengths for mark in marked(start[:length]))
 
 
 def fingerprints(source: Any) -> list[str]:
@@ -49,20 +84,21 @@ def fingerprints(source: Any) -> list[str]:
         ends = ends.astype(str) if any(kind.kind == "O" for kind in ends.dtypes) else ends
         rows = pd.util.hash_pandas_object(ends, index=any(ends.index.names))
         return [_digest(len(source), rows.to_numpy().tobytes())]
-    if is_file_list(source) or (isinstance(source, str | os.PathLike) and not is_zarr(source)):
-        return list(map(_of_file, find_files(source)))
-    return []
+    return list(map(_of_file, files_of(source)))
 
 
 def _of_file(file: File) -> str:
-    """Partitions with the same rows differ by the names of their folders."""
     size, content = file_size(file) or 0, first_bytes(file, _END_BYTES)
     if size > _END_BYTES and not (isinstance(file, RemoteFile) and file.is_web):
         with file.open("rb") as stream:
             stream.seek(max(size - _END_BYTES, _END_BYTES))
             content += stream.read()
-    keys = "/".join(name for name in file.parts[:-1] if "=" in name)
-    return _digest(size, os.fsencode(keys) + content)
+    return _digest(size, os.fsencode(_keys(file)) + content)
+
+
+def _keys(file: File) -> str:
+    """Partitions with the same rows differ by the names of their folders."""
+    return "/".join(name for name in file.parts[:-1] if "=" in name)
 
 
 def _digest(size: int, content: bytes) -> str:

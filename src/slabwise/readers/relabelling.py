@@ -10,7 +10,7 @@ from slabwise.checks import check_mode
 from slabwise.errors import InputError, note
 from slabwise.lookup import LabelFinder, labels_text
 from slabwise.readers.describing import check_labels, check_names
-from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.inputs import Batch, DenseInput, SparseInput, labels_beside
 
 
 def relabelled(
@@ -30,11 +30,20 @@ def relabelled(
     for mode, wanted in enumerate(check_labels(given, shape, names)):
         if wanted is not None:
             final[mode] = wanted
-            if (ids := own[mode]) is not None:
-                rows[mode] = _rows(ids, wanted, names[mode])
+            if own[mode] is not None:
+                rows[mode] = _rows(own[mode], wanted, names[mode])
+                if (spelt := labels_beside(data, mode, wanted)) is not own[mode]:
+                    exact = LabelFinder(wanted).find(spelt)
+                    rows[mode] = np.where(exact < 0, rows[mode], exact)
     if isinstance(data, SparseInput):
         batches = _moved(data, rows, drop_missing)
-        return replace(data, shape=tuple(shape), labels=tuple(final), batches=batches)
+        return replace(
+            data,
+            shape=tuple(shape),
+            labels=tuple(final),
+            batches=batches,
+            spelling=None if rows else data.spelling,
+        )
     for mode, places in rows.items():
         if not np.array_equal(places, np.arange(shape[mode])):
             raise InputError(

@@ -1,6 +1,5 @@
 """``append``: new data, added to a store."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -10,17 +9,25 @@ import numpy as np
 from slabwise.checks import check_dtype
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
-from slabwise.errors import InputError
+from slabwise.errors import InputError, NoRowsError, note
 from slabwise.limits import check_shape
 from slabwise.readers.appending import new_data
 from slabwise.readers.appending.placing import Placement, in_store_terms, placement
 from slabwise.readers.appending.writing import add_cells, add_entries, merge_segments
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.options import Options
-from slabwise.readers.record import fingerprints, ingest_record, remembered_options
+from slabwise.readers.record import (
+    files_of,
+    fingerprints,
+    ingest_record,
+    marked,
+    remembered_options,
+    starts_as,
+    text_starts,
+)
 from slabwise.readers.relabelling import relabelled
 from slabwise.store.header import Attributes
-from slabwise.store.location import PathLike, locate
+from slabwise.store.location import Location, PathLike, locate
 from slabwise.store.segments import growing
 from slabwise.store.tensor import Tensor, open_tensor, store_id
 
@@ -78,11 +85,26 @@ def append(
     """
     location = locate(store.path if isinstance(store, Tensor) else store)
     open_tensor(location)  # which refuses all else, before anything is written there
+    try:
+        return _append(location, source, labels, again, engine, options)
+    except NoRowsError:
+        note(f"The new table has no rows, so {location} stays as it is.")
+        return open_tensor(location)
+
+
+def _append(
+    location: Location,
+    source: Any,
+    labels: Any,
+    again: bool,
+    engine: Engine | None,
+    options: dict[str, Any],
+) -> Tensor:
     with open_session(engine) as session, growing(location) as growth:
         tensor, header, source = Tensor(growth.before), growth.header, new_data.opened(source)
         record = header.setdefault("ingest", {"options": {}, "files": []})
         given = _checked_options(options, tensor, header)
-        record["files"] += _new_fingerprints(source, record["files"], again, header)
+        _record_content(source, record["options"] | given, again, header)
         data = _read(source, tensor, header, given, session, engine)
         data, placed = _placed(data, tensor, record, given, labels)
         session.require(_SLICE_BYTES * placed.shape[tensor.slab_mode], "The index of the slices")
@@ -99,7 +121,7 @@ def append(
 def _checked_options(options: dict[str, Any], tensor: Tensor, header: Attributes) -> dict[str, Any]:
     """Those that say how to read. What the values mean was settled by the first ingest."""
     given = {name: value for name, value in options.items() if value is not None}
-    readable = {field.name for field in fields(Options)} - {"inherited"}
+    readable = {field.name for field in fields(Options)} - {"inherited", "day_first", "stacked"}
     for name in sorted(set(given) - readable):
         if not _is_as_stored(name, given.pop(name), tensor):
             raise InputError(
@@ -132,15 +154,24 @@ def _is_as_stored(name: str, value: Any, tensor: Tensor) -> bool:
     return name == "dtype" and check_dtype(value, "The requested dtype") == tensor.dtype
 
 
-def _new_fingerprints(source: Any, known: list[str], again: bool, header: Attributes) -> list[str]:
+def _record_content(source: Any, options: dict[str, Any], again: bool, header: Attributes) -> None:
+    """Refuse what has gone in before."""
+    record, files = header["ingest"], files_of(source)
+    cure = "To count it twice, pass again=True or --again."
     marks = [store_id(source)] if isinstance(source, Tensor) else fingerprints(source)
-    if not again and not set(marks).isdisjoint([*known, *header["earlier_ids"]]):
-        what = f"{source}" if isinstance(source, str | os.PathLike) else "this data"
-        raise InputError(
-            f"{header.location} already holds {'one of the files of ' * (len(marks) > 1)}{what}, "
-            "or a copy of it. To count it twice, pass again=True or --again."
-        )
-    return sorted(set(marks) - set(known))
+    known = {*record["files"], *header["earlier_ids"]}
+    for mark, what in zip(marks, files or ["this data"], strict=False):
+        if mark in known and not again:
+            raise InputError(f"{header.location} already holds {what}, or a copy of it. {cure}")
+    record["files"] += sorted(set(marks) - set(record["files"]))
+    for file, start in text_starts(files, options):
+        if not starts_as(start, record.get("starts", [])):
+            record.setdefault("starts", []).extend(marked(start))
+        elif not again:
+            raise InputError(
+                f"{file} starts with the rows of an earlier file of {header.location}, so it may "
+                f"be a copy or a log that has grown. Pass only the new rows. {cure}"
+            )
 
 
 def _read(
@@ -156,7 +187,7 @@ def _read(
     data = new_data.read_files(source, tensor, own, given, session)
     if data is None:
         data = new_data.read_objects(source, tensor, given, session, engine)
-    if len(data.shape) == tensor.ndim - 1 and "modes" not in getattr(data, "settled", ()):
+    if len(data.shape) == tensor.ndim - 1 and "modes" not in data.settled:
         data = new_data.as_one_slice(data, source, tensor, session)
     check_shape(data.shape)
     if isinstance(data, DenseInput):
@@ -182,7 +213,7 @@ def _placed(
     labels: Any,
 ) -> tuple[DenseInput | SparseInput, Placement]:
     """A store that has no ``record`` of its options learns them from the first that it is given."""
-    settled = getattr(data, "settled", {})
+    settled = data.settled
     buckets = [settled.get("bucket", {}).get(name) for name in data.mode_names or ()]
     is_as_recorded = "modes" in record["options"] and "modes" in settled and "modes" not in given
     data, order = in_store_terms(data, tensor, by_position=is_as_recorded)
@@ -190,6 +221,10 @@ def _placed(
         record["options"] = ingest_record(None, given, data, None)["options"]
         if "modes" in settled:
             record["options"]["modes"] = [settled["modes"][axis] for axis in order]
+    if "day_first" in settled:
+        record["options"]["day_first"] = settled["day_first"]
+    if "stacked" in settled and labels is not None:  # which go before the files' names
+        data = replace(data, labels=(None, *(data.labels or ())[1:]))
     data = relabelled(data, None, labels, False)
     placed = placement(tensor, data, order, buckets)
     check_shape(placed.shape)

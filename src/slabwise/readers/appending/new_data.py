@@ -55,7 +55,11 @@ def read_files(
                 "give the store's transform if it has one."
             )
         options["modes"] = tensor.mode_names
-    return read_file(source, session, **options, inherited=frozenset(own) - set(given))
+    options["inherited"] = frozenset(own) - set(given)
+    data = read_file(source, session, **options)
+    if len(data.shape) > tensor.ndim and options.pop("stacked", None):  # a file of several slices
+        return read_file(source, session, **options)
+    return data
 
 
 def read_objects(

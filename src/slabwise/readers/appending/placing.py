@@ -9,12 +9,15 @@ import numpy as np
 from slabwise.errors import InputError, note
 from slabwise.lookup import extend_labels, labels_text, match_labels, match_modes
 from slabwise.readers.describing import check_names
-from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.inputs import DenseInput, SparseInput, labels_beside
+from slabwise.readers.labels import note_new_lookalikes
+from slabwise.readers.tables.times import Bucket, note_holes
 from slabwise.store.labels import Labels
 from slabwise.store.tensor import Tensor
 
 _SIDES = ("the new data", "the store")
 _MOST_EMPTY_BUCKETS = 1_000_000
+_RECENT = 20  # labels, which show the step of an axis of times
 
 
 class Placement(NamedTuple):
@@ -48,7 +51,8 @@ def placement(
     placed, indexed = [], isinstance(data, SparseInput) and data.is_indexed
     for mode, axis in enumerate(order):
         own, length = (data.labels or [None] * len(order))[axis], data.shape[axis]
-        if own is not None and tensor.labels[mode] is not None:
+        if own is not None and (labels := tensor.labels[mode]) is not None:
+            own = labels_beside(data, axis, labels)
             placed.append(_by_label(tensor, mode, own, buckets[axis] if buckets else None))
         else:
             _check_positions(tensor, mode, length, own, indexed)
@@ -56,8 +60,8 @@ def placement(
             follows = mode == tensor.slab_mode and not indexed
             rows = np.arange(known, known + length) if follows else None
             placed.append((rows, known + length if follows else max(known, length), None))
-    rows, shape, labels = zip(*placed, strict=True)
-    kept = (old if new is None else new for old, new in zip(tensor.labels, labels, strict=True))
+    rows, shape, grown = zip(*placed, strict=True)
+    kept = (old if new is None else new for old, new in zip(tensor.labels, grown, strict=True))
     return Placement(order, rows, shape, tuple(kept))
 
 
@@ -67,7 +71,10 @@ def _by_label(
     known, name = tensor.labels[mode], tensor.mode_names[mode]
     assert known is not None
     if not tensor.is_sparse and mode != tensor.slab_mode:
-        picks = match_labels(own, known, name, _SIDES)
+        try:
+            picks = match_labels(own, known, name, _SIDES)
+        except InputError as error:
+            raise InputError(f"{error} {_grows_only(tensor)}") from None
         return None if picks is None else np.argsort(picks), len(known), None
     labels, rows = extend_labels(known, own, name, _SIDES)
     if not tensor.is_sparse and len(there := own[rows < len(known)]):
@@ -78,6 +85,10 @@ def _by_label(
     if bucket is not None and known.dtype.kind == "M" and len(labels) > len(known):
         labels, rows = _with_empty_buckets(known, labels[rows], name, bucket)
     new = labels[len(known) :]
+    if len(new) and labels.dtype == object:
+        note_new_lookalikes(labels[: len(known)], new, name)
+    if len(new) and bucket is None and tensor.is_sparse and (new > labels[len(known) - 1]).all():
+        note_holes(labels[max(len(known) - _RECENT, 0) :], name, min(len(known), _RECENT))
     is_ordered = labels.dtype.kind == "M" or (labels.dtype.kind != "O" and mode == tensor.slab_mode)
     if is_ordered and len(early := new[new < known[-1]]) and (known[1:] > known[:-1]).all():
         note(
@@ -91,8 +102,6 @@ def _with_empty_buckets(
     known: np.ndarray, own: np.ndarray, name: str, bucket: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """As ``extend_labels``, with the buckets too that lie between the old and the new."""
-    from slabwise.readers.tables.times import Bucket
-
     spans, ends = Bucket(bucket), np.array([known.min(), known.max(), own.min(), own.max()])
     gaps = [(ends[3], ends[0]), (ends[1], ends[2])]
     if (count := max(spans.count(*gap) for gap in gaps)) > _MOST_EMPTY_BUCKETS:
@@ -126,9 +135,14 @@ def _check_positions(
             f'Give them, as in labels={{"{name}": [...]}}.'
         )
     if not tensor.is_sparse and not is_cut and length != known:
-        cut = tensor.mode_names[tensor.slab_mode]
         raise InputError(
             f'Mode "{name}" has length {known:,} in the store and {length:,} in the new data. '
-            f'A dense store grows only along its slab mode, "{cut}". To grow another, copy it '
-            "with save_tensor(..., slab_mode=...)."
+            + _grows_only(tensor)
         )
+
+
+def _grows_only(tensor: Tensor) -> str:
+    return (
+        f'A dense store grows only along its slab mode, "{tensor.mode_names[tensor.slab_mode]}". '
+        "To grow another, copy it with save_tensor(..., slab_mode=...)."
+    )

@@ -51,7 +51,9 @@ class MatrixText:
                     records.append(record)
         cure = ", or save the matrices as .npy files"
         workspace.require(_BYTES_A_CELL * n_cells, f"Reading the matrix in {path}", cure)
-        self.titles, self._rows = _titles_and_rows(records, path)
+        self.titles, rows = _titles_and_rows(_above_footer(records), path)
+        self._rows = _without_units(rows)
+        self.n_remarks = len(records) - len(self.titles) - len(self._rows)
         self.texts = np.array([row.cells for row in self._rows], object)
         self.numbers = _numbers(self.texts.ravel(), options.decimal).reshape(self.texts.shape)
 
@@ -139,6 +141,26 @@ class MatrixText:
 
 def _numbers(cells: Any, decimal: str | None = None) -> np.ndarray:
     return parse_numbers(pa.array(cells, pa.string()), decimal)
+
+
+def _above_footer(records: list[Record]) -> list[Record]:
+    """An instrument's settings may follow an empty line, in short rows that start with words."""
+    widest = max(record.width for record in records)
+    end = 1 + max(n for n, record in enumerate(records) if record.width == widest)
+    if 1 < end < len(records) and records[end].start > records[end - 1].end:
+        is_word = np.isinf(_numbers([record.cells[0] for record in records[end - 1 :]]))
+        if is_word[1] and not is_word[0]:
+            return records[:end]
+    return records
+
+
+def _without_units(rows: list[Record]) -> list[Record]:
+    """Between the header and rows that are labelled by numbers may be rows of units or comments."""
+    is_word = np.isinf(_numbers([row.cells[0] for row in rows]))
+    end = 1
+    while end < len(rows) and is_word[end] and not np.isfinite(_numbers(rows[end].cells)).any():
+        end += 1
+    return rows if end == len(rows) or is_word[end:].any() else [rows[0], *rows[end:]]
 
 
 def _titles_and_rows(records: list[Record], path: File) -> tuple[list[Record], list[Record]]:

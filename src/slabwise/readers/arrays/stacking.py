@@ -25,6 +25,7 @@ from slabwise.store.borrowed import unmasked
 from slabwise.store.labels import Labels, default_names
 
 ReadFile = Callable[[File, Workspace], DenseInput | SparseInput]
+_STACKED = {"stacked": True}
 
 
 class MatrixFile(NamedTuple):
@@ -52,19 +53,18 @@ class TextMatrices:
     def __init__(self, paths: Sequence[File], options: Options, workspace: Workspace) -> None:
         options.only(("encoding", "decimal", "sep", "header"), "files read without modes")
         first, *others = (MatrixText(path, options, workspace) for path in paths[:2])
-        self._options, self._borders = (
-            options,
-            first.borders(options.header, next(iter(others), None)),
-        )
+        self._options = options
+        self.borders = first.borders(options.header, next(iter(others), None))
         self._marks, self._seen = DecimalMarks(str(paths[0]), first.sep), set[Mark]()
-        places = " and ".join(name for name, has in self._borders._asdict().items() if has)
+        places = " and ".join(name for name, has in self.borders._asdict().items() if has)
         labels = f"labels in its first {places}" if places else "no labels"
         titles = f", below {len(first.titles)} line(s) of title" if first.titles else ""
+        titles += f", and without {first.n_remarks} line(s) of remarks" * bool(first.n_remarks)
         note(f"Reading each file as a matrix, with {labels}{titles}. {TABLE_CURE}")
 
     def __call__(self, path: File, workspace: Workspace) -> DenseInput:
         text = MatrixText(path, self._options, workspace)
-        matrix = text.matrix(self._borders)
+        matrix = text.matrix(self.borders)
         marks = {} if self._options.decimal else text.marks(self._marks)
         if marks.keys() - self._seen:
             self._seen |= marks.keys()
@@ -194,9 +194,9 @@ def read_stack(paths: Sequence[File], read: ReadFile, workspace: Workspace) -> D
     own = (
         None if name in default_names(len(array.shape)) else name for name in array.first.mode_names
     )
-    return DenseInput(
-        array, distinct_names(("file", *own)), (file_labels(paths), *array.first.labels), 0
-    )
+    header = {"header": read.borders.row} if isinstance(read, TextMatrices) else {}
+    labels = (file_labels(paths), *array.first.labels)
+    return DenseInput(array, distinct_names(("file", *own)), labels, 0, _STACKED | header)
 
 
 def read_netcdfs(paths: Sequence[File], variable: str | None, workspace: Workspace) -> DenseInput:
@@ -225,7 +225,7 @@ def read_netcdfs(paths: Sequence[File], variable: str | None, workspace: Workspa
     array = JoinedFiles(paths, read, workspace, dtype, axis or 0, lengths)
     names, labels = array.first.mode_names, array.first.labels
     if axis is None:
-        return DenseInput(array, distinct_names((name, *names)), (times, *labels), 0)
+        return DenseInput(array, distinct_names((name, *names)), (times, *labels), 0, _STACKED)
     return DenseInput(array, names, (*labels[:axis], times, *labels[axis + 1 :]), axis)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.errors import InputError, note
+from slabwise.errors import InputError, NoRowsError, note
 from slabwise.readers.tables.numbering import Numbering
 from slabwise.readers.tables.parts import Chunk, Distinct, Part, find_column
 from slabwise.readers.text import quoted
@@ -84,7 +84,9 @@ class Scan:
         where = self._parts[0][0].name + (f" and {n_more:,} more file(s)" if n_more else "")
         if not self.n_rows:
             without = " without a missing cell" if n_dropped else ""
-            raise InputError(f"{where} has no rows{without}. Check the step that made it.")
+            raise (InputError if n_dropped else NoRowsError)(
+                f"{where} has no rows{without}. Check the step that made it."
+            )
         if n_dropped:
             n_read = self.n_rows + n_dropped
             advice = self._gap_advice * self._has_gaps

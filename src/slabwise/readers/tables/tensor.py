@@ -1,6 +1,7 @@
 """A table as a sparse tensor: a mode for each column of ids."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from slabwise.readers.inputs import Batch, SparseInput
 from slabwise.readers.options import Options
 from slabwise.readers.remote import File
 from slabwise.readers.tables.parts import Part, find_column, list_columns, plain_name
+from slabwise.readers.tables.scanning import Scan
 from slabwise.readers.tables.table import Rows, open_table, read_rows
 from slabwise.readers.tables.times import Bucket, TimeColumn, note_holes
 from slabwise.readers.text import quoted
@@ -41,7 +43,7 @@ def read_table(source: list[File] | Any, options: Options, workspace: Workspace)
     if options.aggregate == "mean" and not values:
         raise InputError('aggregate="mean" needs values. Name their column with value= or --value.')
     used = [find_column(parts[0], name) for name in modes]
-    times = _time_columns(options.bucket, [parts[0].columns[at] for at in used])
+    times = _time_columns(options, [parts[0].columns[at] for at in used])
     rows = read_rows(
         parts, modes, values, workspace, options.drop_missing, times=times, gap_advice=_UNLISTED
     )
@@ -55,6 +57,11 @@ def read_table(source: list[File] | Any, options: Options, workspace: Workspace)
     settled |= {"value": str(values[0])} if values else {}
     if times:
         settled["bucket"] = {each.name: each.bucket.freq for each in times.values()}
+    if shown := {
+        plain_name(x.name): x.day_first for x in times.values() if x.day_first is not None
+    }:
+        settled["day_first"] = shown
+    is_text = all(part.is_text for part in parts)
     return SparseInput(
         shape=tuple(map(len, labels)),
         batches=_entries(rows, places),
@@ -65,10 +72,22 @@ def read_table(source: list[File] | Any, options: Options, workspace: Workspace)
         slab_mode=min(times) if len(times) == 1 else None,
         all_distinct_note=_forgotten_value(parts[0], used) if options.value is None else None,
         settled=settled,
+        spelling=(lambda mode: _spelling(parts, modes[mode], labels[mode])) if is_text else None,
     )
 
 
-def _time_columns(bucket: Any, names: list[str]) -> dict[int, TimeColumn]:
+def _spelling(parts: list[Part], name: Any, labels: np.ndarray) -> np.ndarray:
+    """The text of each float, from one more trip over its column."""
+    texts: dict[float, str] = {}
+    for run in Scan(parts, [name], [], drop_missing=True):
+        for text in map(str, run.ids[0].ids):
+            with suppress(ValueError):  # in a row that was dropped
+                texts.setdefault(float(text.replace(",", ".")), text)
+    return np.array([texts[label] for label in labels], object)
+
+
+def _time_columns(options: Options, names: list[str]) -> dict[int, TimeColumn]:
+    bucket, day_first = options.bucket, options.day_first or {}
     if bucket is not None and not isinstance(bucket, Mapping):
         raise InputError(
             f'bucket must be a dict by mode, such as {{"{names[0]}": "1D"}}, not {bucket!r:.60}.'
@@ -79,7 +98,9 @@ def _time_columns(bucket: Any, names: list[str]) -> dict[int, TimeColumn]:
         mode = check_mode(
             spelt.get(plain_name(key), key) if is_loose else key, names, "bucket's key"
         )
-        columns[mode] = TimeColumn(names[mode], Bucket(freq))
+        columns[mode] = TimeColumn(
+            names[mode], Bucket(freq), day_first.get(plain_name(names[mode]))
+        )
     return columns
 
 

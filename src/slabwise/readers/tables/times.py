@@ -72,9 +72,8 @@ def _microseconds(freq: Any) -> int:
 class TimeColumn:
     """Reads one column's ids as times. It learns from them whether the day comes first."""
 
-    def __init__(self, name: str, bucket: Bucket) -> None:
-        self.name, self.bucket = name, bucket
-        self._day_first: bool | None = None
+    def __init__(self, name: str, bucket: Bucket, day_first: bool | None = None) -> None:
+        self.name, self.bucket, self.day_first = name, bucket, day_first
         self._is_noted = False
 
     def starts(self, ids: pd.Index) -> np.ndarray | None:
@@ -117,18 +116,18 @@ class TimeColumn:
         for match in found:
             first, second = int(match[1]), int(match[3])
             shown = True if first > 12 or match[2] == "." else False if second > 12 else None
-            if None not in (shown, self._day_first) and shown != self._day_first:
+            if None not in (shown, self.day_first) and shown != self.day_first:
                 raise InputError(
                     f"Column {quoted(self.name)} has dates with the day first and dates with the "
                     f"month first, such as {quoted(match.string)}. Write them as 2024-01-31."
                 )
-            self._day_first = self._day_first if shown is None else shown
-        if self._day_first is None and any(int(match[1]) != int(match[3]) for match in found):
+            self.day_first = self.day_first if shown is None else shown
+        if self.day_first is None and any(int(match[1]) != int(match[3]) for match in found):
             return None
         for layout in (None, "mixed"):  # the first text's layout is a hundred times as quick
             for has_day in (True, False):
                 own = [at for at in rest if bool(DAY_AND_MONTH.match(texts[at])) == has_day]
-                times[own] = _parsed(texts[own], layout, has_day and bool(self._day_first))
+                times[own] = _parsed(texts[own], layout, has_day and bool(self.day_first))
             rest = [at for at in rest if np.isnat(times[at])]
         return times
 
@@ -144,13 +143,16 @@ def _parsed(texts: pd.Index, layout: str | None, day_first: bool) -> np.ndarray:
     return times.tz_localize(None).to_numpy().astype("M8[us]")
 
 
-def note_holes(labels: np.ndarray, name: str) -> None:
-    """Tell of the steps that an axis of evenly spaced times lacks, as they have no rows."""
+def note_holes(labels: np.ndarray, name: str, n_old: int = 1) -> None:
+    """Tell of the steps that an axis of evenly spaced times lacks, after its first ``n_old``."""
     points = _as_points(labels, name)
     if points is None or len(points) < 3 or not (steps := np.diff(points).astype(np.int64)).all():
         return
     step = steps.min()
-    if (steps == step).all() or (steps % step).any() or 2 * (steps == step).sum() < len(steps):
+    if (steps % step).any() or 2 * (steps == step).sum() < len(steps):
+        return
+    steps[: n_old - 1] = step
+    if (steps == step).all():
         return
     first = points[(steps > step).argmax()] + step
     cure = f'bucket={{"{name}": "{_freq_text(points, step)}"}} or --bucket'
@@ -160,7 +162,7 @@ def note_holes(labels: np.ndarray, name: str) -> None:
         cure = f'labels={{"{name}": range({points[0]}, {points[-1] + 1}, {step})}} or --labels'
     note(
         f"Column {quoted(name)} is evenly spaced but for {(steps // step - 1).sum():,} hole(s) "
-        f"with no rows, the first at {first}. They are left out. To keep them, pass {cure}."
+        f"with no rows, the first at {first}. They are left out. To keep them, ingest with {cure}."
     )
 
 
