@@ -3,12 +3,16 @@ BIN := .venv/bin
 # Or each process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick bench
+.PHONY: demo docs test test-quick bench
 
 demo: .venv/has-demo
 	$(BIN)/slabwise demo
 
-test: .venv/has-dev
+# Any warning, such as a broken link or a page that the README does not list, is an error.
+docs: .venv/has-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+
+test: .venv/has-dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

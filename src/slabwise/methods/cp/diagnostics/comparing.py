@@ -60,9 +60,9 @@ def core_consistency(tensor: Any, model: Any, *, engine: Engine | None = None) -
 def factor_match(model_a: Any, model_b: Any, *, skip_modes: Any = ()) -> float:
     """How alike two CP models' components are, from 0 to 1.
 
-    It is the mean, over optimally paired components, of the product of |cosine| over the modes.
-    Weights, signs and order do not count. If the ranks differ, the larger model's extra components
-    are left out.
+    It is the mean, over optimally paired components, of the product of absolute cosines over
+    the modes. Weights, signs and order do not count. If the ranks differ, the larger model's extra
+    components are left out.
 
     Parameters
     ----------
