@@ -53,6 +53,8 @@ def test_the_order_of_day_and_month_is_remembered(grown):
         ("Tea,x,1\n", "tEA,x,1\n", '"Tea" and "tEA"'),
         ("Zoe\u0308,x,1\n", "Zo\xeb,x,1\n", "two Unicode forms"),
         ("New York,x,1\nNew\xa0York,x,1\n", "k,x,1\n", "two Unicode forms"),
+        ("pop,x,1\n\uff50op,x,1\n", "k,x,1\n", "are two labels"),
+        ("2.5,x,1\n#DIV/0!,x,1\n", "k,x,1\n", 'holds numbers, and "#DIV/0!"'),
         ("2024-01-21,x,1\n21/01/2024,x,1\n", "k,x,1\n", "two labels for one time"),
         ("2024-01-01,x,1\n2024-01-02,x,1\n", "2024-01-04,x,1\n", "the first at 2024-01-03"),
     ],

@@ -96,3 +96,10 @@ def test_a_header_of_unusual_names_is_told_by_the_ids_below(tmp_path, caplog):
         caplog.clear()
         assert find_dialect(write(tmp_path / "x.csv", text), Options(), ()).has_header == has_header
         assert ("as the header" in caplog.text) == has_header
+
+
+@pytest.mark.parametrize(
+    "text", ["# a,b\n1,2\n", "# a b\n1 2\n", "# a b\n9 1 2\n", "#a,b\na,b\n1,2\n"]
+)
+def test_a_header_may_follow_a_hash(tmp_path, text):
+    assert read(write(tmp_path / "x.txt", text), modes=["a", "b"]).by_label == {(1, 2): 1}

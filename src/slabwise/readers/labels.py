@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from slabwise.readers.text import quoted
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")
 _NUMBER = re.compile(r"[-+]?([0-9]++([.,][0-9]*+)?|[.,][0-9]++)([eE][-+]?[0-9]{1,4})?")
 _QUANTITY = re.compile(r"-?(?:0|[1-9][0-9]{0,18})(?:[.,]([0-9]{1,24}))?([eE][-+][0-9]{1,3})?")
+_GAP = re.compile(r"(?i)n/?a|nan|null|none|-?inf|#[a-z/0]+[!?]?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
 _UNSEEN = {0xA0: " ", 0x202F: " ", **dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))}
 _LABELS_AT_ONCE = 1 << 16
@@ -99,9 +100,20 @@ def sorted_labels(ids: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray]:
         texts.sort(key=lambda text: Decimal(text.replace(",", ".")))
     elif all(map(DATE.match, texts)):
         texts = [texts[at] for at in _time_order(texts, name)]
+    else:
+        _note_gap(texts, name)
     note_lookalikes(texts, name)
     ordered = np.array(texts, dtype=object)
     return ordered, pd.Index(ordered, dtype=object).get_indexer(pd.Index(labels, dtype=object))
+
+
+def _note_gap(texts: list[str], name: str) -> None:
+    words = list(islice(filterfalse(_NUMBER.fullmatch, texts), 9))
+    if len(words) < len(texts) and all(map(_GAP.fullmatch, words)):
+        note(
+            f"Column {quoted(name)} holds numbers, and {quoted(words[0])}, which is taken for an "
+            "id. So its labels are text. If such cells are missing, leave them empty."
+        )
 
 
 def _spelt_alike(labels: np.ndarray, name: str) -> np.ndarray:
@@ -156,7 +168,7 @@ def note_lookalikes(texts: list[str], name: str) -> None:
 
 
 def _look(text: str) -> str:
-    text = text if text.isascii() else _as_seen(text)
+    text = text if text.isascii() else unicodedata.normalize("NFKC", _as_seen(text))
     return " ".join((plain_spelling(text) if text[-1:] in "0" else text).casefold().split())
 
 

@@ -146,6 +146,7 @@ def find_dialect(path: File, options: Options, expected: Sequence[object]) -> Di
     numbered = bool(expected) and all(re.fullmatch(r"column\d+", plain_name(x)) for x in expected)
     sep, records = head_records(path, options, () if numbered else expected)
     wanted = set(map(plain_name, expected))
+    records = _uncommented(records, wanted)
     top = max(records, key=lambda record: _n_found(record, wanted))
     has_header, is_named = options.header, _n_found(top, wanted) > 0
     if not is_named:
@@ -174,6 +175,24 @@ def find_dialect(path: File, options: Options, expected: Sequence[object]) -> Di
     if is_inferred and not any(numeric) and count_usual(columns) < 2:
         note(f"{path}: took {_shown(top, sep)} as the header. If it is data, pass header=False.")
     return Dialect(sep, columns, has_header, n_lines, n_titles, numeric)
+
+
+def _uncommented(records: list[Record], wanted: set[str]) -> list[Record]:
+    """NumPy and SNAP put a # before the header. It may also be a column's name, or part of one."""
+    for at, record in enumerate(records):
+        first, *rest = record.cells
+        if first.startswith("#") and plain_name(first) not in wanted:
+            is_extra = first == "#" and len(rest) == len(records[-1].cells)
+            cells = rest if is_extra else [first[1:], *rest]
+            if (
+                (is_extra or plain_name(cells[0]) in wanted)
+                and wanted
+                and wanted <= {*map(plain_name, cells)}
+            ):
+                bare = record._replace(cells=cells, width=record.width - is_extra)
+                is_only = all(_n_found(x, wanted) < len(wanted) for x in records[at + 1 :])
+                return [*records[:at], bare, *records[at + 1 :]] if is_only else records
+    return records
 
 
 def _first_full(records: list[Record], sep: str) -> Record:
