@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.arrays import ArrowStringArray
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory, Pass
@@ -31,6 +32,7 @@ except ImportError:  # before pandas 3
 
 
 _COLUMNS, _PLACES = pd.Index(["item", "score"]), (np.array([0]), np.array([1]))
+_TEXT = pa.large_string()
 _FEW_IDS = 256  # Arrow converts this many in the time that it needs to set out on a take
 _MOST_ROUND_BYTES = 256 << 20
 _LEAST_BYTES = 32 << 20
@@ -104,16 +106,16 @@ def ids_of(model: Any, users: np.ndarray, wanted: Any) -> np.ndarray:
 def list_frame(model: Any, items: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
     """One list. The DataFrame's own constructor would take several times as long as the ranking."""
     column = model._item_column
-    if len(items) <= _FEW_IDS and isinstance(column, pd.arrays.ArrowStringArray):
-        texts = pa.array(model.item_ids[items].tolist(), pa.large_string())
-        ids = pd.arrays.ArrowStringArray(texts, dtype=column.dtype)
+    if len(items) <= _FEW_IDS and type(column) is ArrowStringArray:
+        ids = ArrowStringArray(pa.array(model.item_ids[items].tolist(), _TEXT), dtype=column.dtype)
     else:
         ids = column.take(items)
     blocks = [
         (ids[None] if isinstance(ids, np.ndarray) else ids, _PLACES[0]),
         (scores[None], _PLACES[1]),
     ]
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(items)), _COLUMNS.view())
+    index = pd.RangeIndex.from_range(range(len(items)))
+    return create_dataframe_from_blocks(blocks, index, _COLUMNS.view())
 
 
 def lists_frame(model: Any, user_ids: Any, lists: Lists) -> pd.DataFrame:
