@@ -128,7 +128,12 @@ class SearchStart(Start):
             best = best if data.share == 1 else data.descended(best, 10)
         if data.share < 1 or not clear:
             best, clear = improved(data, data.descended(best), rng, _PATIENCE + is_cheap)
-        matrices = data.finished(best).matrices
+        best = data.finished(best)
+        if data.share < 1 and not clear:  # now the gaps are well filled, so fresh starts see more
+            core = _core_of(data, best.matrices, widths, rng, data.share)
+            fresh = core.outside(core.finished(searched(core, rank, rng, None, _PATIENCE)[0]))
+            best = min(best, data.finished(data.descended(fresh)), key=lambda found: found.cost)
+        matrices = best.matrices
         if not _is_free(problem):
             tensor = data if is_cheap else _core_of(data, matrices, widths, rng)
             matrices = constrained(tensor, matrices, clear, problem.constraints, rng)
@@ -150,10 +155,14 @@ def gather_cells(slabs: Iterator[Any]) -> list[tuple[tuple, np.ndarray]]:
 
 
 def _core_of(
-    data: HeldTensor, filler: Matrices, widths: Sequence[int], rng: np.random.Generator
+    data: HeldTensor,
+    filler: Matrices,
+    widths: Sequence[int],
+    rng: np.random.Generator,
+    share: float = 1.0,
 ) -> HeldTensor:
     """Each basis comes from the tensor as the shorter modes have truncated it."""
-    cells, bases = data.cells if data.share == 1 else _filled(data.cells, filler, 1.0), {}
+    cells, bases = data.cells if data.share == 1 else _filled(data.cells, filler, share), {}
     for axis in np.argsort(cells.shape, kind="stable").tolist():
         matrix = unfolded(cells, axis)
         if len(matrix) <= max(_EXACT_BASIS, widths[axis]):
