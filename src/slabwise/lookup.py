@@ -204,7 +204,9 @@ def factor_frame(factor: np.ndarray, name: str, labels: np.ndarray | None) -> pd
     import pandas as pd
 
     index = label_index(labels, len(factor), name)
-    return pd.DataFrame(factor, index, pd.RangeIndex(factor.shape[1], name="component"), copy=True)
+    return pd.DataFrame(
+        np.asarray(factor), index, pd.RangeIndex(factor.shape[1], name="component"), copy=True
+    )
 
 
 def positions_of_indices(indices: Any, length: int, name: str) -> np.ndarray:

@@ -66,7 +66,7 @@ def test_every_budget_and_thread_count_gives_one_result(stores, name, never_inli
         model = sw.cp(tensor, 3, engine=engine, **FIVE)
         assert_same_model(model, reference, 1e-9)
         assert plan.peak_memory <= plan.memory == (memory or plan.memory)
-        assert model.n_reads == 5 * plan.n_reads
+        assert model.n_reads - 5 * plan.n_reads in (0, 1)  # sharding takes one
         for mode in range(x.ndim):
             product = sw.mttkrp(tensor, model.factors, mode, engine=engine)
             np.testing.assert_allclose(product, einsum_mttkrp(x, model.factors, mode), atol=1e-10)

@@ -124,8 +124,8 @@ def cp(
     if dry_run:
         planned = {name: value for name, value in options.items() if name not in _UNPLANNED}
         return plan_report(sw.plan_cp(tensor, **planned))
-    model = sw.cp(tensor, **options)
-    save_outputs(model, out, model.plot, plot, overwrite)
+    model = sw.cp(tensor, out=out, overwrite=overwrite, **options)
+    save_plot(model, out, model.plot, plot, overwrite)
     return model_report(model)
 
 
@@ -133,6 +133,12 @@ def save_outputs(
     model: Any, out: str | None, draw: Callable[[], Any], plot: str | None, overwrite: bool
 ) -> None:
     save_model(model, out, overwrite)
+    save_plot(model, out, draw, plot, overwrite)
+
+
+def save_plot(
+    model: Any, out: str | None, draw: Callable[[], Any], plot: str | None, overwrite: bool
+) -> None:
     if plot is not None:
         from slabwise.plots.figures import save_figure
 

@@ -105,12 +105,10 @@ def check_outputs(
     tensor: str, checkpoint: str | None, out: str | None, plot: str | None, overwrite: bool
 ) -> None:
     """Refuse now what would otherwise be refused after the fit."""
-    from slabwise.store.location import locate
-    from slabwise.store.writing import check_writable
+    from slabwise.store.writing import check_writable, overlaps
 
     if out is not None:
-        place, *others = (f"{locate(path)}/" for path in (out, tensor, checkpoint) if path)
-        if any(place.startswith(other) or other.startswith(place) for other in others):
+        if overlaps(out, tensor, checkpoint):
             raise InputError(
                 f"--out {out} overlaps the input or the checkpoint. Choose another path."
             )

@@ -13,6 +13,7 @@ from slabwise.engine.planner import Capacity, default_budget
 from slabwise.engine.state import State
 from slabwise.errors import InputError, SlabwiseError, note
 from slabwise.machine import memory_limit
+from slabwise.store.location import Location
 
 T = TypeVar("T")
 _ATTEMPTS = 5
@@ -124,6 +125,10 @@ class Cluster:
         budget = min(memory, int(1.2 * default_budget(limit))) if memory else default_budget(limit)
         return Capacity(budget, min(info["nthreads"] for info in workers), len(workers))
 
+    def sees(self, location: Location, key: str) -> bool:
+        self.workers()
+        return all(self.client.run(_sees, location, key, on_error="ignore").values())
+
     def _check_versions(self, workers: list[str]) -> None:
         def version() -> str:  # a closure travels by value, so it runs where Slabwise is absent
             try:
@@ -140,6 +145,12 @@ class Cluster:
                     f"{place} has {theirs}, and this process has {version()}. "
                     "Install the same version on the scheduler and on every worker."
                 )
+
+
+def _sees(location: Location, key: str) -> bool:
+    with suppress(SlabwiseError):
+        return location.read(key) is not None
+    return False
 
 
 def _own_memory_limit() -> int:

@@ -136,6 +136,9 @@ class ClusterRun(Run):
         progress.advance(1)
         return value
 
+    def n_threads(self) -> int:
+        return self.layout.threads * max(len(self._workers), self.layout.workers)
+
     def release(self) -> None:
         """A worker lets go of the slabs that it read by itself, when another run begins."""
         for task_set in (self._planned, self._for_reduce):

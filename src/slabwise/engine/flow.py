@@ -48,6 +48,12 @@ class Flow(ABC):
     def call(self, function: Callable[..., T], *args: Any) -> Handle[T]:
         """One task. It must not change its arguments."""
 
+    def work(
+        self, function: Callable[..., T], items: Sequence[Any], merge: Step, *args: Any
+    ) -> Handle[T]:
+        """One task, on any worker: ``function(item, *args)``, merged. It counts as a fold."""
+        return self.call(merged, items, function, merge, args)
+
     @abstractmethod
     def map(self, function: Callable[..., T], *args: Any) -> list[Handle[T]]:
         """``function(*args)`` for each part of the ``PerTask`` arguments, where it lies."""
@@ -70,6 +76,10 @@ class Flow(ABC):
     @abstractmethod
     def keep(self, state: State, parts: list[Any]) -> None:
         """Leave ``parts`` in ``state``, for the graphs after this one."""
+
+
+def merged(items: Iterable[Any], function: Step, merge: Step, args: tuple) -> Any:
+    return functools.reduce(merge, (function(item, *args) for item in items))
 
 
 class InlineFlow(Flow):

@@ -9,7 +9,7 @@ import cloudpickle
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from slabwise.engine.cutting import Tasks
-from slabwise.engine.flow import Flow, Step
+from slabwise.engine.flow import Flow, Step, merged
 from slabwise.engine.passes import Pass
 from slabwise.engine.state import PerTask, State, changed_places, count_of, share_of, with_copies
 
@@ -83,6 +83,9 @@ class GraphFlow(Flow):
 
     def call(self, function: Step, *args: Any) -> Any:
         return self._add(function, args)
+
+    def work(self, function: Step, items: Sequence[Any], merge: Step, *args: Any) -> Any:
+        return self._add(function, args, runner=(_work, self._for_reduce.spec, items, merge))
 
     def map(self, function: Step, *args: Any) -> list[Any]:
         count = count_of(args, len(self._planned.tasks))
@@ -179,6 +182,11 @@ def _use(spec: Any, _task: int, slabs: list, function: Step, copied: tuple, *arg
 
 def _call(spec: Any, function: Step, copied: tuple, *args: Any) -> Any:
     return spec.here().call(function, *with_copies(args, copied))
+
+
+def _work(spec: Any, items: Any, merge: Step, function: Step, _copied: tuple, *args: Any) -> Any:
+    executor = spec.here()
+    return executor.fold(merged, executor.watched(items, len(items)), function, merge, args)
 
 
 def _no_copies(*_finished: Any) -> tuple:

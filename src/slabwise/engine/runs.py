@@ -1,9 +1,11 @@
 """A run of passes over one source, and its forms in this process: inline, or on threads."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from slabwise.engine.cutting import shared_out
 from slabwise.engine.executor import Executor
 from slabwise.engine.flow import Flow, Handle, InlineFlow, Step
 from slabwise.engine.passes import Pass
@@ -13,6 +15,7 @@ from slabwise.engine.threads import ThreadGroup, one_blas_thread
 from slabwise.store.sources import Source
 
 T = TypeVar("T")
+_TASKS_A_THREAD = 2  # so that uneven items even out
 
 
 class Run(ABC):
@@ -23,6 +26,25 @@ class Run(ABC):
     def reduce(self, a_pass: Pass[T], *args: Any, progress: Progress | None = None) -> T:
         """One read. ``a_pass`` must take no more memory than the pass that was planned."""
         return self.compute(_one_read, a_pass, args, progress=progress)
+
+    def each_of(
+        self, function: Callable[..., T], items: Sequence[Any], merge: Step, *args: Any
+    ) -> T:
+        """``function(item, *args)`` for each item, merged in order, in tasks that read no slab.
+
+        Each may take the memory that was planned for a fold, and may be run twice.
+        """
+        shares = shared_out(items, _TASKS_A_THREAD * self.n_threads())  # type: ignore[arg-type]
+
+        def build(flow: Flow) -> Handle[T]:
+            parts = [flow.work(function, own, merge, *args) for own in shares]
+            return flow.call(functools.reduce, merge, parts)  # type: ignore[arg-type]
+
+        return self.compute(build)
+
+    def n_threads(self) -> int:
+        """In all processes, as of now."""
+        return self.layout.threads
 
     @abstractmethod
     def compute(

@@ -16,6 +16,7 @@ from slabwise.engine.runs import InlineRun, Run, ThreadRun
 from slabwise.engine.state import State
 from slabwise.engine.workspace import Workspace, clear_abandoned
 from slabwise.machine import core_count, memory_limit
+from slabwise.store.location import Location
 from slabwise.store.sources import Source
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Session(Workspace):
         self._client = client
         self.stated_memory, self._slices_per_task = memory, slices_per_task
         self.n_reads = self.held = 0
+        self.least_budget = self.memory  # of this process's, and the workers' in any plan
         if scratch is None or self.scratch_is_remote:
             _clear_default_scratch()
         else:
@@ -56,6 +58,18 @@ class Session(Workspace):
     @property
     def on_cluster(self) -> bool:
         return self._client is not None
+
+    @functools.cached_property
+    def shares_scratch(self) -> bool:
+        """Whether tasks can leave files for one another in the scratch space."""
+        if self._client is None:
+            return True
+        (place := self.place()).write("mark", b"")
+        return self.workers_see(place, "mark")
+
+    def workers_see(self, location: Location, key: str) -> bool:
+        """Whether every worker can read this file."""
+        return self._client is None or self._cluster.sees(location, key)
 
     @functools.cached_property
     def _cluster(self) -> "Cluster":
@@ -87,6 +101,7 @@ class Session(Workspace):
             capacity = Capacity(self.memory, self.threads, held=self.held)
         else:
             capacity = self._cluster.capacity(self.stated_memory)
+            self.least_budget = min(self.least_budget, capacity.memory)
         return plan_layouts(runs, capacity, self._slices_per_task)
 
     @contextmanager
@@ -96,9 +111,9 @@ class Session(Workspace):
         if self._client is not None:
             from slabwise.engine.cluster_run import ClusterRun
 
-            run: Run = ClusterRun(self._cluster, source, layout, self._count_read)
+            run: Run = ClusterRun(self._cluster, source, layout, self.count_read)
         else:
-            run = (InlineRun if layout.inline else ThreadRun)(source, layout, self._count_read)
+            run = (InlineRun if layout.inline else ThreadRun)(source, layout, self.count_read)
         try:
             yield run
             if self._client is not None:
@@ -110,7 +125,7 @@ class Session(Workspace):
         """A value for each task, which graphs use and replace where it lies."""
         return State(values) if self._client is None else self._cluster.lineage.state(values)
 
-    def _count_read(self) -> None:
+    def count_read(self) -> None:
         self.n_reads += 1
 
 

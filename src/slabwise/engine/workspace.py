@@ -105,6 +105,10 @@ class Workspace(ExitStack):
             return Folder(self.folder(), durable=False)
         return self.enter_context(_held_prefix(Remote(str(self._scratch))))
 
+    def apart(self) -> "Workspace":
+        """A workspace in the same scratch space, which does not end when this one does."""
+        return Workspace(self.memory, self.threads, self._scratch)
+
     def with_memory(self, memory: int) -> "Workspace":
         """A workspace with another budget, which ends when this one does."""
         return self.enter_context(Workspace(memory, self.threads, self._scratch, self._progress))

@@ -56,8 +56,11 @@ class Folder:
         target = self.path / key
         with self.reporting("write"):
             target.parent.mkdir(parents=True, exist_ok=True)
-            with open(target, "wb") as file:
+            # Not emptied first: a task that runs twice must not disturb a reader of its first run.
+            with open(target, "wb", opener=_without_emptying) as file:
                 file.writelines(pieces)
+                if os.fstat(file.fileno()).st_size > file.tell():
+                    file.truncate()
                 if self.durable:
                     file.flush()
                     os.fsync(file.fileno())
@@ -92,6 +95,10 @@ class Folder:
             if not self.durable:
                 cure += ", or name another scratch folder with Engine(scratch=...) or --scratch"
             raise StoreError(f"Cannot {verb} {self}: {error}. {cure}.") from error
+
+
+def _without_emptying(path: str, flags: int) -> int:
+    return os.open(path, flags & ~os.O_TRUNC, 0o666)
 
 
 class Remote:

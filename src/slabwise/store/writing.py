@@ -88,6 +88,13 @@ def check_writable(path: PathLike | Location, overwrite: bool) -> None:
             pass
 
 
+def overlaps(path: PathLike, *others: Any) -> bool:
+    """Whether one of ``others`` is a path that lies in ``path``, or that holds it."""
+    paths = (path, *(other for other in others if isinstance(other, str | os.PathLike) and other))
+    place, *rest = (f"{locate(each)}/" for each in paths)
+    return any(place.startswith(other) or other.startswith(place) for other in rest)
+
+
 def check_space(path: PathLike | Location, n_bytes: int, what: str = "The store") -> None:
     """Refuse output that the disk has no room for. An object store has no stated limit."""
     if isinstance(location := locate(path), Folder):

@@ -28,7 +28,7 @@ def case(kind):
 @pytest.fixture
 def reads(monkeypatch):
     counted = []
-    monkeypatch.setattr(Session, "_count_read", lambda _: counted.append(1))
+    monkeypatch.setattr(Session, "count_read", lambda _: counted.append(1))
     return counted
 
 

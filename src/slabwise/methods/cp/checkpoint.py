@@ -1,15 +1,17 @@
 """The checkpoints of a CP fit. They hold the raw state, so a resumed fit gives the same bits."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from slabwise.engine.blocks import BlockMatrix, Shelf
 from slabwise.engine.session import Session
-from slabwise.kernels.rows import padded, padded_width
+from slabwise.kernels.rows import padded_width
 from slabwise.methods.checkpointing import foreign_checkpoint, own_checkpoint
 from slabwise.methods.cp.ending import best_model
-from slabwise.methods.cp.factors import Factor
+from slabwise.methods.cp.factors import Factor, laid_out
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import FitOptions
 from slabwise.methods.cp.starts.base import Start
@@ -22,10 +24,11 @@ from slabwise.store.chunks import write_array
 from slabwise.store.header import Attributes
 from slabwise.store.labels import read_labels, write_labels
 from slabwise.store.location import Location, PathLike
+from slabwise.store.matrices import SMALL_BYTES, read_if_small
 from slabwise.store.models import (
-    read_factor,
     read_history,
     read_member,
+    stored_factor,
     write_factors,
     write_group,
     write_history,
@@ -66,7 +69,7 @@ class SweepCheckpoint:
         if self._saved is not None and not start.resumes(theirs := self._saved["settings"]["init"]):
             raise foreign_checkpoint(self._saved, f"with init={theirs}, not {init}")
 
-    def resume(self, fingerprint: list[float]) -> Reached | None:
+    def resume(self, fingerprint: list[float], placed: Callable[[Any], Any]) -> Reached | None:
         """The saved state, if any. ``fingerprint`` is the norm, and what else tells data apart."""
         self._fingerprint = fingerprint
         if self._saved is None:
@@ -74,7 +77,7 @@ class SweepCheckpoint:
         theirs = self._saved["fingerprint"]
         if not np.allclose(theirs, fingerprint, rtol=0, atol=_SAME_DATA * fingerprint[0]):
             raise foreign_checkpoint(self._saved, "for other data")
-        return read_reached(self._saved)
+        return read_reached(self._saved, placed)
 
     def write(self, reached: Reached) -> None:
         data, modes, first = self._data, self._data.source.modes, reached.states[0]
@@ -87,6 +90,7 @@ class SweepCheckpoint:
                 "transform": data.transform,
                 "shape": data.source.shape,
                 "rank": first.rank,
+                "sharded": isinstance(first.factors[0].matrix, BlockMatrix),
                 "modes": modes,
                 "norm": self._fingerprint[0],
                 "starts": [
@@ -125,12 +129,13 @@ def _write_start(
     return small | {"moving": state.previous is not None}
 
 
-def read_reached(header: Attributes) -> Reached:
+def read_reached(header: Attributes, placed: Callable[[Any], Any]) -> Reached:
+    """``placed`` brings a stored matrix to where the factors lie."""
     modes, listed = tuple(header["modes"]), read_unobserved(header)
     unobserved = tuple(listed.get(mode, np.empty(0, np.int64)) for mode in modes)
 
     def matrices(group: str, modes: tuple[int, ...]) -> list[np.ndarray]:
-        return [padded(m := read_factor(header, mode, group), m.dtype) for mode in modes]
+        return [laid_out(m := placed(stored_factor(header, n, group)), m.dtype) for n in modes]
 
     def state(number: int, start: dict[str, Any]) -> Iterate:
         grams = read_member(header, _name("grams", number))[list(modes)]
@@ -155,7 +160,23 @@ def read_reached(header: Attributes) -> Reached:
 
 
 def model_of_state(header: Attributes) -> CPModel:
-    (states, n_reads, start, delta), settings = read_reached(header), header["settings"]
+    """The factors of a sharded fit, or of one too large for this machine, go to scratch space."""
+    with Session(threads=1) as session:
+        n_bytes = 8 * header["rank"] * sum(header["shape"]) * len(header["starts"])
+        if not header.get("sharded") and 4 * n_bytes < session.memory:
+            return _model_of(header, np.asarray)
+        options, rank = FitOptions.from_settings(header["settings"]), header["rank"]
+        uncut = [header["shape"][mode] for mode in options.uncut_modes(len(header["shape"]))]
+        shelf = Shelf(session, None, rank, max(SMALL_BYTES // (16 * rank), 1), uncut)
+        return _small_ones_read(_model_of(header, shelf.copy_of))
+
+
+def _small_ones_read(model: CPModel) -> CPModel:
+    return replace(model, factors=list(map(read_if_small, model.factors)))
+
+
+def _model_of(header: Attributes, placed: Callable[[Any], Any]) -> CPModel:
+    (states, n_reads, start, delta), settings = read_reached(header, placed), header["settings"]
     model = best_model(
         states,
         [False] * len(states),

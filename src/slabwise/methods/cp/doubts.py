@@ -7,6 +7,7 @@ import numpy as np
 
 from slabwise.errors import warn
 from slabwise.methods.cp.factors import cancelling_pair
+from slabwise.store.matrices import column_products
 
 FAR_LARGER = 3.0  # than any observed cell: chance alone seldom hides such a cell in a gap
 _VANISHED = 1e-9  # of the fit, or of the largest weight
@@ -77,7 +78,7 @@ def unsound_components(model: Any) -> Iterator[str]:
 
 def twins(model: Any) -> Iterator[str]:
     live = ~vanished(model.weights)
-    cosines = np.prod([factor.T @ factor for factor in model.factors], axis=0)
+    cosines = np.prod(list(map(column_products, model.factors)), axis=0)
     for first, second in np.argwhere(np.triu(cosines * np.outer(live, live), 1) > _SAME)[:1]:
         yield (
             f"Components {first} and {second} are the same, so only the sum of their weights "
@@ -104,7 +105,7 @@ def unobserved_rows(model: Any) -> Iterator[str]:
         labels = model.labels[mode]
         shown = ", ".join(map(str, rows[:_SHOWN] if labels is None else labels[rows[:_SHOWN]]))
         count = "1 row" if len(rows) == 1 else f"{len(rows):,} rows"
-        filled = model.factors[mode][rows].any()
+        filled = model.factors[mode][rows[:_SHOWN]].any()
         said = "come from the constraint alone" if filled else "are 0, and so are its predictions"
         yield (
             f'Mode "{model.mode_names[mode]}" has {count} with no observed cell '

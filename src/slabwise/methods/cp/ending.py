@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from slabwise.engine.blocks import BlockMatrix, handed_out, over_blocks
 from slabwise.methods.cp.constraints.base import Constraint, presented
 from slabwise.methods.cp.constraints.named import non_negative_modes
-from slabwise.methods.cp.factors import Factor, column_lengths, match_of
+from slabwise.methods.cp.factors import Factor, column_lengths, extremes, match_of
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import FitOptions
 from slabwise.methods.cp.state import Iterate
 from slabwise.readers.preprocessed import Preprocessing
 from slabwise.store.labels import Labels
+from slabwise.store.matrices import row_runs, squared_lengths
 
 _ONE_SIDED = 0.02  # of a column's square, on its lesser side
 _FEWEST_ROWS = 7  # a shorter column is one-sided by chance
@@ -44,7 +46,7 @@ def best_model(
     matches = [match_of(best.factors, other.factors, best.rank, best.rank) for other in others]
     return CPModel(
         weights=weights * norm,
-        factors=matrices,
+        factors=list(map(handed_out, matrices)),
         fit=best.history[-1],
         loss=options.loss_name,
         delta=options.delta,
@@ -79,27 +81,37 @@ def _normalised(
     matrices, signed = [], [constraint.signed for constraint in constraints]
     last = max(np.flatnonzero(signed), default=None)
     for mode, factor in enumerate(factors):
-        matrix = factor.matrix.take(order, axis=1).astype(np.float64, copy=False)
-        signs = np.where(matrix.max(axis=0) >= -matrix.min(axis=0), 1.0, -1.0)
+        if isinstance(matrix := factor.matrix, BlockMatrix):
+            matrix = matrix[:, order]
+        else:
+            matrix = matrix.take(order, axis=1).astype(np.float64, copy=False)
+        signs = np.where(np.greater_equal(*extremes(matrix)), 1.0, -1.0)
         signs = flipped if mode == last else signs if signed[mode] else np.ones(len(order))
         flipped = flipped * signs
         vanished = lengths[mode] == 0
         matrix *= np.where(vanished, 0, signs) / np.where(vanished, 1, lengths[mode])
         matrix, lengths[mode] = presented(matrix, lengths[mode], constraints[mode])
         matrices.append(matrix)
-    free = [matrices[mode] for mode in np.flatnonzero(signed)]
-    for component in range(len(order) if len(free) > 1 and len(free[-1]) >= _FEWEST_ROWS else 0):
-        _turn_upright([matrix[:, component] for matrix in free])
+    free = np.flatnonzero(signed)
+    if len(free) > 1 and len(matrices[free[-1]]) >= _FEWEST_ROWS:
+        for mode, turns in zip(free, _upright([matrices[mode] for mode in free]), strict=True):
+            matrices[mode] *= turns
     return lengths.prod(axis=0), matrices
 
 
-def _turn_upright(columns: list[np.ndarray]) -> None:
-    """If the last is one-sided and upside down, a clearly more two-sided one takes its sign."""
-    above = np.maximum(columns[-1], 0)
-    if (lesser := above @ above) >= _ONE_SIDED:
-        return
-    shares = np.array([np.square(np.maximum(column, 0)).sum() for column in columns[:-1]])
-    shares = np.minimum(shares, 1 - shares)
-    if shares.max() > max(4 * lesser, _ONE_SIDED):
-        columns[-1] *= -1
-        columns[shares.argmax()] *= -1
+def _upright(matrices: list[np.ndarray]) -> np.ndarray:
+    """Signs, as (matrix, column). If a column of the last is one-sided and upside down, a clearly
+    more two-sided one takes its sign."""
+    signs = np.ones((len(matrices), matrices[0].shape[1]))
+    lesser = over_blocks(_squares_above, matrices[-1])
+    if (lesser < _ONE_SIDED).any():
+        shares = np.array([over_blocks(_squares_above, matrix) for matrix in matrices[:-1]])
+        shares = np.minimum(shares, 1 - shares)
+        is_clear = shares.max(axis=0) > np.maximum(4 * lesser, _ONE_SIDED)
+        turned = np.flatnonzero((lesser < _ONE_SIDED) & is_clear)
+        signs[-1, turned] = signs[shares.argmax(axis=0)[turned], turned] = -1
+    return signs
+
+
+def _squares_above(matrix: np.ndarray) -> np.ndarray:
+    return sum(squared_lengths(np.maximum(rows, 0)) for _, rows in row_runs(matrix))  # type: ignore[return-value]

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from slabwise.engine.blocks import BlockMatrix, by_blocks, over_blocks, widened
 from slabwise.engine.threads import BLOCK_ROWS, by_row_blocks
-from slabwise.kernels.rows import aligned, padded, realigned
+from slabwise.kernels.rows import aligned, padded, padded_width, realigned
+from slabwise.store.matrices import column_products, squared_lengths
 
 FLOAT64 = np.dtype(np.float64)
 LEAST_SHARE = 1e-30
@@ -21,7 +23,7 @@ class Factor(NamedTuple):
 
     Columns are not normalised between sweeps: that would cost a pass over each long factor, and
     changes no iterate. The factor that a sweep updates last has an ``overlap``: the column sums
-    of the factor times the sums that it came from.
+    of the factor times the sums that it came from. In a sharded fit, ``matrix`` is a `BlockMatrix`.
     """
 
     matrix: np.ndarray
@@ -34,11 +36,13 @@ class Factor(NamedTuple):
 
 def _received(matrix: np.ndarray, *rest: Any) -> Factor:
     """A factor from the network lies wherever its message did, which slows the kernels."""
-    return Factor(realigned(matrix), *rest)
+    return Factor(realigned(matrix) if isinstance(matrix, np.ndarray) else matrix, *rest)
 
 
 def with_gram(matrix: np.ndarray, span: int | None = None) -> Factor:
     """``matrix``, with the Gram matrix of its first ``span`` columns, or of all."""
+    if isinstance(matrix, BlockMatrix):
+        return Factor(matrix, matrix.gram[:span, :span])
     if len(matrix) <= BLOCK_ROWS:
         return Factor(matrix, gram_of(matrix[:, :span]))
     grams = by_row_blocks(lambda rows: gram_of(matrix[rows, :span]), len(matrix))
@@ -47,7 +51,23 @@ def with_gram(matrix: np.ndarray, span: int | None = None) -> Factor:
 
 def as_factor(matrix: np.ndarray, dtype: DTypeLike = FLOAT64) -> Factor:
     """A copy of a (length, rank) matrix."""
-    return with_gram(padded(matrix, dtype))
+    return with_gram(laid_out(matrix, dtype))
+
+
+def laid_out(matrix: Any, dtype: DTypeLike = FLOAT64) -> Any:
+    """A copy in the kernels' layout. Blocks never change, so need no copy."""
+    if isinstance(matrix, BlockMatrix):
+        return widened(matrix, padded_width(matrix.shape[1]))
+    return padded(matrix, dtype)
+
+
+def extremes(matrix: Any) -> np.ndarray:
+    """For each column, its largest entry, and minus its least."""
+    return over_blocks(_extremes, matrix, merge=np.maximum)
+
+
+def _extremes(rows: np.ndarray) -> np.ndarray:
+    return np.array([rows.max(axis=0), -rows.min(axis=0)])
 
 
 def matrices_of(factors: Sequence[Factor], rank: int) -> list[np.ndarray]:
@@ -78,17 +98,21 @@ def unit_columns(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     It takes columns of any scale, whose squares may overflow.
     """
-    columns = padded(matrix, np.float64)
-    peaks = np.maximum(columns.max(axis=0), -columns.min(axis=0))
-    columns /= np.where(peaks > 0, peaks, 1)
-    lengths = np.where(peaks > 0, np.sqrt(np.einsum("ir,ir->r", columns, columns)), 1)
+    columns = laid_out(matrix)
+    peaks = extremes(columns).max(axis=0)
+    columns = by_blocks(_divided, columns, np.where(peaks > 0, peaks, 1))
+    lengths = np.where(peaks > 0, np.sqrt(squared_lengths(columns)), 1)
     columns /= lengths
     return columns, np.log(np.where(peaks > 0, peaks, LEAST_SHARE)) + np.log(lengths)
 
 
+def _divided(rows: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    return np.divide(rows, peaks, out=rows)
+
+
 def directions(matrices: np.ndarray) -> np.ndarray:
     """A matrix, or a stack of them, with its non-zero columns scaled to norm 1."""
-    lengths = np.sqrt(np.einsum("...ir,...ir->...r", matrices, matrices))[..., None, :]
+    lengths = np.sqrt(squared_lengths(matrices))[..., None, :]
     return matrices / np.where(lengths > 0, lengths, 1)
 
 
@@ -99,8 +123,13 @@ def rescaled(factors: Sequence[Factor], lengths: np.ndarray) -> list[Factor]:
     np.divide(lengths, now, out=scales[:, :rank], where=now > 0)
     result = []
     for factor, scale in zip(factors, scales, strict=True):
-        matrix = aligned(factor.matrix.shape, factor.matrix.dtype, zero=False)
-        np.multiply(factor.matrix, scale, out=matrix, casting="same_kind")
+        matrix = factor.matrix
+        out = (
+            None
+            if isinstance(matrix, BlockMatrix)
+            else aligned(matrix.shape, matrix.dtype, zero=False)
+        )
+        matrix = np.multiply(matrix, scale, out=out, casting="same_kind")
         result.append(Factor(matrix, factor.gram * scale * scale[:, None]))
     return result
 
@@ -129,10 +158,14 @@ def best_pairs(
     products = np.ones((rank_a, rank_b))
     for left, right in zip(a, b, strict=True):
         lengths = column_lengths([left], rank_a).T * column_lengths([right], rank_b)
-        cross = left.matrix[:, :rank_a].T @ right.matrix[:, :rank_b]
+        cross = over_blocks(_cross, left.matrix[:, :rank_a], right.matrix[:, :rank_b])
         products *= np.abs(cross) / np.where(lengths > 0, lengths, np.inf)
     pairs = linear_sum_assignment(products, maximize=True)
     return pairs[1], np.minimum(products[pairs], 1.0)
+
+
+def _cross(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return left.T @ right
 
 
 def cancelling_pair(
@@ -145,7 +178,7 @@ def cancelling_pair(
     if len(factors) == 2:
         return None
     counted = weights > _NEGLIGIBLE * weights.max()
-    products = functools.reduce(np.multiply, (f.T @ f for f in factors))
+    products = functools.reduce(np.multiply, map(column_products, factors))
     scales = counted / np.sqrt(np.maximum(products.diagonal(), LEAST_SHARE))
     cosines = products * np.outer(scales, scales)
     first, second = sorted(divmod(int(cosines.argmin()), len(weights)))

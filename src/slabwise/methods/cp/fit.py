@@ -11,6 +11,8 @@ from slabwise.methods.cp.doubts import warn_about
 from slabwise.methods.cp.fitting import fit_models, sweep_plan
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import check_options
+from slabwise.methods.cp.output import at_hand, check_out, written_to
+from slabwise.methods.cp.sharded.planning import plan_whole_or_sharded
 from slabwise.methods.cp.starts.named import check_start
 from slabwise.methods.cp.state import Stop
 from slabwise.methods.plan import Plan
@@ -36,6 +38,8 @@ def cp(
     accelerate: bool | None = None,
     checkpoint: PathLike | None = None,
     callback: Callable[[CPModel], Any] | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
     engine: Engine | None = None,
 ) -> CPModel:
     """Fit a CP (PARAFAC) model by alternating updates of its factors.
@@ -89,8 +93,12 @@ def cp(
         Where to save progress. The same call then resumes from there.
     callback : callable, optional
         Called with the best model so far after each sweep. A true result stops the fit.
+    out : str or path, optional
+        Where to save the model. The result then reads its large factors from there, on demand.
+    overwrite : bool
+        Replace a store at ``out``.
     engine : Engine, optional
-        The threads or cluster, and the memory budget.
+        The threads or cluster, and the memory budget. Factors beyond it go to its scratch space.
 
     Returns
     -------
@@ -115,6 +123,7 @@ def cp(
     tol = check_tolerance("tol", tol)
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function of the model, but it is {callback!r:.60}.")
+    check_out(out, overwrite, tensor, checkpoint)
     with open_session(engine) as session:
         data = open_input(tensor, session)
         options = check_options(
@@ -138,7 +147,10 @@ def cp(
             settings = {"rank": rank} | options.settings | given
             saved = SweepCheckpoint(checkpoint, data, start, settings, n_iter_max, session)
         stop = Stop(n_iter_max, tol)
-        (model,) = fit_models(data, [rank], start, options, stop, session, saved, callback)
+        (model,) = fit_models(
+            data, [rank], start, options, stop, session, saved, callback, plan_whole_or_sharded
+        )
+        model = at_hand(model, session) if out is None else written_to(model, out, overwrite)
     warn_about(model, n_iter_max, tol)
     return model
 
@@ -200,4 +212,5 @@ def plan_cp(
             accelerate=accelerate,
         )
         start = check_start(init, 0, data, rank, tol == 0, options.fixed_modes)
-        return sweep_plan(data.source, [rank], start, options, session)
+        planned = plan_whole_or_sharded(data.source, [rank], start, options, session)
+        return sweep_plan(data.source, [rank], options, planned)

@@ -20,12 +20,13 @@ from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.doubts import warn_of_plateau
 from slabwise.methods.cp.ending import best_model
 from slabwise.methods.cp.examining import examined
-from slabwise.methods.cp.factors import Factor, overlap_of
-from slabwise.methods.cp.loop import Problem, Repair, als, sums_for, sweep, turns
+from slabwise.methods.cp.factors import Factor
+from slabwise.methods.cp.loop import Problem, Repair, als, sweep, turns
 from slabwise.methods.cp.losses.cells import TALLY
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.momentum import Momentum, Stepper
 from slabwise.methods.cp.options import FitOptions, has_gaps
+from slabwise.methods.cp.output import at_hand
 from slabwise.methods.cp.repairs import Precision, Restarts, Reviving
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.starts.given import check_reach
@@ -50,15 +51,19 @@ def fit_models(
     session: Session,
     checkpoint: SweepCheckpoint | None = None,
     callback: Callable[[CPModel], Any] | None = None,
+    planner: Callable[..., "Planned"] | None = None,
 ) -> list[CPModel]:
-    """The best model of each rank, out of ``options.n_starts``. All of them share each read."""
-    plan = functools.partial(plan_runs, data.source, ranks, start, options, session)
+    """The best model of each rank, out of ``options.n_starts``. All of them share each read.
+
+    ``planner`` takes the place of `plan_runs`. Factors in blocks come back as stored matrices.
+    """
+    plan = functools.partial(planner or plan_runs, data.source, ranks, start, options, session)
     with (
         ExitStack() as runs,
         checkpointed(checkpoint.write if checkpoint else None) as offer,
         session.progress("CP", stop.n_iter_max) as progress,
     ):
-        problem, (_, route, layout) = _opened(data.source, plan, options, session, runs)
+        problem, (_, route, layout, *_) = _opened(data.source, plan, options, session, runs)
         if (reached := _resumed(problem, data, ranks[0], session, checkpoint)) is None:
             _note_fallback(start.routes(data.source, problem.loss)[0], route)
             states = route.states(problem, ranks, options.n_starts, session, layout)
@@ -76,7 +81,8 @@ def fit_models(
             sweeps, fit = (max(len(s.history) for s in states), max(s.history[-1] for s in states))
             progress.show(f"sweep {sweeps}, fit {fit:.6f}")
             offer(Reached(list(states), session.n_reads, name, delta))
-            return callback and callback(*models(states, list(map(stop.has_converged, states))))
+            found = models(states, list(map(stop.has_converged, states))) if callback else []
+            return callback and callback(*(at_hand(model, session) for model in found))
 
         progress.advance(max(len(state.history) for state in states))
         precision = Precision(problem, stop)
@@ -99,11 +105,16 @@ def stepper_for(problem: Problem, options: FitOptions, tol: float, threads: int 
 
 
 class Planned(NamedTuple):
-    """The layout of the ``sweeps``, the ``start`` that was taken, and the layout of its own run."""
+    """The layout of the ``sweeps``, the ``start`` that was taken, and the layout of its own run.
+
+    ``problem`` gives the loop's problem from that for whole factors, and ``graph`` draws a sweep.
+    """
 
     sweeps: Layout
     start: Start
     own: Layout | None = None
+    problem: Callable[[Problem], Problem] = lambda problem: problem
+    graph: Callable[..., Any] = sweep
 
 
 def plan_runs(
@@ -133,12 +144,10 @@ def plan_runs(
     return planned(*last)
 
 
-def sweep_plan(
-    source: Source, ranks: Sequence[int], start: Start, options: FitOptions, session: Session
-) -> Plan:
-    layout, _, own = plan_runs(source, ranks, start, options, session)
+def sweep_plan(source: Source, ranks: Sequence[int], options: FitOptions, planned: Planned) -> Plan:
+    layout, _, own, _, graph = planned
     loss = options.loss(has_gaps(source, options.missing, source.survey))
-    plan = make_plan(layout, sweep, [None] * len(source.shape), layout.chosen, None)
+    plan = make_plan(layout, graph, [None] * len(source.shape), layout.chosen, None)
     count = len(list(turns([*ranks] * options.n_starts, loss, layout.chosen)))
     peak = max(layout.peak_memory, own.peak_memory if own else 0)
     return replace(
@@ -182,7 +191,8 @@ def _opened(
         options.constraints(source.modes, norm),
     )
     chosen = planned.sweeps.chosen
-    return Problem(run, chosen, source.extents, source.n_cells, loss, constraints), planned
+    problem = Problem(run, chosen, source.extents, source.n_cells, loss, constraints)
+    return planned.problem(problem), planned
 
 
 def _note_fallback(wanted: Start, taken: Start) -> None:
@@ -199,7 +209,7 @@ def _resumed(
     if checkpoint is None:
         return None
     marks = [] if data.store_id is not None else _projections(problem, rank)
-    if (reached := checkpoint.resume([problem.loss.norm, *marks])) is not None:
+    if (reached := checkpoint.resume([problem.loss.norm, *marks], problem.placed)) is not None:
         session.n_reads = reached.n_reads
     return reached
 
@@ -208,12 +218,13 @@ def _projections(problem: Problem, rank: int) -> list[float]:
     """Data with no store's id is known by its products with a few random rank-1 tensors."""
     rng, objective = np.random.default_rng(0), problem.objective([rank])
     if problem.loss.lags:  # its own read is not linear in the data
-        probe = Kruskal(np.ones(1), [rng.standard_normal((n, 1)) for n in problem.extents])
-        return [float(problem.run.reduce(TALLY, probe, np.dot))]
+        probe = Kruskal(
+            np.ones(1), [problem.drawn(rng.standard_normal, (n, 1)) for n in problem.extents]
+        )
+        return [float(problem.reduce(TALLY, probe, np.dot))]
     shapes = [(length, objective.columns.width) for length in problem.extents]
-    probes = [Factor(rng.standard_normal(shape), np.empty(0)) for shape in shapes]
-    sums = sums_for(problem.run, problem.sweep, probes, 0, objective)
-    return overlap_of(sums, probes[0].matrix)[:4].tolist()
+    probes = [Factor(problem.drawn(rng.standard_normal, shape), np.empty(0)) for shape in shapes]
+    return problem.overlap(probes, objective)[:4].tolist()
 
 
 def _winners(states: Sequence[Iterate], count: int) -> list[int]:

@@ -9,13 +9,14 @@ It serves stores and arrays, Tucker cores and replicas alike. What differs is ha
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.engine.flow import Flow, Handle
+from slabwise.engine.passes import Pass
 from slabwise.engine.progress import Progress
 from slabwise.engine.runs import Run
 from slabwise.engine.threads import by_row_blocks
@@ -39,8 +40,21 @@ from slabwise.methods.cp.systems import Gram
 Repair = Callable[[list[Iterate], list[int]], None]
 
 
+class AfterSweep(NamedTuple):
+    """The factors whose fit the ``overlap`` shows, each model's new factors, and by axis the rows
+    that have no observed cell."""
+
+    scored: list[Factor]
+    overlap: Any
+    models: Iterable[list[Factor]]
+    unobserved: Iterable[np.ndarray]
+
+
 class Problem(NamedTuple):
-    """The data, as a ``run`` and the ``sweep`` that was planned for it, and what to minimise."""
+    """The data, as a ``run`` and the ``sweep`` that was planned for it, and what to minimise.
+
+    Its methods are for factors in memory. ``cp/sharded/`` has them for factors in blocks.
+    """
 
     run: Run
     sweep: Sweep
@@ -52,6 +66,37 @@ class Problem(NamedTuple):
     def objective(self, ranks: Sequence[int], dtype: np.dtype = FLOAT64) -> Objective:
         columns = self.loss.columns(tuple(ranks))
         return Objective(self.loss, columns, self.extents, self.n_entries, dtype, self.constraints)
+
+    def swept(
+        self, models: list[list[Factor]], objective: Objective, progress: Progress | None
+    ) -> AfterSweep:
+        """One sweep from these factors, side by side. It empties ``models``, to free them."""
+        factors, columns = objective.joined(models), objective.columns
+        departed = factors if self.loss.lags else None
+        models.clear()
+        factors = self.run.compute(sweep, factors, self.sweep, objective, progress=progress)
+        return AfterSweep(
+            departed or factors,
+            factors[self.sweep.reads[-1].targets[-1]].overlap,
+            ([columns.parted(f, n) for f in factors] for n in range(len(columns.blocks))),
+            (self.loss.unobserved(f, columns) for f in factors),
+        )
+
+    def overlap(self, factors: Sequence[Factor], objective: Objective) -> np.ndarray:
+        """Of the first factor with its sums. It takes one read."""
+        return overlap_of(sums_for(self.run, self.sweep, factors, 0, objective), factors[0].matrix)
+
+    def reduce(self, a_pass: Pass, model: Any, *args: Any) -> Any:
+        """One read that sets each cell beside the value of a ``model``, wherever the cell lies."""
+        return self.run.reduce(a_pass, model, *args)
+
+    def placed(self, matrix: Any) -> Any:
+        """A matrix, stored or not, where factors lie."""
+        return np.asarray(matrix)
+
+    def drawn(self, draw: Any, shape: tuple[int, int]) -> Any:
+        """``draw(shape)``, for a method of a generator, where factors lie."""
+        return draw(shape)
 
 
 def als(
@@ -112,20 +157,17 @@ def _swept(
     first = not (states[0].history or states[0].penalty or states[0].ahead)
     objective = objective._replace(first=first)
     loss, columns = objective.loss, objective.columns
-    factors = objective.joined([stepper.departure(state) for state in states])
-    departed = factors if loss.lags else None
-    factors = problem.run.compute(sweep, factors, problem.sweep, objective, progress=progress)
-    overlap = factors[problem.sweep.reads[-1].targets[-1]].overlap
-    assert overlap is not None
-    scored = (departed or factors, overlap, columns)
+    departures = list(map(stepper.departure, states))
+    departed = list(departures) if loss.lags else []
+    factors, overlap, models, unseen = problem.swept(departures, objective, progress)
+    scored = (factors, overlap, columns)
     fits, misfits, runaways = loss.fits(*scored), loss.misfits(*scored), loss.runaways(*scored)
-    unobserved = states[0].unobserved or tuple(loss.unobserved(f, columns) for f in factors)
-    results = []
-    for n, state in enumerate(states):
-        own, penalty = _penalised([columns.parted(f, n) for f in factors], state.rank, problem)
+    unobserved, results = states[0].unobserved or tuple(unseen), []
+    for n, (state, own) in enumerate(zip(states, models, strict=True)):
+        own, penalty = _penalised(own, state.rank, problem)
         history, ahead = (*state.history, fits[n]), None
-        if departed is not None:
-            own, ahead = [columns.parted(f, n) for f in departed], own
+        if departed:
+            own, ahead = departed[n], own
             penalty = penalty_of(own, problem.constraints)
         memory = (None, 0, runaways[n], state.restarts, misfits[n], ahead)
         results.append(Iterate(own, state.rank, history, penalty, unobserved, *memory))

@@ -18,6 +18,7 @@ from slabwise.readers.describing import distinct_names
 from slabwise.readers.preprocessed import Preprocessing
 from slabwise.store.labels import Labels
 from slabwise.store.location import PathLike
+from slabwise.store.matrices import largest_rows
 from slabwise.store.tensor import Tensor
 from slabwise.store.writing import new_store
 
@@ -273,10 +274,15 @@ class CPModel:
 
         n, rows = check_count("n", n), []
         indexes = list(map(self._index, range(len(self.factors))))
+        largest = [largest_rows(factor, n) for factor in self.factors]
+        loadings = [
+            f[best, np.arange(self.rank)] for f, best in zip(self.factors, largest, strict=True)
+        ]
         for component in np.flatnonzero(self.weights > 0):
-            for name, factor, index in zip(self.mode_names, self.factors, indexes, strict=True):
-                best = np.argsort(-np.abs(factor[:, component]), kind="stable")[:n]
-                pairs = zip(index[best], factor[best, component], strict=True)
+            for name, best, own, index in zip(
+                self.mode_names, largest, loadings, indexes, strict=True
+            ):
+                pairs = zip(index[best[:, component]], own[:, component], strict=True)
                 rows += [(component, name, label, loading) for label, loading in pairs]
         table = pd.DataFrame(rows, columns=["component", "mode", "label", "loading"], dtype=object)
         return table.astype({"component": int, "mode": str, "loading": float})

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from slabwise.engine.blocks import BlockMatrix
 from slabwise.engine.threads import row_blocks, spread
 from slabwise.kernels.rows import aligned
-from slabwise.methods.cp.constraints.base import Constraint
-from slabwise.methods.cp.factors import Factor, gram_of
+from slabwise.methods.cp.constraints.base import Constraint, obeying
+from slabwise.methods.cp.factors import Factor, gram_of, with_gram
 from slabwise.methods.cp.state import Iterate
 
 _CRAWLING = 0.4  # where each gain is under this share of the last, plain sweeps are quicker
@@ -75,6 +76,8 @@ class Momentum(Stepper):
         self, factor: Factor, earlier: np.ndarray, constraint: Constraint, share: float
     ) -> Factor:
         now = factor.matrix
+        if isinstance(now, BlockMatrix):
+            return with_gram(obeying(constraint, _beyond, now, earlier, share))
         matrix = aligned(now.shape, now.dtype, zero=False)
         blocks = row_blocks(len(now)) if constraint.by_row else [slice(None)]
 
@@ -86,3 +89,9 @@ class Momentum(Stepper):
 
         grams = spread(move, blocks, min(self.threads, len(blocks)))
         return Factor(matrix, functools.reduce(np.add, grams))
+
+
+def _beyond(
+    now: np.ndarray, constraint: Constraint, earlier: np.ndarray, share: float
+) -> np.ndarray:
+    return constraint.beyond(now, earlier, share, np.empty_like(now))

@@ -50,6 +50,7 @@ class Sweep(Pass[Any]):
     width: int
     sums: Callable[..., np.ndarray]
     measure: Callable[[Any], np.ndarray] | None = None
+    in_float32: bool = True
 
 
 class Columns(NamedTuple):

@@ -54,6 +54,11 @@ class FitOptions:
         strength = ridge_strength(self.l2, norm, len(modes))
         return [Ridge(constraint, strength) for constraint in own] if strength else own
 
+    def uncut_modes(self, ndim: int) -> list[int]:
+        """Those whose constraints need whole columns. A simplex needs only their Gram matrix."""
+        constraints = enumerate(self.constraints(range(ndim)))
+        return [m for m, c in constraints if not c.by_row and "simplex" not in self.named[m]]
+
     @property
     def fixed_modes(self) -> tuple[int, ...]:
         return tuple(mode for mode, own in self.named.items() if own == FIXED)

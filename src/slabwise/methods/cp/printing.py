@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from slabwise.methods.cp.doubts import unfinished, unfounded_cells, unsound_components
 from slabwise.sizes import shape_text
+from slabwise.store.matrices import largest_rows
 from slabwise.views import html_view, label_text, text_view
 
 _SAME = 0.99  # the factor match at which another start has found the same model
@@ -83,12 +82,13 @@ def model_text(model: Any) -> str:
 
 def model_html(model: Any) -> str:
     """The facts, and for each component its weight and each mode's largest loadings."""
-    indexes = [model.to_frame(mode).index for mode in range(len(model.shape))]
+    indexes = list(map(model._index, range(len(model.shape))))
+    largest = [largest_rows(factor, _TOP) for factor in model.factors]
 
     def top(mode: int, component: int) -> str:
-        column = model.factors[mode][:, component]
-        best = np.argsort(-np.abs(column), kind="stable")[: _TOP * bool(model.weights[component])]
-        return ", ".join(f"{label_text(indexes[mode][row])} ({column[row]:.2f})" for row in best)
+        best = largest[mode][: _TOP * bool(model.weights[component]), component]
+        pairs = zip(indexes[mode][best], model.factors[mode][best, component], strict=True)
+        return ", ".join(f"{label_text(label)} ({loading:.2f})" for label, loading in pairs)
 
     rows = [
         [str(component), f"{weight:.5g}", *(top(mode, component) for mode in range(len(indexes)))]

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from slabwise.engine.blocks import by_blocks, drawn_beside
 from slabwise.kernels.rows import padded
-from slabwise.methods.cp.constraints.base import Constraint
+from slabwise.methods.cp.constraints.base import Constraint, started
 from slabwise.methods.cp.factors import (
     FLOAT64,
     Factor,
     balanced,
     column_lengths,
-    overlap_of,
     with_gram,
 )
-from slabwise.methods.cp.loop import Problem, sums_for, turns
+from slabwise.methods.cp.loop import Problem, turns
 from slabwise.methods.cp.momentum import Stepper
 from slabwise.methods.cp.state import REVIVAL_SWEEPS, Iterate, Stop
 
@@ -47,8 +47,7 @@ class Precision:
             ]
             objective = problem.objective([state.rank for state in states[turn]])
             factors = objective.joined(own)
-            sums = sums_for(problem.run, problem.sweep, factors, 0, objective)
-            overlap = overlap_of(sums, factors[0].matrix)
+            overlap = problem.overlap(factors, objective)
             fits = problem.loss.fits(factors, overlap, objective.columns)
             results += [
                 replace(state, factors=wide, history=(*state.history[:-1], fit), previous=None)
@@ -109,9 +108,16 @@ def redrawn(
     rng, result = np.random.default_rng(seed), []
     first = [constraint.is_fixed for constraint in constraints].index(False)
     for axis, (factor, constraint) in enumerate(zip(factors, constraints, strict=True)):
-        matrix = padded(factor.matrix, factor.matrix.dtype)
-        draws = rng.standard_normal((len(matrix), len(dead))) / np.sqrt(len(matrix))
-        if not constraint.is_fixed:
-            matrix[:, dead] = constraint.start(draws) if axis > first else 0
-        result.append(with_gram(matrix))
+        matrix = factor.matrix
+        draws = drawn_beside(matrix, rng.standard_normal, len(dead)) / np.sqrt(len(matrix))
+        fresh = started(constraint, draws) if axis > first else 0
+        columns = [] if constraint.is_fixed else dead
+        result.append(with_gram(by_blocks(_with_columns, matrix, columns, fresh)))
     return result
+
+
+def _with_columns(rows: np.ndarray, columns: Any, values: Any) -> np.ndarray:
+    rows = padded(rows, rows.dtype)
+    if len(columns):
+        rows[:, columns] = values
+    return rows

@@ -10,10 +10,12 @@ from slabwise.readers.preprocessed import read_preprocessing
 from slabwise.store.header import Attributes
 from slabwise.store.labels import read_labels, write_labels
 from slabwise.store.location import Location
+from slabwise.store.matrices import StoredMatrix, column_products
 from slabwise.store.models import (
     read_factor,
     read_history,
     read_member,
+    stored_factor,
     write_factors,
     write_group,
     write_history,
@@ -32,10 +34,12 @@ _TUPLES = ("mode_order", "mode_names", "non_negative", "runaways", "other_fits",
 
 
 def write_fields(location: Location, model: Any) -> dict[str, Any]:
-    """Write the arrays, and return the attributes."""
+    """Write the arrays, and return the attributes. With ``grams``, factors are read on demand."""
     write_members(location, weights=model.weights)
     write_history(location, model.history)
     write_factors(location, model.factors)
+    if any(isinstance(factor, StoredMatrix) for factor in model.factors):
+        write_members(location, grams=np.array(list(map(column_products, model.factors))))
     attributes = write_labels(location, model.mode_names, model.labels)
     attributes |= write_unobserved(location, model.unobserved)
     attributes |= model.preprocessing.write(location) if model.preprocessing else {}
@@ -49,13 +53,21 @@ def read_fields(header: Attributes) -> dict[str, Any]:
     fields |= {name: tuple(header[name]) for name in _TUPLES if name in header}
     return fields | {
         "weights": read_member(header, "weights", header["rank"]),
-        "factors": [read_factor(header, mode) for mode in range(len(header["shape"]))],
+        "factors": read_factors(header),
         "history": read_history(header),
         "labels": read_labels(header),
         "constraints": named_from_json(header.get("non_negative", ()), header.get("constraints")),
         "unobserved": read_unobserved(header),
         "preprocessing": read_preprocessing(header),
     }
+
+
+def read_factors(header: Attributes) -> list[Any]:
+    modes, rank = range(len(header["shape"])), header["rank"]
+    if "grams" not in header.get("members", ()):
+        return [read_factor(header, mode) for mode in modes]
+    grams = read_member(header, "grams", len(modes), rank, rank)
+    return [stored_factor(header, mode, gram=grams[mode]) for mode in modes]
 
 
 def write_unobserved(location: Location, rows: Mapping[int, np.ndarray]) -> dict[str, Any]:

@@ -1,9 +1,14 @@
 """``Constraint``, the absence of one, and one that adds to another."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from slabwise.engine.blocks import by_blocks, is_cut
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.systems import System
+from slabwise.store.matrices import squared_lengths
 
 
 class Constraint:
@@ -145,7 +150,52 @@ def presented(
     units: np.ndarray, lengths: np.ndarray, constraint: Constraint
 ) -> tuple[np.ndarray, np.ndarray]:
     """A model's factor, and its share of the weights, from columns that had these ``lengths``."""
-    before = np.einsum("ir,ir->r", units, units)
-    matrix = constraint.presented(units)
-    after = np.einsum("ir,ir->r", matrix, matrix)
+    matrix, before = units, squared_lengths(units)
+    if not is_cut(units):
+        matrix = by_blocks(constraint.presented, units)
+    elif not constraint.by_row:
+        matrix = by_blocks(constraint.for_rows(units).presented, units)
+    elif not before.all():
+        matrix = by_blocks(_filled, units, range(len(units)), constraint, before == 0)
+    after = squared_lengths(matrix)
     return matrix, lengths * np.sqrt(before / np.where(after > 0, after, 1))
+
+
+def _filled(rows: np.ndarray, places: range, constraint: Constraint, dead: Any) -> np.ndarray:
+    if places.start == 0:
+        rows[:, dead] = constraint.presented(rows.copy())[:, dead]
+    return rows
+
+
+def obeying(
+    constraint: Constraint, step: Callable[..., np.ndarray], matrix: Any, *args: Any
+) -> Any:
+    """``step(rows, constraint, *args)``, which gives rows in the set, for an array or for blocks.
+
+    Where the set depends on all the blocks, they first obey what it says of a row by itself.
+    """
+    if constraint.by_row or not is_cut(matrix):
+        return by_blocks(step, matrix, constraint, *args)
+    loose = by_blocks(step, matrix, constraint.for_rows(), *args)
+    live = np.flatnonzero(squared_lengths(loose))
+    return by_blocks(_projected, loose, constraint.for_rows(loose[:, live]), live)
+
+
+def started(constraint: Constraint, matrix: Any, rank: int | None = None) -> Any:
+    """``constraint.start`` of the first ``rank`` columns. It overwrites an array."""
+    return matrix if constraint.is_free else obeying(constraint, _started, matrix, rank)
+
+
+def projected(constraint: Constraint, matrix: Any) -> Any:
+    """``constraint.project``. It overwrites an array."""
+    return matrix if constraint.is_free else obeying(constraint, _projected, matrix, slice(None))
+
+
+def _started(rows: np.ndarray, constraint: Constraint, rank: int | None) -> np.ndarray:
+    rows[:, :rank] = constraint.start(rows[:, :rank])
+    return rows
+
+
+def _projected(rows: np.ndarray, constraint: Constraint, columns: Any) -> np.ndarray:
+    rows[:, columns] = constraint.project(rows[:, columns])
+    return rows

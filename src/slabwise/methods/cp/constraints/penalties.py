@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from slabwise.engine.blocks import column_sizes
 from slabwise.methods.cp.constraints.base import Constraint, Layer
 from slabwise.methods.cp.factors import Factor, gram_product
 
@@ -29,7 +30,7 @@ class L1(Layer):
         )
 
     def charges(self, columns: np.ndarray) -> np.ndarray:
-        return np.outer([self.strength, 0], np.abs(columns).sum(axis=0))
+        return np.outer([self.strength, 0], column_sizes(columns))
 
     def slope(self, rows: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return self.strength * sizes / 2 * np.sign(rows)

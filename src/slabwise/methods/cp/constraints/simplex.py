@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from slabwise.engine.blocks import BlockMatrix
 from slabwise.methods.cp.constraints.base import Constraint
 from slabwise.methods.cp.constraints.non_negative import NonNegative
 from slabwise.methods.cp.systems import System
@@ -52,6 +53,8 @@ class Simplex(Constraint):
         """Those that bring the rows' sums nearest to 1, and of these the most even."""
         if self._scales is not None:
             return self._scales
+        if isinstance(rows, BlockMatrix):
+            return _scales_of_blocks(rows)
         totals, used = rows.sum(axis=0), rows[rows.any(axis=1)]
         even = max(len(used), 1) / len(totals) / np.where(totals > 0, totals, totals.max() or 1)
         if not len(used):
@@ -67,6 +70,15 @@ class Simplex(Constraint):
             found = linprog(costs, A_eq=sums, b_eq=np.ones(len(used))).x if is_short else None
             scales = scales if found is None else found[:-1] + found[-1]
         return even * np.where(scales < _LEAST_SCALE, 0.01, scales)
+
+
+def _scales_of_blocks(rows: BlockMatrix) -> np.ndarray:
+    """The same, by the normal equations."""
+    totals = rows.sum(axis=0)
+    even = len(rows) / len(totals) / np.where(totals > 0, totals, totals.max() or 1)
+    gram = rows.gram * even * even[:, None]
+    scales = 1 + np.linalg.lstsq(gram, totals * even - gram.sum(axis=1))[0]
+    return even * np.where(scales < _LEAST_SCALE, 0.01, scales)
 
 
 def _fractions(rows: np.ndarray) -> np.ndarray:

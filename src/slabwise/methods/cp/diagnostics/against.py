@@ -12,6 +12,7 @@ from slabwise.methods.cp.constraints.named import ByMode
 from slabwise.methods.cp.options import FitOptions
 from slabwise.readers.preprocessed import Preprocessing
 from slabwise.store.labels import Labels
+from slabwise.store.matrices import column_products, largest_rows
 
 _ENTRY_CELLS = 1 << 17  # of the rows that are gathered for a run of entries
 
@@ -91,15 +92,15 @@ class Kruskal(NamedTuple):
         return values
 
     def slice_energies(self, mode: int, unit: float) -> np.ndarray:
-        grams = (factor.T @ factor for n, factor in enumerate(self.factors) if n != mode)
+        grams = (column_products(factor) for n, factor in enumerate(self.factors) if n != mode)
         rows = self.factors[mode] * (self.weights / unit)
         return np.einsum("ir,ir->i", rows @ functools.reduce(np.multiply, grams), rows)
 
     def peak(self) -> float:
         """The largest cell in size that a climb finds from the peak of each component."""
-        at = [np.abs(factor).argmax(axis=0) for factor in self.factors]
+        at = [largest_rows(factor, 1)[0] for factor in self.factors]
         for mode, factor in [*enumerate(self.factors)] * 2:
             rows = (other[at[n]] for n, other in enumerate(self.factors) if n != mode)
-            fibres = factor @ (functools.reduce(np.multiply, rows) * self.weights).T
-            at[mode] = np.abs(fibres, out=fibres).argmax(axis=0)
+            others = (functools.reduce(np.multiply, rows) * self.weights).T
+            at[mode] = largest_rows(factor, 1, others)[0]
         return float(np.abs(self.entries(at)).max())

@@ -14,6 +14,7 @@ from slabwise.engine.runs import Run
 from slabwise.kernels.counts import add_shares
 from slabwise.kernels.gaps import fill_pairs, split_gaps
 from slabwise.methods.compress.residuals import CellModel
+from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.cells import TALLY
 from slabwise.methods.cp.losses.majorised import CellRows, Entries, Majorised
 from slabwise.methods.cp.mttkrp.halves import model_cells
@@ -55,7 +56,7 @@ class Huber(Majorised):
     def _at_constant(self, x: np.ndarray, m: float) -> np.ndarray:
         return np.array([(x - m).clip(-self.delta, self.delta).sum(), self.deviances(x, m).sum()])
 
-    def delta_from(self, run: Run, model: CellModel | float, n_fitted: int = 0) -> float:
+    def delta_from(self, run: Run | Problem, model: CellModel | float, n_fitted: int = 0) -> float:
         """The ``delta`` for noise of the median size of a model's residuals.
 
         Cells of 0 are left out, as they are often padding. So are the least ``n_fitted`` residuals,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.kernels.rows import padded
-from slabwise.methods.cp.constraints.base import Constraint
+from slabwise.methods.cp.constraints.base import Constraint, started
 from slabwise.methods.cp.factors import FLOAT64, Factor, unit_columns, with_gram
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.objective import Loss
@@ -48,6 +49,10 @@ class Start:
         """For a run of its own, if it needs one: those that the planner may choose from."""
         return []
 
+    def widest(self, rank: int) -> int:
+        """The rank at which it sweeps, in search of a start at this rank."""
+        return rank
+
     def chosen(
         self, problem: Problem, rank: int, session: Session, layout: Layout | None
     ) -> list[np.ndarray] | None:
@@ -65,13 +70,16 @@ class Start:
         """``count`` starts at each rank: the chosen one, and then random ones."""
         source = problem.run.layout.source
         chosen = self.chosen(problem, max(ranks), session, layout)
+        chosen = chosen and list(map(problem.placed, chosen))
         dtype = FLOAT64 if self.is_near else kernel_dtype(problem)
 
         def starts(rank: int) -> Iterator[list[np.ndarray]]:
             if chosen is not None:
                 yield [matrix[:, :rank] for matrix in chosen]
             for _ in range(count - (chosen is not None)):
-                by_mode = [self.rng.random((length, rank)) for length in source.shape]
+                by_mode = [
+                    problem.drawn(self.rng.random, (length, rank)) for length in source.shape
+                ]
                 drawn = [by_mode[mode] for mode in source.modes]
                 axes = zip(chosen or drawn, drawn, problem.constraints, strict=True)
                 yield [kept if c.is_fixed else fresh for kept, fresh, c in axes]
@@ -83,13 +91,30 @@ class Start:
         ]
 
 
+@contextmanager
+def searching(problem: Problem, session: Session, layout: Layout | None) -> Iterator[Problem]:
+    """The problem for a search, under what its constraints say of each row, and on a ``layout``
+    with room for more components. A sharded problem has that room, and needs none."""
+    wide = problem._replace(constraints=[c.for_rows() for c in problem.constraints])
+    if layout is None:
+        yield wide
+        return
+    problem.run.release()
+    with session.open(layout) as run:
+        yield wide._replace(run=run, sweep=layout.chosen)
+
+
 def kernel_dtype(problem: Problem) -> np.dtype:
     """float32 for float32 data, unless products of it could leave float32's range."""
     source, loss = problem.run.layout.source, problem.loss
     single = source.dtype.kind == "f" and source.dtype.itemsize == 4
     safe = 1e-8 < loss.norm < 1e20 and math.prod(source.shape) < 2**64
     safe &= all(c.by_row and not c.is_fixed for c in problem.constraints)  # so they hold exactly
-    return np.dtype(np.float32) if single and safe and loss.in_float32 else FLOAT64
+    return (
+        np.dtype(np.float32)
+        if single and safe and loss.in_float32 and problem.sweep.in_float32
+        else FLOAT64
+    )
 
 
 def first_factors(
@@ -101,7 +126,7 @@ def first_factors(
     """
     units, logs = zip(*map(unit_columns, matrices), strict=True)
     sizes, rank = np.sum(logs, axis=0), matrices[0].shape[1]
-    units[0][:, :rank] *= np.exp(sizes[:rank] - sizes[:rank].max())
-    for columns, constraint in zip(units, constraints, strict=True):
-        columns[:, :rank] = constraint.start(columns[:, :rank])
-    return [with_gram(u if dtype == u.dtype else padded(u, dtype)) for u in units]
+    first = units[0]
+    first *= np.pad(np.exp(sizes[:rank] - sizes[:rank].max()), (0, len(sizes) - rank))
+    allowed = (started(c, u, rank) for c, u in zip(constraints, [first, *units[1:]], strict=True))
+    return [with_gram(u if dtype == u.dtype else padded(u, dtype)) for u in allowed]

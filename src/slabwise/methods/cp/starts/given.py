@@ -13,7 +13,7 @@ from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.lookup import compare_labels, labels_text, match_modes
 from slabwise.methods.cp.diagnostics.against import Kruskal
-from slabwise.methods.cp.factors import LEAST_SHARE
+from slabwise.methods.cp.factors import LEAST_SHARE, extremes
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.cells import FAULTS
 from slabwise.methods.cp.losses.counts import Counts
@@ -21,6 +21,7 @@ from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.state import Iterate
 from slabwise.readers.multipliers import row_labels
 from slabwise.readers.opening import Opened
+from slabwise.store.matrices import StoredMatrix, row_runs
 
 _SIDES = ("init", "the data")
 
@@ -36,7 +37,8 @@ class GivenStart(Start):
     def settings(self) -> dict[str, Any]:
         digest = hashlib.sha256()
         for matrix in self.matrices:
-            digest.update(np.ascontiguousarray(matrix, np.float64).data)
+            for _, rows in row_runs(matrix):
+                digest.update(np.ascontiguousarray(rows, np.float64).data)
         return {"init": f"factors {digest.hexdigest()[:12]}"}
 
     def chosen(
@@ -51,9 +53,12 @@ def check_reach(problem: Problem, state: Iterate) -> None:
         return
     modes, name = problem.run.layout.source.modes, problem.loss.name
     for mode, matrix in zip(modes, state.matrices, strict=True):
-        if matrix.min() < 0:
+        if extremes(matrix)[1].max() > 0:
+            row = next(
+                at + int(m.min(axis=1).argmin()) for at, m in row_runs(matrix) if m.min() < 0
+            )
             raise InputError(
-                f"Row {matrix.min(axis=1).argmin()} of init's factor {mode} has an entry below 0, "
+                f"Row {row} of init's factor {mode} has an entry below 0, "
                 f'which loss="{name}" does not allow. Mend it, or free that mode.'
             )
     model = Kruskal(np.ones(state.rank), state.matrices)
@@ -82,9 +87,10 @@ def given_matrices(
         ]
     matrices = check_factors(factors, data.shape, rank, "init")
     for mode, matrix in enumerate(matrices):
-        if not matrix.any():
+        used = np.any([rows.any(axis=0) for _, rows in row_runs(matrix)], axis=0)
+        if not used.any():
             raise InputError(f"init's factor {mode} is all zeros, which ALS cannot leave. Fill it.")
-        if mode in fixed and not (used := matrix.any(axis=0)).all():
+        if mode in fixed and not used.all():
             raise InputError(
                 f"Column {used.argmin()} of init's factor {mode} is all zeros, so has no direction "
                 "to fix. Leave it out, and lower the rank."
@@ -117,7 +123,7 @@ def _by_label(model: Any, data: Opened, fixed: Sequence[int]) -> list[np.ndarray
     modes = match_modes(model.mode_names, data.mode_names, _SIDES)
     for mode, wanted, name in zip(modes, data.labels, data.mode_names, strict=True):
         matrix, known = model.factors[mode], model.labels[mode]
-        if known is not None and wanted is not None:
+        if known is not None and wanted is not None and not _are_same(known, wanted):
             rows, new, _ = compare_labels(known, wanted, name, _SIDES)
             if len(new) == len(rows):
                 raise InputError(
@@ -130,13 +136,19 @@ def _by_label(model: Any, data: Opened, fixed: Sequence[int]) -> list[np.ndarray
     return matrices
 
 
+def _are_same(known: np.ndarray, wanted: np.ndarray) -> bool:
+    return known.dtype == wanted.dtype and np.array_equal(known, wanted)
+
+
 def _weighted(matrices: list[np.ndarray], init: Any) -> list[np.ndarray]:
     """With a model's relative weights multiplied in. Only a non-negative update looks at them."""
     weights = split_model(init)[0]
     if np.shape(weights) != matrices[0].shape[1:] or not np.isfinite(weights).all():
         return matrices
     shares = np.abs(weights) / (np.abs(weights).max() or 1)
-    return [matrices[0] * np.maximum(shares, LEAST_SHARE), *matrices[1:]]
+    first, shares = matrices[0], np.maximum(shares, LEAST_SHARE)
+    first = first.times(np.diag(shares)) if isinstance(first, StoredMatrix) else first * shares
+    return [first, *matrices[1:]]
 
 
 def split_model(model: Any) -> tuple[Any, Any]:
@@ -181,7 +193,7 @@ def check_factors(
 
 def _check_matrix(given: Any, length: int, rank: int | None, name: str) -> np.ndarray:
     try:
-        matrix = np.asarray(given)
+        matrix: Any = given if isinstance(given, StoredMatrix) else np.asarray(given)
     except ValueError as error:
         raise InputError(f"{name} has rows of different lengths. Make it a matrix.") from error
     if matrix.ndim != 2 or matrix.shape != (length, rank or matrix.shape[1] or None):
@@ -190,6 +202,6 @@ def _check_matrix(given: Any, length: int, rank: int | None, name: str) -> np.nd
             "the mode's length, by the rank."
         )
     check_dtype(matrix.dtype, name)
-    if not np.isfinite(matrix).all():
+    if not all(np.isfinite(rows).all() for _, rows in row_runs(matrix)):
         raise InputError(f"{name} holds NaN or infinity. Replace those entries.")
     return matrix

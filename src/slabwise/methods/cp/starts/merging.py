@@ -9,15 +9,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from slabwise.engine.blocks import over_blocks
 from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
+from slabwise.methods.cp.constraints.base import started
 from slabwise.methods.cp.factors import as_factor
 from slabwise.methods.cp.loop import Problem, als
 from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.objective import Loss
-from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.base import Start, searching
 from slabwise.methods.cp.starts.newton import Matrices
 from slabwise.methods.cp.state import Iterate, Stop
 from slabwise.store.sources import Source
@@ -33,6 +35,9 @@ class MergingStart(Start):
         held = 8 * sum(source.extents) * (4 * _grown(max(ranks)) + 2 * sum(ranks))
         return list(loss.sweeps(source, (_grown(max(ranks)),), True, held))
 
+    def widest(self, rank: int) -> int:
+        return _grown(rank)
+
     def states(
         self,
         problem: Problem,
@@ -41,11 +46,11 @@ class MergingStart(Start):
         session: Session,
         layout: Layout | None,
     ) -> list[Iterate]:
-        assert layout is not None
-        problem.run.release()
-        relaxed, found = [constraint.for_rows() for constraint in problem.constraints], {}
-        with session.open(layout) as run, session.progress("Searching", None) as progress:
-            wide = problem._replace(run=run, sweep=layout.chosen, constraints=relaxed)
+        found = {}
+        with (
+            searching(problem, session, layout) as wide,
+            session.progress("Searching", None) as progress,
+        ):
             (state,) = super().states(wide, [_grown(max(ranks))], 1, session, None)
             state = _swept(wide, state, _FIRST_SWEEPS, progress)
             for rank in sorted(ranks, reverse=True):
@@ -53,7 +58,7 @@ class MergingStart(Start):
         states = []
         for rank in ranks:
             axes = zip(problem.constraints, found.pop(rank).matrices, strict=True)
-            own = [m if c.is_entrywise else c.start(m) for c, m in axes]
+            own = [m if c.is_entrywise else started(c, m) for c, m in axes]
             states.append(Iterate(list(map(as_factor, own)), rank))
             states += super().states(problem, [rank], count - 1, session, None)
         return states
@@ -114,14 +119,25 @@ def merged(matrices: Sequence[np.ndarray], rank: int) -> Matrices:
 def _sampled(matrix: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Rows drawn in proportion to their counts, and scaled so that they stand for all."""
     if len(matrix) <= _SAMPLED_ROWS:
-        return matrix * scales
-    counts = matrix @ scales
-    ends = counts.cumsum()
-    step = ends[-1] / _SAMPLED_ROWS
-    rows, times = np.unique(
-        ends.searchsorted(step * np.arange(0.5, _SAMPLED_ROWS)), return_counts=True
-    )
-    return matrix[rows] * scales * (times * step / counts[rows])[:, None]
+        return matrix[: len(matrix)] * scales
+    firsts, totals = zip(*over_blocks(_counted, matrix, range(len(matrix)), scales), strict=True)
+    befores = dict(zip(firsts, np.cumsum([0, *totals]), strict=False))
+    step = sum(totals) / _SAMPLED_ROWS
+    return np.vstack(over_blocks(_drawn_rows, matrix, range(len(matrix)), scales, befores, step))
+
+
+def _counted(rows: np.ndarray, places: range, scales: np.ndarray) -> list[tuple[int, float]]:
+    return [(places.start, (rows @ scales).sum())]
+
+
+def _drawn_rows(
+    rows: np.ndarray, places: range, scales: np.ndarray, befores: dict[int, float], step: float
+) -> list[np.ndarray]:
+    counts, before = rows @ scales, befores[places.start]
+    ends, marks = before + counts.cumsum(), step * np.arange(0.5, _SAMPLED_ROWS)
+    marks = marks[(marks > before) & (marks <= ends[-1])]
+    drawn, times = np.unique(ends.searchsorted(marks), return_counts=True)
+    return [rows[drawn] * scales * (times * step / counts[drawn])[:, None]]
 
 
 def _xlogx(x: np.ndarray) -> np.ndarray:

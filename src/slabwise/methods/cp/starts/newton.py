@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slabwise.store.matrices import squared_lengths
+
 Matrices = list[np.ndarray]
 Slopes = Callable[[Matrices], tuple[float, Matrices]]
 """A model's squared error, and for each axis the MTTKRP of its residual."""
@@ -80,7 +82,7 @@ def gauss_newton(surface: Surface, start: Found, n_steps: int, tol: float) -> Fo
 
 def evened(matrices: Sequence[np.ndarray]) -> Matrices:
     """The same model with each weight spread evenly over the modes."""
-    lengths = np.sqrt([np.einsum("ir,ir->r", matrix, matrix) for matrix in matrices])
+    lengths = np.sqrt(list(map(squared_lengths, matrices)))
     scales = np.prod(lengths ** (1 / len(lengths)), axis=0) / np.where(lengths > 0, lengths, 1)
     return list(map(np.multiply, matrices, scales))
 

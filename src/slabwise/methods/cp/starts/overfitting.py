@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slabwise.engine.blocks import BlockMatrix
 from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
@@ -15,7 +16,7 @@ from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.least_squares import LeastSquares
 from slabwise.methods.cp.mttkrp.halves import model_cells
 from slabwise.methods.cp.objective import Loss
-from slabwise.methods.cp.starts.base import Start, kernel_dtype
+from slabwise.methods.cp.starts.base import Start, kernel_dtype, searching
 from slabwise.methods.cp.starts.compressed import core_widths, search_bytes
 from slabwise.methods.cp.starts.newton import Matrices, gram_products
 from slabwise.methods.cp.starts.pruning import (
@@ -35,6 +36,7 @@ _LEAST_SWEEPS, _MOST_SWEEPS = 4, 20
 _LEVEL = 0.04
 _WASTED = 0.02  # of what a round has gained
 _LOW_RANK = 0.25  # of the squared norm: data of which less is explained has components to spare
+_ROOT_ERROR = 1e-7  # the root of a Gram matrix's rounding
 _MARGIN = 1e6  # a model has no noise, so a swap may help however little it leaves
 
 
@@ -49,6 +51,9 @@ class PruningStart(Start):
         held += search_bytes(widths, widths, max(ranks), LeastSquares())
         return list(loss.sweeps(source, (_grown(max(ranks)),), True, held))
 
+    def widest(self, rank: int) -> int:
+        return _grown(rank)
+
     def states(
         self,
         problem: Problem,
@@ -57,11 +62,10 @@ class PruningStart(Start):
         session: Session,
         layout: Layout | None,
     ) -> list[Iterate]:
-        assert layout is not None
-        problem.run.release()
-        relaxed = [constraint.for_rows() for constraint in problem.constraints]
-        with session.open(layout) as run, session.progress("Searching", None) as progress:
-            wide = problem._replace(run=run, sweep=layout.chosen, constraints=relaxed)
+        with (
+            searching(problem, session, layout) as wide,
+            session.progress("Searching", None) as progress,
+        ):
             found = self._grown_model(wide, max(ranks), progress)
         states = []
         for rank in ranks:
@@ -116,6 +120,8 @@ def _nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[M
     bases, total = [], float(grams.prod(axis=0).sum())
     if total < _LOW_RANK or max(widths) < rank:
         return kept, pruning_loss(matrices, rank)
+    if isinstance(matrices[0], BlockMatrix):
+        return _nearest_by_roots(matrices, rank, rng)
     for matrix, product, width in zip(matrices, gram_products(grams)[0], widths, strict=True):
         span, inner = np.linalg.qr(matrix.astype(np.float64))
         bases.append(span @ np.linalg.eigh(inner @ product @ inner.T)[1][:, -width:])
@@ -125,3 +131,16 @@ def _nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[M
     with task_setting(1):
         found = core.outside(searched(core, rank, rng, [kept[0] / size, *kept[1:]], 2)[0])
     return [found.matrices[0] * size, *found.matrices[1:]], found.cost * total
+
+
+def _nearest_by_roots(
+    matrices: Matrices, rank: int, rng: np.random.Generator
+) -> tuple[Matrices, float]:
+    """Small matrices with the same Gram matrices stand for the same model, in other bases."""
+    roots = []
+    for matrix, gram in zip(matrices, grams_of(matrices), strict=True):
+        values, vectors = np.linalg.eigh(gram)
+        roots.append((vectors * np.sqrt(values.clip(0))).T[-min(matrix.shape) :])
+    found, lost = _nearest(roots, rank, rng)
+    mixes = (np.linalg.lstsq(*pair, _ROOT_ERROR)[0] for pair in zip(roots, found, strict=True))
+    return list(map(np.matmul, matrices, mixes)), lost

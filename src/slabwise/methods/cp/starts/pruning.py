@@ -10,7 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from slabwise.engine.blocks import BlockMatrix, by_blocks, widened
 from slabwise.engine.progress import Progress
+from slabwise.methods.cp.constraints.base import projected, started
 from slabwise.methods.cp.constraints.penalties import penalty_of
 from slabwise.methods.cp.factors import FLOAT64, as_factor, directions
 from slabwise.methods.cp.loop import Problem, als
@@ -18,6 +20,7 @@ from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.repairs import Reviving
 from slabwise.methods.cp.starts.newton import Matrices, evened, gram_products
 from slabwise.methods.cp.state import Iterate, Stop
+from slabwise.store.matrices import column_products, squared_lengths
 
 _RIDGE = 1e-10  # on cosines, so that components that depend on each other can be told apart
 _DOUBLED = 0.02  # of its own squared norm: what such a component is worth
@@ -39,7 +42,7 @@ def worths(grams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def grams_of(matrices: Sequence[np.ndarray]) -> np.ndarray:
-    return np.array([matrix.T @ matrix for matrix in matrices], np.float64)
+    return np.array(list(map(column_products, matrices)), np.float64)
 
 
 def pruned(matrices: Sequence[np.ndarray], rank: int) -> Matrices:
@@ -66,22 +69,35 @@ def within(problem: Problem, matrices: Sequence[np.ndarray], dtype: np.dtype = F
     """A model brought within the constraints. Each component takes the signs that lose least."""
     constraints, matrices = problem.constraints, evened(matrices)
     pairs = list(zip(constraints, matrices, strict=True))
-    sides = np.array([[np.square(c.project(m * s)).sum(0) for s in (1, -1)] for c, m in pairs])
+    sides = np.array([[squared_lengths(projected(c, m * s)) for s in (1, -1)] for c, m in pairs])
     signs = np.where(sides[:, 0] >= sides[:, 1], 1, -1)
     signs[np.abs(sides[:, 0] - sides[:, 1]).argmin(0), np.arange(signs.shape[1])] *= signs.prod(0)
-    factors = [as_factor(c.project(m * s), dtype) for (c, m), s in zip(pairs, signs, strict=True)]
+    factors = [
+        as_factor(projected(c, m * s), dtype) for (c, m), s in zip(pairs, signs, strict=True)
+    ]
     return Iterate(factors, signs.shape[1], penalty=penalty_of(factors, constraints))
 
 
 def drawn(problem: Problem, count: int, rng: np.random.Generator) -> Matrices:
     """Random components of weight 0, which the first update gives their size."""
-    columns = [directions(rng.standard_normal((length, count))) for length in problem.extents]
-    matrices = [c.start(m) for c, m in zip(problem.constraints, columns, strict=True)]
+    columns = [directions(problem.drawn(rng.standard_normal, (n, count))) for n in problem.extents]
+    matrices = list(map(started, problem.constraints, columns))
     return [1e-9 * matrices[0], *matrices[1:]]
 
 
 def beside(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Matrices:
-    return [np.hstack(pair) for pair in zip(first, second, strict=True)]
+    return [_beside(*pair) for pair in zip(first, second, strict=True)]
+
+
+def _beside(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    if not isinstance(left, BlockMatrix):
+        return np.hstack([left, right]) if left.size else right
+    return by_blocks(_ending_in, widened(left, left.shape[1] + right.shape[1]), right)
+
+
+def _ending_in(rows: np.ndarray, last: np.ndarray) -> np.ndarray:
+    rows[:, rows.shape[1] - last.shape[1] :] = last
+    return rows
 
 
 def swept(

@@ -19,7 +19,7 @@ from slabwise.methods.cp.losses.huber import Huber
 from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.repairs import Reviving
-from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.base import Start, searching
 from slabwise.methods.cp.starts.pruning import pruned, within
 from slabwise.methods.cp.state import Iterate, Stop
 from slabwise.store.sources import Source
@@ -38,6 +38,9 @@ class RobustStart(Start):
         held = 8 * sum(source.extents) * (7 * _grown(max(ranks)) + 2 * sum(ranks))
         return list(loss.sweeps(source, (_grown(max(ranks)),), True, held))
 
+    def widest(self, rank: int) -> int:
+        return _grown(rank)
+
     def states(
         self,
         problem: Problem,
@@ -46,11 +49,7 @@ class RobustStart(Start):
         session: Session,
         layout: Layout | None,
     ) -> list[Iterate]:
-        assert layout is not None
-        problem.run.release()
-        relaxed = [constraint.for_rows() for constraint in problem.constraints]
-        with session.open(layout) as run:
-            wide = problem._replace(run=run, sweep=layout.chosen, constraints=relaxed)
+        with searching(problem, session, layout) as wide:
             (state,) = super().states(wide, [_grown(max(ranks))], 1, session, None)
             found = _annealed(wide, state, session)[1].matrices
         states = []
@@ -87,6 +86,8 @@ def _annealed(problem: Problem, state: Iterate, session: Session) -> tuple[Huber
             factors = balanced(states[0].onward, state.rank, [c.is_fixed for c in constraints])
             state = Iterate(factors, state.rank, penalty=states[0].penalty)
             model = Kruskal(np.full(state.rank, loss.norm), state.matrices)
-            if (delta := max(loss.delta_from(run, model, n_fitted), least)) > _SETTLED * loss.delta:
+            if (
+                delta := max(loss.delta_from(problem, model, n_fitted), least)
+            ) > _SETTLED * loss.delta:
                 break
     return loss.changed(delta=delta), state

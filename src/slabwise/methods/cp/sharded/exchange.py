@@ -1,0 +1,181 @@
+"""One factor's update: rows go from blocks to parts, and sums from parts to blocks."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slabwise.engine.blocks import BlockMatrix, Shelf, is_cut, write_block
+from slabwise.engine.passes import Pass
+from slabwise.kernels.rows import aligned
+from slabwise.methods.cp.diagnostics.against import Kruskal
+from slabwise.methods.cp.factors import Factor, overlap_of
+from slabwise.methods.cp.loop import solve
+from slabwise.methods.cp.objective import Objective, Read, Sweep
+from slabwise.methods.cp.sharded.parts import DataPart, read_part, routes_of
+from slabwise.store.chunks import ChunkedArray
+from slabwise.store.location import Location
+from slabwise.store.packets import read_packet, write_packet
+
+
+class Sent(NamedTuple):
+    """Where the parts are, and by axis the folder of the ``rank`` columns that they were sent."""
+
+    place: Location
+    folders: dict[int, str]
+    rank: int
+
+    def rows(self, part: DataPart, axis: int, width: int) -> np.ndarray:
+        """In the kernels' layout. They are zero if none were sent."""
+        matrix = aligned((part.extents[axis], width))
+        for block, rows in part.places(axis) if axis in self.folders else ():
+            key = f"{self.folders[axis]}/{block}/{part.number}"
+            matrix[rows, : self.rank] = read_packet(self.place, key)[0]
+        return matrix
+
+
+class SummedRead(NamedTuple):
+    """What the tasks of one read and its updates share. ``sums`` is the folder of those."""
+
+    sent: Sent
+    factors: list[Any]
+    objective: Objective
+    sums: str
+
+
+class Exchange:
+    """The parts at ``place``, and the rows that they were last sent."""
+
+    def __init__(
+        self, shelf: Shelf, place: Location, n_parts: int, count_read: Callable[[], None]
+    ) -> None:
+        self.shelf, self._place, self._count_read = shelf, place, count_read
+        self._parts = range(n_parts)
+        self._sent: dict[int, str] = {}
+
+    @contextmanager
+    def summed(
+        self, factors: Sequence[Factor], read: Read, objective: Objective, whole: Sweep
+    ) -> Iterator[tuple[SummedRead, Any]]:
+        """One ``read`` of each part by the sweep ``whole``. Yields its measure too."""
+        unused = () if objective.loss.lags else read.targets
+        matrices = {n: factor.matrix for n, factor in enumerate(factors) if n not in unused}
+        sent = self._send(matrices, objective.columns.blocks[0].stop)
+        turn = SummedRead(sent, list(factors), objective, uuid.uuid4().hex)
+        steps = (whole.fold, whole.sums, whole.measure)
+        measure = self.shelf.each(sum_part, self._parts, turn, read, *steps)
+        self._count_read()
+        yield turn, measure
+        self._place.child(turn.sums).remove()
+
+    def solved(self, turn: SummedRead, axis: int, is_last: bool) -> tuple[Factor, np.ndarray]:
+        """The new factor, and in a first sweep its rows with no observed cell.
+
+        After the last read of a sweep it has an overlap. Otherwise its rows are sent on at once.
+        """
+        old, objective = turn.factors[axis].matrix, turn.objective
+        if is_cut(old) and not objective.constraints[axis].by_row:
+            constraints = list(objective.constraints)
+            constraints[axis] = constraints[axis].for_rows(old[:, : turn.sent.rank])
+            turn = turn._replace(objective=objective._replace(constraints=constraints))
+        new = self.shelf.new_array(*old.shape)
+        self._replace(axis, None if is_last else new.name)
+        tally, overlap, unseen = self.shelf.each(solve_block, old.starts, turn, axis, new, is_last)
+        matrix: Any = self.shelf.matrix(new, tally)
+        return Factor(matrix, tally.gram, overlap), np.concatenate(unseen)
+
+    def overlap(self, factors: Sequence[Any], objective: Objective, whole: Sweep) -> np.ndarray:
+        """That of axis 0 with its sums."""
+        with self.summed(factors, Read((0,)), objective, whole) as (turn, _):
+            return self.shelf.each(overlap_block, factors[0].matrix.starts, turn)
+
+    def reduced(self, a_pass: Pass, model: Kruskal, args: tuple) -> Any:
+        """``a_pass`` over the parts, each with its own rows of the model."""
+        sent = self._send(dict(enumerate(model.factors)), len(model.weights))
+        self._count_read()
+        arguments = (sent, model.weights, a_pass.fold, args)
+        return self.shelf.each(fold_part, self._parts, *arguments, merge=a_pass.merge)
+
+    def _send(self, matrices: dict[int, Any], rank: int) -> Sent:
+        for axis in sorted(self._sent.keys() | matrices.keys()):
+            matrix = matrices.get(axis)
+            if matrix is None or self._sent.get(axis) != matrix.token:
+                self._replace(axis, None)
+            if matrix is not None and axis not in self._sent:
+                self.shelf.each(send_block, matrix.starts, self._place, axis, matrix, rank)
+                self._replace(axis, matrix.token)
+        return Sent(self._place, dict(self._sent), rank)
+
+    def _replace(self, axis: int, token: str | None) -> None:
+        if (before := self._sent.pop(axis, None)) is not None:
+            self._place.child(before).remove()
+        if token is not None:
+            self._sent[axis] = token
+
+
+def send_block(first: int, place: Location, axis: int, matrix: BlockMatrix, rank: int) -> None:
+    _send(matrix.block(first)[:, :rank], first, place, axis, matrix.token)
+
+
+def _send(rows: np.ndarray, first: int, place: Location, axis: int, token: str) -> None:
+    rows = np.ascontiguousarray(rows)
+    for part, wanted in routes_of(place, axis, first):
+        own = rows if len(wanted) == len(rows) else rows.take(wanted, axis=0)
+        write_packet(place, f"{token}/{first}/{part}", own)
+
+
+def sum_part(
+    number: int, turn: SummedRead, read: Read, fold: Any, sums_of: Any, measure: Any
+) -> Any:
+    """The loss's own read, of the part as if that were the tensor."""
+    part = read_part(turn.sent.place, number, len(turn.factors))
+    objective = turn.objective._replace(extents=part.extents)
+    axes = enumerate(turn.factors)
+    factors = objective.joined(
+        [[f._replace(matrix=turn.sent.rows(part, axis, len(f.gram))) for axis, f in axes]]
+    )
+    partial = fold(iter([part.slab]), factors, read, objective, None)
+    for axis in read.targets:
+        sums = sums_of(partial, factors, read, axis, objective)
+        for block, rows in part.places(axis):
+            write_packet(turn.sent.place, f"{turn.sums}/{axis}/{number}/{block}", sums[rows])
+    return measure and measure(partial)
+
+
+def fold_part(number: int, sent: Sent, weights: np.ndarray, fold: Any, args: tuple) -> Any:
+    part = read_part(sent.place, number, len(sent.folders))
+    rows = [sent.rows(part, axis, sent.rank) for axis in range(len(sent.folders))]
+    return fold(iter([part.slab]), Kruskal(weights, rows), *args)
+
+
+def _block_and_sums(first: int, turn: SummedRead, axis: int) -> tuple[Factor, np.ndarray]:
+    factor, place = turn.factors[axis], turn.sent.place
+    rows = np.require(factor.matrix.block(first), requirements="W")
+    (own,) = turn.objective.joined([[factor._replace(matrix=rows)]])
+    sums = np.zeros((len(rows), turn.objective.columns.width))
+    for part, touched in routes_of(place, axis, first):
+        (share,) = read_packet(place, f"{turn.sums}/{axis}/{part}/{first}")
+        if len(touched) == len(sums):
+            sums += share
+        else:
+            sums[touched] += share
+    return own, sums
+
+
+def overlap_block(first: int, turn: SummedRead) -> np.ndarray:
+    own, sums = _block_and_sums(first, turn, 0)
+    return overlap_of(sums, own.matrix)
+
+
+def solve_block(first: int, turn: SummedRead, axis: int, new: ChunkedArray, is_last: bool) -> tuple:
+    objective, factors = turn.objective, list(turn.factors)
+    factors[axis], sums = _block_and_sums(first, turn, axis)
+    solved = solve(lambda *_: sums, None, factors, Read((axis,)), axis, objective, is_last)
+    unobserved = objective.loss.unobserved(solved, objective.columns)
+    rows = solved.matrix[:, : new.shape[1]]
+    if not is_last:
+        _send(rows[:, : turn.sent.rank], first, turn.sent.place, axis, new.name)
+    listed = first + unobserved[: None if objective.first else 0]
+    return write_block(new, first, rows), solved.overlap, [listed]

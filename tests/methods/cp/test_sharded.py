@@ -1,0 +1,227 @@
+"""Factors in blocks, against the same call with its factors in memory."""
+
+import pickle
+import warnings
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import sparse
+from support import assert_same_model, full
+
+import slabwise as sw
+from slabwise.engine import blocks
+from slabwise.engine.workspace import over_budget
+from slabwise.methods.cp.sharded import planning
+from slabwise.store import matrices
+
+pytestmark = pytest.mark.filterwarnings("ignore::slabwise.ConvergenceWarning")
+SHAPE, RANK = (90, 14, 70), 3
+
+
+def counts(shape=SHAPE, density=0.03, seed=0):
+    rng = np.random.default_rng(seed)
+    factors = [rng.random((n, RANK)) * (rng.random((n, RANK)) < 0.5) for n in shape]
+    x = rng.poisson(1 + 20 * full(np.ones(RANK), factors)) * (rng.random(shape) < density)
+    return sparse.COO.from_numpy(x.astype(float))
+
+
+@contextmanager
+def in_blocks(room=30_000):
+    """As if whole factors did not fit, and a task had this room. No factor may be read whole."""
+    plan_sharded = planning._plan_sharded
+
+    def refused(*_):
+        raise over_budget("CP", 1 << 40, 1)
+
+    def cramped(*args):
+        planned = plan_sharded(*args)
+        sweep = planning.replace(planned.sweeps.chosen, room=room)
+        return planned._replace(sweeps=planning.replace(planned.sweeps, chosen=sweep))
+
+    def read_whole(matrix, *args, **options):
+        assert not blocks.is_cut(matrix), "a factor in blocks was read whole"
+        return matrices.StoredMatrix.__array__(matrix, *args, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planning, "plan_runs", refused)
+        patch.setattr(planning, "_plan_sharded", cramped)
+        patch.setattr(planning, "LEAST_ROWS", 8)
+        patch.setattr(matrices, "SMALL_BYTES", 400)
+        patch.setattr(blocks.BlockMatrix, "__array__", read_whole)
+        yield
+
+
+def both(x, engine=None, room=30_000, **options):
+    options = {"n_iter_max": 4, "tol": 0} | options
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        whole = sw.cp(x, RANK, **options)
+        with in_blocks(room):
+            return whole, sw.cp(x, RANK, engine=engine, **options)
+
+
+def assert_same_fit(whole, sharded, tolerance=1e-8):
+    np.testing.assert_allclose(sharded.history, whole.history, rtol=0, atol=tolerance)
+    assert_same_model(whole, sharded, tolerance)
+
+
+START = [np.random.default_rng(5).random((n, RANK)) for n in SHAPE]
+OPTIONS = {
+    "plain": {},
+    "momentum": {"accelerate": True, "n_iter_max": 9},
+    "non-negative": {"non_negative": True, "accelerate": True, "n_iter_max": 7},
+    "l2": {"l2": 3.0},
+    "l1": {"constraints": {0: ("l1", 0.5)}, "l2": 1.0},
+    "simplex": {"constraints": {2: "simplex"}, "accelerate": True, "n_iter_max": 7},
+    "clusters": {"constraints": {0: ["orthogonal", "non_negative"]}},
+    "whole columns of a short mode": {"constraints": {1: ["unimodal", ("smooth", 0.1)]}},
+    "gaps": {"missing": "unlisted", "l2": 0.5},
+    "starts": {"n_starts": 2},
+    "fixed": {"init": START, "fixed_modes": [2]},
+    "svd": {"init": "svd"},
+    "poisson": {"loss": "poisson", "accelerate": True, "n_iter_max": 6},
+    "poisson with gaps": {"loss": "poisson", "missing": "unlisted", "constraints": {0: ("l1", 1)}},
+    "huber": {"loss": ("huber", 2.0), "missing": "unlisted", "l2": 0.5, "n_iter_max": 2},
+    "vanishing": {"non_negative": True, "l2": 1e4},
+}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_the_iterates_are_those_of_a_fit_in_memory(name):
+    whole, sharded = both(counts(), **OPTIONS[name])
+    assert_same_fit(whole, sharded)
+    np.testing.assert_allclose(sharded.other_matches, whole.other_matches, atol=1e-8)
+    np.testing.assert_equal(sharded.unobserved, whole.unobserved)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_a_dense_tensor_has_sharded_factors_too(gaps):
+    x = counts(density=1).todense()
+    x[np.random.default_rng(0).random(SHAPE) < 0.2 * gaps] = np.nan
+    assert_same_fit(*both(x, sw.Engine(threads=2, slices_per_task=25)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["bernoulli", "huber"])
+def test_the_other_losses_search_for_their_start_in_blocks(loss, monkeypatch):
+    monkeypatch.setattr("slabwise.methods.cp.starts.merging._SAMPLED_ROWS", 40)
+    monkeypatch.setattr("slabwise.methods.cp.starts.robust._ROUNDS", 1)
+    monkeypatch.setattr("slabwise.methods.cp.starts.merging._FIRST_SWEEPS", 3)
+    monkeypatch.setattr("slabwise.methods.cp.starts.merging._STAGE_SWEEPS", 1)
+    x = counts(density=0.02 if loss == "bernoulli" else 0.2)
+    options = {"missing": "unlisted", "l2": 0.1} if loss == "huber" else {}
+    x = x if loss == "huber" else (x > 0).astype(float)
+    whole, sharded = both(
+        x,
+        room=1_000_000 if loss == "huber" else 40_000,
+        loss=loss,
+        tol=1e-9,
+        n_iter_max=2,
+        **options,
+    )
+    assert sharded.start == whole.start != "random"
+    assert_same_fit(whole, sharded, 1e-6)
+
+
+def test_the_default_start_searches_in_blocks():
+    rng = np.random.default_rng(0)
+    factors = [rng.random((n, RANK)) * (rng.random((n, RANK)) < 0.15) for n in (90, 40, 70)]
+    x = sparse.COO.from_numpy(full(np.ones(RANK), factors))
+    whole, sharded = both(x, room=80_000, tol=1e-7, n_iter_max=50)
+    assert sharded.start == whole.start == "pruning"
+    assert sharded.converged
+    assert sw.factor_match(sharded, factors) > 0.9999
+
+
+def test_out_is_read_on_demand_and_scratch_is_left_empty(tmp_path):
+    x, out = counts(), tmp_path / "model.zarr"
+    whole = sw.cp(x, RANK, n_iter_max=2, tol=0)
+    with in_blocks():
+        engine = sw.Engine(scratch=tmp_path / "scratch")
+        sharded = sw.cp(x, RANK, n_iter_max=2, tol=0, out=out, engine=engine)
+        assert not list((tmp_path / "scratch").iterdir())
+        loaded = sw.load_model(out)
+    for model in (sharded, loaded):
+        assert isinstance(model.factors[0], matrices.StoredMatrix)
+        assert_same_fit(whole, model)
+        np.testing.assert_allclose(model.predict(x.coords.T), whole.predict(x.coords.T))
+        assert model.top().label.tolist() == whole.top().label.tolist()
+        assert model._repr_html_().count("<td") == whole._repr_html_().count("<td")
+        np.testing.assert_allclose(model.to_frame(0), whole.to_frame(0), atol=1e-9)
+
+
+def test_a_model_in_scratch_space_lives_as_long_as_it_is_used(tmp_path, monkeypatch):
+    monkeypatch.setattr("slabwise.methods.cp.fit.at_hand", lambda model, _: model)
+    whole, sharded = both(counts(), sw.Engine(scratch=tmp_path / "scratch"))
+    sharded.save(tmp_path / "model.zarr")
+    copied = pickle.loads(pickle.dumps(sharded))
+    assert list((tmp_path / "scratch").iterdir())
+    del sharded
+    assert not list((tmp_path / "scratch").iterdir())
+    assert_same_fit(whole, copied)
+    assert_same_fit(whole, sw.load_model(tmp_path / "model.zarr"))
+
+
+def test_a_stored_model_is_a_start(tmp_path):
+    x = counts()
+    with in_blocks():
+        first = sw.cp(x, RANK, n_iter_max=2, tol=0, out=tmp_path / "model.zarr")
+    for model in both(x, init=first):
+        assert_same_model(model, sw.cp(x, RANK, n_iter_max=6, tol=0), 1e-8)
+
+
+def test_a_checkpoint_resumes_to_the_bit_and_on_either_route(tmp_path):
+    x, options = counts(), {"tol": 0, "accelerate": True, "checkpoint": tmp_path / "run"}
+    with in_blocks():
+        undisturbed = sw.cp(x, RANK, n_iter_max=7, tol=0, accelerate=True)
+        so_far = sw.cp(x, RANK, n_iter_max=5, **options)
+        assert_same_fit(so_far, sw.load_model(tmp_path / "run"), 1e-12)
+        assert_same_fit(undisturbed, sw.cp(x, RANK, n_iter_max=7, **options), 0)
+    whole = sw.cp(x, RANK, n_iter_max=9, tol=0, accelerate=True)
+    assert_same_fit(whole, sw.cp(x, RANK, n_iter_max=9, **options))
+
+
+def test_out_is_refused_before_the_fit(tmp_path):
+    sw.cp(np.ones((2, 3, 4)), 1, out=tmp_path / "model.zarr")
+    with pytest.raises(sw.InputError, match="already exists"):
+        sw.cp(np.ones((2, 3, 4)), 1, out=tmp_path / "model.zarr", callback=pytest.fail)
+    with pytest.raises(sw.InputError, match="overlaps"):
+        sw.cp(np.ones((2, 3, 4)), 1, out=tmp_path / "run", checkpoint=tmp_path / "run" / "a")
+    sw.cp(np.ones((2, 3, 5)), 1, out=tmp_path / "model.zarr", overwrite=True)
+    assert sw.load_model(tmp_path / "model.zarr").shape == (2, 3, 5)
+
+
+@pytest.fixture(scope="module")
+def long():
+    rng, shape = np.random.default_rng(0), (150_000, 6, 100_000)
+    return sparse.COO(rng.integers(shape, size=(20_000, 3)).T, rng.random(20_000), shape=shape)
+
+
+def test_factors_beyond_the_budget_go_to_blocks(long):
+    engine = sw.Engine(memory="6MB", threads=1)
+    assert sw.plan_cp(long, 4, tol=0, engine=engine).peak_memory <= 6_000_000
+    model = sw.cp(long, 4, n_iter_max=2, tol=0, engine=engine)
+    assert isinstance(model.factors[0], matrices.StoredMatrix)
+    assert_same_fit(sw.cp(long, 4, n_iter_max=2, tol=0), model)
+
+
+@pytest.mark.parametrize(
+    ("options", "obstacle"),
+    [
+        ({"constraints": {0: "unimodal"}}, '"unimodal" of mode 0 needs whole columns'),
+        ({"init": "sketch"}, 'init="sketch" needs them whole'),
+    ],
+)
+def test_what_needs_whole_factors_is_refused_by_name(long, options, obstacle):
+    with pytest.raises(sw.InputError, match=f"at least.*{obstacle}"):
+        sw.cp(long, 4, engine=sw.Engine(memory="6MB", threads=1), **options)
+
+
+def test_workers_give_the_same_model_and_write_it(client, tmp_path):
+    options = {"constraints": {0: ("l1", 0.5)}, "checkpoint": None, "n_iter_max": 2}
+    whole = sw.cp(counts(), RANK, tol=0, **options)
+    options |= {"checkpoint": tmp_path / "run", "out": tmp_path / "model.zarr"}
+    with in_blocks():
+        assert_same_fit(whole, sw.cp(counts(), RANK, tol=0, engine=sw.Engine(client), **options))
+    assert_same_fit(whole, sw.load_model(tmp_path / "run"))
