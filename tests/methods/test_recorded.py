@@ -34,3 +34,10 @@ def test_a_factor_in_a_data_frame_is_matched_by_label():
     fits = [sw.cp(x.T, 2, init=own[::-1], n_iter_max=1, tol=0).fit for own in (factors, turned)]
     fits += [sw.cp(x, 2, init=own, n_iter_max=1, tol=0).fit for own in (factors, turned)]
     assert fits[::2] == fits[1::2]
+
+
+def test_parafac2_keeps_the_transform(tmp_path):
+    table = pd.DataFrame({"a": [0, 1, 1], "b": [0, 0, 1], "c": [0, 1, 1]})
+    logs = sw.ingest(table, tmp_path / "x", modes=["a", "b", "c"], transform="log1p")
+    sw.parafac2(logs, 1, n_starts=1, n_iter_max=1, tol=0).save(tmp_path / "model")
+    assert "after the transform log1p" in repr(sw.load_model(tmp_path / "model"))

@@ -29,6 +29,7 @@ def model_report(model: Any, n_top: int = 3) -> Report:
         return Report(repr(model), {"kind": kind} | _fields(model, (*shown, "transform")))
     if isinstance(model, sw.Parafac2Model):
         small = _fields(model, ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "doubts"))
+        small["transform"] = model.transform
         return Report(repr(model), {"kind": "parafac2", "weights": model.weights.tolist()} | small)
     if isinstance(model, sw.FactorGraphModel):
         return _factor_graph_report(model)

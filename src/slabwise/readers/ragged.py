@@ -45,6 +45,7 @@ class Ragged:
     labels: Labels
     n_reads: int = 0
     preprocessing: Preprocessing | None = None
+    transform: str | None = None
 
 
 def slice_name(number: int, labels: Sequence[Any] | np.ndarray | None) -> str:
@@ -211,7 +212,7 @@ def _from_tensor(tensor: Any, slice_mode: Any, session: Session) -> Ragged:
     )
     labels = data.labels[mode], data.labels[columns]
     units = data.preprocessing and data.preprocessing.transposed((mode, rows, columns))
-    return Ragged(read, shape, largest, is_sparse, names, labels, int(recut), units)
+    return Ragged(read, shape, largest, is_sparse, names, labels, int(recut), units, data.transform)
 
 
 def _dense_slices(source: Source, mode: int, cells: int) -> Iterator[np.ndarray]:

@@ -117,6 +117,7 @@ def parafac2(
         mode_names=data.mode_names,
         labels=data.labels,
         preprocessing=data.preprocessing,
+        transform=data.transform,
     )
     if stop.tol and not model.converged:
         warn(f"The fit had not converged after {model.n_iter} sweeps. Raise n_iter_max, or tol.")

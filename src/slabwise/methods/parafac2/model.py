@@ -27,7 +27,7 @@ from slabwise.store.writing import new_store
 from slabwise.views import Summarised
 
 KIND = "parafac2"
-_SCALARS = ("fit", "converged", "n_reads", "non_negative")
+_SCALARS = ("fit", "converged", "n_reads", "non_negative", "transform")
 _PLOTTED_SLICES = 30
 
 
@@ -55,6 +55,8 @@ class Parafac2Model(Summarised):
         Of the slices, and of the columns.
     preprocessing
         The ``means`` and ``scales`` of data from `preprocess`, by slice, row and column, or None.
+    transform : str or None
+        That of the store that was fitted. The model's values are after it.
 
     Examples
     --------
@@ -77,6 +79,7 @@ class Parafac2Model(Summarised):
     mode_names: tuple[str, ...]
     labels: Labels
     preprocessing: Preprocessing | None = None
+    transform: str | None = None
 
     @property
     def rank(self) -> int:
@@ -182,6 +185,7 @@ class Parafac2Model(Summarised):
             "weights": ", ".join(f"{weight:.5g}" for weight in self.weights),
         }
         facts |= {"non-negative": "A and C"} if self.non_negative else {}
+        facts |= {"values": f"after the transform {self.transform}"} if self.transform else {}
         if self.preprocessing:
             facts["data"] = self.preprocessing.text((self.mode_names[0], "row", self.mode_names[1]))
         return title, facts | ({"doubt": " ".join(self.doubts)} if self.doubts else {})
@@ -200,5 +204,5 @@ def read_parafac2(header: Attributes) -> Parafac2Model:
         mode_names=tuple(header["mode_names"]),
         labels=read_labels(header),
         preprocessing=read_preprocessing(header, (header["shape"][0], None, header["shape"][1])),
-        **{name: header[name] for name in _SCALARS},
+        **{name: header[name] for name in _SCALARS if name in header},
     )
