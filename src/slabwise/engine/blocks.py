@@ -42,7 +42,7 @@ def added(left: Any, right: Any) -> Any:
     return None if left is None else left + right
 
 
-class Shelf:
+class BlockShelf:
     """Where one call's blocks lie, and who works on them: ``run``, and after it this process.
 
     A block has at most ``most_rows`` of ``width`` columns, unless its matrix has a length that is
@@ -137,7 +137,7 @@ class BlockMatrix(StoredMatrix):
         array: ChunkedArray,
         known: Tally,
         step: int,
-        shelf: Shelf,
+        shelf: BlockShelf,
         mix: np.ndarray | None = None,
     ) -> None:
         super().__init__(array, known.gram, mix)
@@ -260,7 +260,7 @@ def column_sizes(matrix: Any) -> np.ndarray:
 
 
 def write_block(array: ChunkedArray, first: int, rows: np.ndarray) -> Tally:
-    """For a task that fills a block of `Shelf.new_array`."""
+    """For a task that fills a block of `BlockShelf.new_array`."""
     ones = np.ones(len(rows))
     with np.errstate(all="ignore"):
         return Tally(

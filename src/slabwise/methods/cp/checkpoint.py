@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.engine.blocks import BlockMatrix, Shelf
+from slabwise.engine.blocks import BlockMatrix, BlockShelf
 from slabwise.engine.session import Session
 from slabwise.kernels.rows import padded_width
 from slabwise.methods.checkpointing import foreign_checkpoint, own_checkpoint
@@ -167,7 +167,7 @@ def model_of_state(header: Attributes) -> CPModel:
             return _model_of(header, np.asarray)
         options, rank = FitOptions.from_settings(header["settings"]), header["rank"]
         uncut = [header["shape"][mode] for mode in options.uncut_modes(len(header["shape"]))]
-        shelf = Shelf(session, None, rank, max(SMALL_BYTES // (16 * rank), 1), uncut)
+        shelf = BlockShelf(session, None, rank, max(SMALL_BYTES // (16 * rank), 1), uncut)
         return _small_ones_read(_model_of(header, shelf.copy_of))
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.engine.blocks import BlockMatrix, Shelf, is_cut, write_block
+from slabwise.engine.blocks import BlockMatrix, BlockShelf, is_cut, write_block
 from slabwise.engine.passes import Pass
 from slabwise.kernels.rows import aligned
 from slabwise.methods.cp.diagnostics.against import Kruskal
@@ -49,7 +49,7 @@ class Exchange:
     """The parts at ``place``, and the rows that they were last sent."""
 
     def __init__(
-        self, shelf: Shelf, place: Location, n_parts: int, count_read: Callable[[], None]
+        self, shelf: BlockShelf, place: Location, n_parts: int, count_read: Callable[[], None]
     ) -> None:
         self.shelf, self._place, self._count_read = shelf, place, count_read
         self._parts = range(n_parts)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.engine.blocks import Shelf, settled
+from slabwise.engine.blocks import BlockShelf, settled
 from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
@@ -99,7 +99,7 @@ def sharded_problem(session: Session, problem: Problem) -> ShardedProblem:
     problem.run.release()
     run, costs = session.enter_context(session.open(layout)), planned.costs
     most_rows = max(planned.room // costs.of_block_row, 1)
-    shelf = Shelf(session, run, padded_width(costs.rank), most_rows, planned.uncut)
+    shelf = BlockShelf(session, run, padded_width(costs.rank), most_rows, planned.uncut)
     steps = [shelf.steps(length)[0] for length in problem.extents]
     n_parts, touched = cut_parts(run, place, steps, costs, planned.room)
     run.release()
