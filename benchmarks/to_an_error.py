@@ -59,8 +59,6 @@ def _tt_svd_size(x, error):
 
 def _size_rows(settings, engine):
     for name, errors, make in _tensors(settings):
-        if not settings.chosen([name]) and "sizes" not in settings.only:
-            continue
         x = make()
         exact = x.astype(float)
         for error in errors:
@@ -114,11 +112,9 @@ def _budget_rows(settings):
 def run(settings):
     engine = sw.Engine(threads=settings.threads, progress=False)
     each = ["true error over that", "reads", "ratio"]
-    print_table(
-        "Sizes: Tucker, and then the train",
-        ["Tensor", "Error", *each, "size over pyttb's", *each, "size over TT-SVD's"],
-        _size_rows(settings, engine),
-    )
+    if settings.chosen(["sizes"]):
+        header = ["Tensor", "Error", *each, "size over pyttb's", *each, "size over TT-SVD's"]
+        print_table("Sizes: Tucker, and then the train", header, _size_rows(settings, engine))
     if settings.chosen(["time"]):
         header = ["Data", "Error", "`tucker`", "`tensor_train`", "pyttb `hosvd`", "Speed-up"]
         print_table("Seconds, from a store", header, _time_rows(settings, engine))

@@ -32,7 +32,7 @@ except ImportError:  # before pandas 3
 
 
 _COLUMNS, _PLACES = pd.Index(["item", "score"]), (np.array([0]), np.array([1]))
-_TEXT = pa.large_string()
+_ONE, _TEXT = (str, int), pa.large_string()
 _FEW_IDS = 256  # Arrow converts this many in the time that it needs to set out on a take
 _MOST_ROUND_BYTES = 256 << 20
 _LEAST_BYTES = 32 << 20
@@ -40,7 +40,7 @@ _FRAME_ROW_BYTES = 400  # in a frame, and then in a writer
 
 
 def is_several(ids: Any) -> bool:
-    return isinstance(ids, Iterable) and not isinstance(ids, str) and getattr(ids, "ndim", 1) > 0
+    return not isinstance(ids, _ONE) and isinstance(ids, Iterable) and getattr(ids, "ndim", 1) > 0
 
 
 def listed(ids: Any) -> Any:

@@ -36,7 +36,7 @@ def pair_predictions(
     unknown = check_choice("unknown", usual if unknown is None else unknown, ("error", *_FATES))
     if isinstance(pairs := _as_table(pairs), pd.DataFrame) and not len(pairs):
         return
-    reading = Reading(value=False, **options)
+    reading = Reading(**options)  # a column of values is not read
     text = Options(
         encoding=reading.encoding, decimal=reading.decimal, sep=reading.sep, header=reading.header
     )
