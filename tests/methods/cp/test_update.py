@@ -1,5 +1,7 @@
 """Updating a model with new slices."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,6 +142,20 @@ def test_a_new_table_is_read_as_the_model_s_store_was(tmp_path, scale):
         pd.testing.assert_frame_equal(model.project(table, "when", as_frame=True), expected)
     np.testing.assert_allclose(model.residuals(today, "when")["fit"], expected["fit"])
     np.testing.assert_allclose(model.update(today).weights, model.update(ingested).weights)
+
+
+def test_a_new_slice_that_soars_in_its_gaps_is_doubted():
+    x = np.einsum("i,j,k->ijk", [1e-3, 1, 1], [1.0, 2], [1.0, 2, 3, 20])
+    model = sw.cp(x[:, :, :3], 1)
+    x[1, 0, 3] = np.nan  # a large slice is no ground for doubt
+    with warnings.catch_warnings(action="error"):
+        model.project(x[:, :, 3], 2)
+        assert model.update(x).peak_ratio == pytest.approx(1)
+    x[1:, :, 3], x[0, :, 3] = np.nan, [1, 2]
+    with pytest.warns(sw.ConvergenceWarning, match="333.3 times the largest observed"):
+        model.impute(x[:, :, 3:], mode=2)
+    with pytest.warns(sw.ConvergenceWarning, match="333.3 times the largest observed"):
+        assert "unfounded" in repr(model.update(x))
 
 
 def test_a_preprocessed_model_predicts_new_slices_in_the_user_s_units():

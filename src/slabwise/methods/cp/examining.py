@@ -1,20 +1,14 @@
 """What a finished model records of its data, beside its fit."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
-from slabwise.engine.passes import Pass
 from slabwise.engine.session import Session
-from slabwise.methods.cp.diagnostics.against import Kruskal
-from slabwise.methods.cp.losses.named import expected
+from slabwise.methods.cp.diagnostics.soaring import model_peak, observed_peak
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import has_gaps
 from slabwise.readers.opening import Opened
-from slabwise.store.sources import DenseSlab, Source
+from slabwise.store.sources import Source
 
 _CONSTANT = 1e-12  # of the squared norm: a variance under this is lost in the fit's rounding
 
@@ -38,8 +32,8 @@ def examined(models: list[CPModel], data: Opened, tol: float, session: Session) 
     source, models = data.source, [described(model, data) for model in models]
     if tol == 0 or not has_gaps(source, models[0].missing, source.survey):
         return models
-    peak = session.reduce(source, Pass(largest_cell, max), what="Checking the gaps")
-    peaks = (float(expected(model.loss, Kruskal(*model).peak())) for model in models)
+    peak = observed_peak(source, session)
+    peaks = (model_peak(model.loss, *model) for model in models)
     return [
         replace(model, peak_ratio=own / peak, n_reads=session.n_reads)
         for model, own in zip(models, peaks, strict=True)
@@ -56,9 +50,3 @@ def _variance_share(source: Source, missing: str) -> float:
     if (found := source.survey) is None:
         return math.nan
     return 1 - (found.total / found.norm) ** 2 / n_observed(source, missing)
-
-
-def largest_cell(slabs: Iterator[Any]) -> float:
-    parts = (slab.cells if isinstance(slab, DenseSlab) else slab.values for slab in slabs)
-    ends = (end.reduce(part, None, initial=0) for part in parts for end in (np.fmin, np.fmax))
-    return max((abs(float(end)) for end in ends), default=0.0)

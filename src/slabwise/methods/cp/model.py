@@ -260,9 +260,11 @@ class CPModel:
         if half_life is not None and check_real("half_life", half_life) <= 0:
             raise InputError(f"half_life must be a count of slices above 0, not {half_life!r}.")
         n_iter = check_count("n_iter_max", n_iter_max)
-        return replace(
-            self, **updated_fields(self, tensor, grown, half_life, n_iter, reread, engine)
-        )
+        fields = updated_fields(self, tensor, grown, half_life, n_iter, reread, engine)
+        model = replace(self, **fields)
+        for message in unfounded_cells(model):
+            warn(message)
+        return model
 
     def top(self, n: int = 5) -> Any:
         """For each component and mode, the ``n`` loadings that are largest in size.

@@ -18,7 +18,8 @@ from slabwise.errors import InputError, note
 from slabwise.kernels.rows import realigned
 from slabwise.methods.cp.constraints.base import presented
 from slabwise.methods.cp.constraints.penalties import slopes
-from slabwise.methods.cp.diagnostics.against import Fitted, even_shares, options_of
+from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal, even_shares, options_of
+from slabwise.methods.cp.diagnostics.soaring import grown_ratio
 from slabwise.methods.cp.factors import (
     FLOAT64,
     Factor,
@@ -63,8 +64,11 @@ def updated_fields(
             for _ in range(n_iter):
                 history.append(joined.sweep())
                 progress.advance(1)
+        fields = _normalised(model, joined.factors, source.modes, objective)
+        grown = Kruskal(fields["weights"], fields["factors"])
+        fields["peak_ratio"] = grown_ratio(model, grown, source, session)
     is_whole = len(new.slices) == new.shape[new.mode]
-    return _normalised(model, joined.factors, source.modes, objective) | {
+    return fields | {
         "fit": history[-1],
         "history": history,
         "n_iter": n_iter,

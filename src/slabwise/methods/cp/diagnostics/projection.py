@@ -10,6 +10,7 @@ from slabwise.engine.threads import by_row_blocks
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
 from slabwise.methods.cp.diagnostics.against import Fitted, even_shares, options_of
+from slabwise.methods.cp.diagnostics.soaring import warn_if_soaring
 from slabwise.methods.cp.factors import FLOAT64, Factor, as_factor
 from slabwise.methods.cp.loop import sums_for, updater
 from slabwise.methods.cp.objective import Objective
@@ -23,7 +24,9 @@ _SETTLED = 1e-13
 
 def projected(model: Fitted, source: Source, mode: int, session: Session) -> np.ndarray:
     """The loadings of each slice of ``mode``, or NaN for one that has no observed cell."""
-    return _projected(model, source, mode, session, source.survey)
+    loadings = _projected(model, source, mode, session, source.survey)
+    warn_if_soaring(model, loadings, mode, source, session)
+    return loadings
 
 
 def _projected(
