@@ -1,7 +1,7 @@
 """Independent answers and small tensors that several test files use."""
 
 import functools
-import multiprocessing.forkserver
+import multiprocessing
 import os
 import socket
 import string
@@ -14,6 +14,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
+
+KILL = 9  # SIGKILL. Windows has no such name, and ends a process with this as its status.
+KILLED = KILL if sys.platform == "win32" else -KILL
+unix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such thing")
 
 
 def full(weights, factors):
@@ -67,11 +71,13 @@ def start_method():
     """How to start a process. A fork of a server that has done the imports saves seconds."""
     if sys.platform != "linux":
         return "spawn"
+    from multiprocessing import forkserver
+
     multiprocessing.set_forkserver_preload(["preloaded"])
     with mock.patch.dict(
         os.environ, PYTHONPATH=os.pathsep.join([str(Path(__file__).parent), *sys.path])
     ):
-        multiprocessing.forkserver.ensure_running()
+        forkserver.ensure_running()
     return "forkserver"
 
 

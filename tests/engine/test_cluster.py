@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import socket
 import sys
 import threading
@@ -14,7 +13,7 @@ import pytest
 import sparse
 import zarr
 from distributed import Client, get_task_stream
-from support import assert_same_model, with_zeros
+from support import KILL, assert_same_model, with_zeros
 
 import slabwise as sw
 from slabwise.engine import cluster as cluster_module
@@ -150,7 +149,7 @@ def test_killed_workers_do_not_change_the_result(expendable, name, n_killed, del
     def kill():
         time.sleep(delay)  # which puts the kill inside the next sweep
         for pid in victims:
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, KILL)
 
     def after_sweep(model):
         if model.n_iter == 2:

@@ -1,11 +1,11 @@
 """State that stays with its task, tried on a ring: each task passes its value to the next."""
 
 import os
-import signal
 import threading
 
 import numpy as np
 import pytest
+from support import KILL
 
 import slabwise as sw
 from slabwise.engine import cluster
@@ -79,7 +79,7 @@ def test_state_is_rebuilt_after_a_lost_worker(expendable, monkeypatch, at, delay
 
     def kill(step):
         if step == at:
-            timer = threading.Timer(delay, os.kill, (victim, signal.SIGKILL))
+            timer = threading.Timer(delay, os.kill, (victim, KILL))
             timer.start()
             timer.join(0.01)
 

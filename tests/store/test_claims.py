@@ -1,14 +1,13 @@
 """Two writers of one path or checkpoint, and writers that were killed."""
 
 import os
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import numpy as np
 import pytest
-from support import assert_same_model, planted, play_counts, run_forked
+from support import KILLED, assert_same_model, planted, play_counts, run_forked
 
 import slabwise as sw
 from slabwise.store import claims, writing
@@ -72,7 +71,7 @@ def test_a_killed_writer_on_this_machine_is_not_waited_for(tmp_path, monkeypatch
         "from slabwise.store.checkpoints import held_checkpoint\n"
         "with held_checkpoint(sys.argv[1]): os.kill(os.getpid(), 9)"
     )
-    assert run_forked(code, tmp_path / "saved").returncode == -signal.SIGKILL
+    assert run_forked(code, tmp_path / "saved").returncode == KILLED
     assert os.listdir(tmp_path / "saved")
     monkeypatch.setattr(claims.time, "sleep", pytest.fail)
     with claims.claimed(locate(tmp_path / "saved"), "busy") as claim:

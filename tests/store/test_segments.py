@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import shutil
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +13,7 @@ import pandas as pd
 import pytest
 import sparse
 import zarr
-from support import assert_same_model, planted, run_forked
+from support import KILLED, assert_same_model, planted, run_forked
 
 import slabwise as sw
 from slabwise.store import segments
@@ -183,7 +182,7 @@ def test_a_killed_append_leaves_the_old_store_and_the_next_one_tidies_up(tmp_pat
         "append, os.replace = sw.append, lambda *_: os.kill(os.getpid(), 9)\n"
         "append(sys.argv[1], np.ones((4, 5, 2)))"
     )
-    assert run_forked(code, path).returncode == -signal.SIGKILL
+    assert run_forked(code, path).returncode == KILLED
     np.testing.assert_array_equal(sw.open_tensor(path).to_numpy(), X[..., :3])
     np.testing.assert_array_equal(sw.append(path, X[..., 3:]).to_numpy(), X)
     assert sorted(os.listdir(path)) == ["data", "segments", "zarr.json"]

@@ -1,10 +1,9 @@
 import os
-import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import run_forked
+from support import KILLED, run_forked, unix_only
 
 import slabwise as sw
 from slabwise.store import writing
@@ -58,7 +57,7 @@ def test_a_killed_write_leaves_the_old_store_and_a_draft_that_never_opens(path):
         "    os.kill(os.getpid(), 9)\n"
         "sw.save_tensor(slices(), sys.argv[1], overwrite=True, engine=sw.Engine(memory='2MB'))"
     )
-    assert run_forked(code, path).returncode == -signal.SIGKILL
+    assert run_forked(code, path).returncode == KILLED
     np.testing.assert_array_equal(sw.open_tensor(path).to_numpy(), OLD)
     (draft,) = set(path.parent.iterdir()) - {path}
     with pytest.raises(sw.StoreError, match="unfinished"):
@@ -68,6 +67,7 @@ def test_a_killed_write_leaves_the_old_store_and_a_draft_that_never_opens(path):
 
 
 @pytest.mark.slow
+@unix_only
 def test_a_full_disk_leaves_the_old_store(path):
     code = (
         "import resource, sys, numpy as np, slabwise as sw\n"
@@ -91,6 +91,7 @@ def test_an_error_in_the_source_leaves_nothing(tmp_path):
     assert not os.listdir(tmp_path)
 
 
+@unix_only
 def test_a_replaced_store_keeps_its_permissions(path):
     path.chmod(0o700)
     sw.save_tensor(NEW, path, overwrite=True)

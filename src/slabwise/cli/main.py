@@ -1,5 +1,6 @@
 """The ``slabwise`` command. Each subcommand imports the heavy modules only when it runs."""
 
+import io
 import json
 import os
 import signal
@@ -69,12 +70,16 @@ commands.add_command(ranks.ranks)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Exit 2 is bad input and 1 any other failure; neither shows a traceback."""
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe or a file would get the code page
     # A batch queue sends SIGTERM. Like Ctrl-C, it should leave a checkpoint and no scratch.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            sys.exit(commands.main(arguments, "slabwise", standalone_mode=False) or 0)
+            # The readers expand patterns. click would do so first on Windows, even in quotes.
+            options: Any = {"standalone_mode": False, "windows_expand_args": False}
+            sys.exit(commands.main(arguments, "slabwise", **options) or 0)
     except Exception as error:
         if os.environ.get("SLABWISE_TRACEBACK") and not isinstance(error, click.ClickException):
             raise

@@ -9,6 +9,7 @@ from typing import Any
 from slabwise.checks import check_count
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
+from slabwise.store.location import expanded
 
 
 @dataclass(frozen=True, init=False)
@@ -72,7 +73,7 @@ class Engine:
             {name: None if n is None else check_count(name, n) for name, n in counts.items()},
             client=client,
             memory=None if memory is None else _parse_memory(memory),
-            scratch=scratch and os.path.expanduser(os.fspath(scratch).removeprefix("file://")),
+            scratch=scratch and expanded(scratch),
             progress=progress,
         )
 

@@ -1,5 +1,6 @@
 """When to write a checkpoint, and whether one belongs to this call."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -56,7 +57,7 @@ def checkpointed(write: Callable[[T], None] | None) -> Iterator[Callable[[T], No
 
 
 def foreign_checkpoint(state: Attributes, difference: str) -> InputError:
-    path = str(state.location).rpartition("/")[0]
+    path = os.path.dirname(str(state.location))
     return InputError(
         f"The checkpoint {path} was made {difference}. Repeat the call that made it, or start "
         "afresh by removing it or naming another path."

@@ -9,7 +9,7 @@ from pathlib import Path
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, StoreError
 from slabwise.readers.remote import File, RemoteFile
-from slabwise.store.location import Remote, locate
+from slabwise.store.location import Remote, expanded, locate, patiently
 
 MARK = {"creator": "slabwise"}
 """By this an export is known, in the formats that have a place for it."""
@@ -17,7 +17,7 @@ MARK = {"creator": "slabwise"}
 
 def destination(path: str | os.PathLike[str]) -> File:
     if not isinstance(location := locate(path), Remote):
-        return Path(os.path.expanduser(os.fspath(path).removeprefix("file://")))
+        return Path(expanded(path))
     if location.url.startswith(("http://", "https://")):
         raise InputError(f"{location} is a web address, which can only be read. Choose another.")
     return RemoteFile(*location.filesystem_and_key)
@@ -103,7 +103,7 @@ def publish(draft: Path, target: File) -> None:
     for path in draft.iterdir() if draft.is_dir() else [draft]:
         with path.open("r+b") as file:
             os.fsync(file.fileno())
-    os.replace(draft, target)
+    patiently(os.replace, draft, target)
 
 
 def remove(target: File) -> None:

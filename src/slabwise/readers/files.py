@@ -14,7 +14,7 @@ from slabwise.readers.objects import is_data_frame, read_object
 from slabwise.readers.options import Options
 from slabwise.readers.paths import find_files, first_bytes, is_file_list, is_parquet, suffix
 from slabwise.readers.remote import File, find_remote, is_pattern, local_copy
-from slabwise.store.location import locate
+from slabwise.store.location import expanded, locate
 
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _ARRAY_SUFFIXES = {
@@ -148,7 +148,7 @@ def is_zarr(given: Any) -> bool:
     """A URL is taken for Zarr unless it is known to lead to files of another kind."""
     if is_file_list(given) or is_web_file(given):
         return False
-    name = os.path.expanduser(given).removeprefix("file://")
+    name = expanded(given)
     if "://" not in name:
         return any(os.path.exists(os.path.join(name, mark)) for mark in _ZARR_MARKS)
     if name.startswith("http") or name.rstrip("/").endswith(".zarr") or "::" in name:

@@ -12,6 +12,7 @@ from slabwise.errors import InputError, note
 from slabwise.readers.delta import live_files
 from slabwise.readers.remote import File, RemoteFile, file_size, find_remote, is_pattern
 from slabwise.readers.text import COMPRESSIONS
+from slabwise.store.location import expanded
 
 _PARQUET = (".parquet", ".pq", ".parq")
 _PAPERS = {".md", ".rst", ".pdf", ".html", ".png", ".log", ".py", ".ipynb", ".sql", ".crc"}
@@ -32,7 +33,7 @@ def find_files(name: str | os.PathLike[str] | Sequence[Any]) -> list[File]:
     """One file, or the matches of a pattern or a folder's data by name; or those of a list."""
     if not isinstance(name, str | os.PathLike):
         return _each_once([file for each in name for file in find_files(each)])
-    text = os.path.expanduser(os.fspath(name).removeprefix("file://"))
+    text = expanded(name)
     found: Sequence[File]
     found, folder = find_remote(text) if "://" in text else _find_local(text)
     if folder is None and len(found) == 1 and not is_pattern(text):

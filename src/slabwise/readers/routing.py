@@ -30,7 +30,7 @@ def read_tensor(tensor: Any, workspace: Workspace) -> Tensor | DenseInput | Spar
     location = locate(tensor)
     if find_header(location) is not None or is_unfinished(location):
         return open_tensor(location)
-    parent, _, name = str(location).rpartition("/")
+    parent, name = os.path.split(str(location))
     if name == "data" and not f"/{parent}".endswith("/") and find_header(locate(parent)):
         return open_tensor(parent)  # as plain Zarr, its missing chunks would read as zeros
     return read_file(tensor, workspace)

@@ -187,7 +187,8 @@ class ChunkedArray:
                     self._check_size(key, status.st_size)
                     sound = _sound_files(self.store_id, self.name)
                     if sound.get(key) != identity:
-                        settled = time.time() - status.st_ctime > _SETTLED_SECONDS
+                        changed = max(status.st_ctime, status.st_mtime)  # Windows: ctime is birth
+                        settled = time.time() - changed > _SETTLED_SECONDS
                         self._check_crc(key, _file_crc(file, self.chunk_bytes), file.read(4))
                         sound[key] = identity if settled else ()
                     self._checked[key] = identity

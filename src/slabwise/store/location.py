@@ -5,10 +5,11 @@ import functools
 import os
 import re
 import shutil
+import sys
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,7 @@ class Folder:
         draft = f".{key}.{uuid.uuid4().hex}"
         self.write(draft, content)
         with self.reporting("write"):
-            os.replace(self.path / draft, self.path / key)
+            patiently(os.replace, self.path / draft, self.path / key)
             sync_folder(self.path)
 
     def sync(self) -> None:
@@ -92,6 +93,8 @@ class Folder:
             yield
         except OSError as error:
             cure = "Check the free space and the permissions"
+            if sys.platform == "win32" and isinstance(error, PermissionError):
+                cure = "Close whatever has its files open, and check the permissions"
             if not self.durable:
                 cure += ", or name another scratch folder with Engine(scratch=...) or --scratch"
             raise StoreError(f"Cannot {verb} {self}: {error}. {cure}.") from error
@@ -246,16 +249,23 @@ def is_passing(error: BaseException) -> bool:
     return busy or type(error).__name__ in dropped
 
 
+def expanded(name: PathLike) -> str:
+    """A user's path or URL, without ``file://``, and with ``~`` spelt out."""
+    text = os.fsdecode(name)
+    if sys.platform == "win32":
+        text = re.sub(r"^file:///(?=[A-Za-z]:)", "", text)
+    return os.path.expanduser(text.removeprefix("file://"))
+
+
 def locate(path: "PathLike | Location") -> Location:
     """The location that a user's path or URL names."""
     if isinstance(path, Location):
         return path
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"Expected a path or a URL, but got {path!r:.60}.")
-    text = os.fsdecode(path).removeprefix("file://").removeprefix("local://")
+    text = expanded(os.fsdecode(path).removeprefix("local://"))
     if "://" in text:
         return Remote(text)
-    text = os.path.expanduser(text)
     if not os.path.exists(first := text.partition("/")[0]):
         if _FLATTENED_URL.match(text):
             raise InputError(
@@ -276,6 +286,15 @@ def locate(path: "PathLike | Location") -> Location:
 def address(location: Location) -> str:
     """What opens ``location`` again. Unlike ``str``, it keeps a password."""
     return location.url if isinstance(location, Remote) else str(location)
+
+
+def patiently(rename: Callable[[Path, Path], None], old: Path, new: Path) -> None:
+    """Windows renames nothing that is open, as it is for a moment to a reader or a scanner."""
+    for pause in RETRY_PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return rename(old, new)
+        time.sleep(pause)
+    return rename(old, new)
 
 
 def sync_folder(path: PathLike) -> None:

@@ -17,7 +17,15 @@ from slabwise.sizes import bytes_text
 from slabwise.store.claims import Claim, claimed, contents, has_ended, host_name
 from slabwise.store.dimensions import name_dimensions
 from slabwise.store.header import METADATA, SEGMENTS, find_header, write_header
-from slabwise.store.location import Folder, Location, PathLike, Remote, locate, sync_folder
+from slabwise.store.location import (
+    Folder,
+    Location,
+    PathLike,
+    Remote,
+    locate,
+    patiently,
+    sync_folder,
+)
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -196,7 +204,7 @@ def _publish(draft: Folder, target: Folder, overwrite: bool) -> None:
     draft.sync()
     with target.reporting("write"):
         try:
-            os.rename(draft.path, target.path)  # which replaces nothing but an empty folder
+            patiently(os.rename, draft.path, target.path)  # which replaces only an empty folder
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
@@ -221,11 +229,11 @@ def _exchange(first: Path, second: Path) -> bool:
 def _swap_in_steps(draft: Path, target: Path) -> None:
     # Not named as a draft, so that it is never tidied away if the process dies here.
     aside = target.with_name(f"{target.name}.replaced-{uuid.uuid4().hex[:8]}")
-    os.rename(target, aside)
+    patiently(os.rename, target, aside)
     try:
-        os.rename(draft, target)
+        patiently(os.rename, draft, target)
     except OSError:
-        os.rename(aside, target)
+        patiently(os.rename, aside, target)
         raise
     with suppress(OSError):
         os.rename(aside, draft)

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 import sparse
-from support import assert_same_model, run_forked, with_zeros
+from support import KILLED, assert_same_model, run_forked, unix_only, with_zeros
 
 import slabwise as sw
 from slabwise.methods import checkpointing
@@ -83,18 +83,19 @@ def test_a_kill_during_a_write_resumes_from_the_checkpoint_before(tmp_path):
     code = (
         "import os, sys, slabwise as sw\n"
         "def watch(event, args):\n"
-        "    if event == 'open' and args[1] == 'w' and 'factors/1' in str(args[0]):\n"
+        "    if event == 'open' and args[1] == 'w' and f'factors{os.sep}1' in str(args[0]):\n"
         "        os.kill(os.getpid(), 9)\n"
         "sys.addaudithook(watch)\n"
         "sw.cp(sys.argv[1], 3, n_iter_max=9, tol=0, checkpoint=sys.argv[2])"
     )
-    assert run_forked(code, tensor.path, path).returncode == -signal.SIGKILL
+    assert run_forked(code, tensor.path, path).returncode == KILLED
     assert (len(list(path.glob("state-*"))), sw.load_model(path).n_iter) == (2, 3)
     assert_same_model(fit(tensor, 9, checkpoint=path), fit(tensor, 9), 0)
     assert len(os.listdir(path)) == 2
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@unix_only
 def test_an_interrupted_command_keeps_its_last_whole_sweep(stop, tmp_path):
     tensor, path = sw.save_tensor(X, tmp_path / "x"), tmp_path / "checkpoint"
     options = f"--rank 3 --tol 0 --n-iter-max 1000000 --slices-per-task 3 --checkpoint {path}"

@@ -1,11 +1,10 @@
 import os
-import signal
 import threading
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from support import play_counts
+from support import KILL, play_counts
 
 import slabwise as sw
 from slabwise.methods.recommend import training
@@ -55,7 +54,7 @@ def test_a_killed_worker_does_not_change_the_result(expendable, monkeypatch):
     def with_a_kill(*arguments):
         calls.append(None)
         if len(calls) == 2:
-            threading.Timer(0.02, os.kill, (victim, signal.SIGKILL)).start()
+            threading.Timer(0.02, os.kill, (victim, KILL)).start()
         return iterate(*arguments)
 
     monkeypatch.setattr(training, "_iterate", with_a_kill)
