@@ -83,6 +83,8 @@ def _checked(k: int, matrix: Any, data: Ragged, rank: int) -> tuple[Any, float]:
 
 def _surveyed(matrix: Any) -> Survey:
     cells = matrix.data if sparse.issparse(matrix) else matrix
+    if cells.flags.c_contiguous and 1e-200 < (squares := np.vdot(cells, cells)) < 1e200:
+        return Survey(math.sqrt(squares))  # as nearly all are, in a tenth of the time
     return survey(cells, boxes.whole(cells.shape), range(cells.ndim))
 
 
