@@ -66,7 +66,7 @@ def test_planted_factors_are_recovered(make, non_negative):
         np.testing.assert_allclose(own.T @ own, model.H.T @ model.H, atol=1e-12)
 
 
-@pytest.mark.parametrize(("rank", "best"), [(2, 0.5447307), (3, 0.6254824)])
+@pytest.mark.parametrize(("rank", "best"), [(2, 0.5447307), (3, 0.6254824), (4, 0.6940393)])
 def test_the_vowels_fit_as_well_as_tensorly_s_best(real_data, rank, best):
     """Of TensorLy 0.10's defaults, from the seeds 0 to 4."""
     data = np.load(real_data / "tensors/vowels.npz")
