@@ -62,9 +62,12 @@ def arrivals(
         if late is not None and mode == slab_mode:
             slices = np.append(np.flatnonzero(np.isin(rows[mode], late)), slices)
         elif (data.store_id or data.table_options) and (rows[mode][: model.shape[mode]] >= 0).any():
+            cure = "reread=True or --reread reads them too"
+            if not data.store_id:  # a table's late events are only a part of their slices
+                cure = "To count late events, append them, and update from the store"
             note(
                 f'The slices of "{model.mode_names[mode]}" that the model has are taken to be '
-                "unchanged, as this data cannot tell. reread=True or --reread reads them too."
+                f"unchanged, as this data cannot tell. {cure}."
             )
     if not len(slices):
         return None
