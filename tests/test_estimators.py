@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from scipy.special import kl_div
 from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -44,6 +45,14 @@ def test_a_store_and_flat_rows_give_the_scores_of_the_array(tmp_path):
         np.testing.assert_allclose(model.transform(rows)[["cp0"]], expected, atol=1e-2)
     with pytest.raises(sw.InputError, match="slice_shape"):
         CP(1, slice_shape=(5, 5)).fit(flat)
+
+
+def test_counts_are_scored_by_their_deviance():
+    counts = np.random.default_rng(0).poisson(3 * SLICES**2)
+    model = CP(2, loss="poisson").fit(counts)
+    means = model.inverse_transform(model.transform(counts))
+    expected = 1 - kl_div(counts, means).sum() / kl_div(counts, counts.mean()).sum()
+    assert model.score(counts) == pytest.approx(expected, abs=1e-2)
 
 
 def test_a_search_over_a_pipeline_finds_the_rank():

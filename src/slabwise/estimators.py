@@ -76,7 +76,7 @@ class CP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rank: int = 2,
         *,
         slice_shape: tuple[int, ...] | None = None,
-        loss: str | None = None,
+        loss: str | tuple[str, float] | None = None,
         constraints: Any = None,
         non_negative: Any = None,
         l2: float | None = None,
@@ -118,12 +118,18 @@ class CP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return slices if self.slice_shape is None else slices.reshape(len(slices), -1)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The fit ``1 - ‖X - M‖ / ‖X‖`` of an array's slices at their best scores."""
+        """The fit of the slices at their best scores, as `CPModel.fit` has it for the loss."""
         check_is_fitted(self)
         X = self._slices(X, reset=False)
         if isinstance(X, str | os.PathLike):
             X = sw.open_tensor(X)
         scores, squares = self._scores(X), np.zeros(2)
+        if (model := self.model_).loss != "gaussian":
+            loss = model.loss if model.delta is None else (model.loss, model.delta)
+            start = np.ones(model.rank), [np.nan_to_num(scores), *self.components_]
+            options: dict[str, Any] = {"n_iter_max": 1, "tol": 0, "engine": self.engine}
+            options |= {"missing": model.missing, "fixed_modes": list(range(1, len(model.shape)))}
+            return sw.cp(X, model.rank, loss=loss, init=start, **options).fit
         step = max(_BLOCK_CELLS // math.prod(X.shape[1:]), 1)
         for start in range(0, len(scores), step):
             block = X[start : start + step]

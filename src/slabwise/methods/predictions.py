@@ -165,7 +165,7 @@ class KnownLabels:
     def tell_of_unknown(self) -> None:
         if self._n_unknown:
             note(
-                f"{self._n_unknown:,} rows hold what the model has not seen, such as "
+                f"{self._n_unknown:,} row(s) hold what the model has not seen, such as "
                 f"{self._example}, and {self._fates[self._unknown]}."
             )
 

@@ -127,3 +127,8 @@ def test_a_weighted_sparse_fit_with_empty_and_long_rows_has_no_gradient_left(log
     residuals = weights * (model.predict(x) - y)
     assert abs(x.T @ residuals + 2 * model.coef.to_numpy()).max() < 1e-5
     assert abs(residuals.sum() if intercept else model.intercept) < 1e-5
+
+
+def test_more_coefficients_than_rows_with_no_penalty_give_a_warning():
+    with pytest.warns(UserWarning, match="50 rows cannot determine 2,501"):
+        sw.linear_regression(*problem(50, 2500, 5), solver="lbfgs")

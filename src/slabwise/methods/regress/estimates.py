@@ -75,6 +75,12 @@ def _estimates(
             involved = curvature.involved(design.intercept)
             theta, errors[:, involved] = _least_norm(theta, curvature.null, scales, design), np.nan
             _warn_of_collinearity(design, involved)
+    elif solution.runaway is None and not penalised and design.width > cases.source.shape[0]:
+        warn(
+            f"{cases.source.shape[0]:,} rows cannot determine {design.width:,} coefficients, so "
+            "these are one choice of many that fit equally well. Set l2.",
+            UserWarning,
+        )
     return scales * in_user_s_units(theta)[..., 0], errors, rank
 
 
