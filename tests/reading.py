@@ -1,7 +1,9 @@
 """Runs the readers on their own, and gathers what they give in the plainest way."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,3 +94,11 @@ def mutate(data, generator, alphabet):
         else:
             data[at : at + kind - 2] = new
     return bytes(data)
+
+
+def store_files(tensor):
+    """Every byte of a store, but for its id and the checksums of its header."""
+    root = Path(tensor.path)
+    files = {str(x.relative_to(root)): x.read_bytes() for x in root.rglob("*") if x.is_file()}
+    header = json.loads(files.pop("zarr.json"))["attributes"]
+    return files | {name: header[name] for name in header.keys() - {"id", "checksums"}}

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _log = logging.getLogger("slabwise")
-_is_repeat = ContextVar("is_repeat", default=False)
+_held: ContextVar[list[str] | None] = ContextVar("held notes", default=None)
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _PASSWORD = re.compile(r"(://[^/\s:]*:)[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^\s?]*\?)[^\s'\"]*[^\s'\".:,]")
@@ -62,15 +62,18 @@ def note(message: str) -> None:
 
     Notes have the level WARNING so that they reach standard error with no logging set up.
     """
-    if not _is_repeat.get():
+    if (held := _held.get()) is not None:
+        held.append(message)
+    else:
         _log.warning("%s", without_secrets(message))
 
 
 @contextmanager
-def without_notes() -> Iterator[None]:
-    """For a second look at something, so that the user is told of it once."""
-    token = _is_repeat.set(True)
+def held_notes() -> Iterator[list[str]]:
+    """Gather this thread's notes and show none, as a worker does for its caller."""
+    notes: list[str] = []
+    token = _held.set(notes)
     try:
-        yield
+        yield notes
     finally:
-        _is_repeat.reset(token)
+        _held.reset(token)

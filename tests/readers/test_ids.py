@@ -109,4 +109,4 @@ def test_long_ids_are_refused_by_the_limit_or_the_budget(tmp_path):
     path = write(tmp_path / "x.csv", f"id,k\n{'a' * 100_001},1\n")
     assert "limit is 100,000" in refusal(path, modes=["id", "k"])
     frame = pd.DataFrame({"id": [f"{at:050000}" for at in range(20)], "k": 1})
-    assert "memory budget" in refusal(frame, modes=["id", "k"], memory=4 * 10**6)
+    assert "memory budget" in refusal(frame, modes=["id", "k"], memory=2 * 10**6)

@@ -207,9 +207,9 @@ def test_ids_keep_their_rows_when_text_follows_many_integers(table):
     assert result.by_label == Counter((each, 1) for each in ids)
 
 
-def test_more_ids_than_the_budget_holds_are_refused():
-    frame = pd.DataFrame({"a": np.arange(50_000), "b": 1})
-    assert "memory budget" in refusal(frame, modes=["a", "b"], memory=4 * 10**6)
+def test_labels_that_must_be_held_are_refused_beyond_the_budget():
+    frame = pd.DataFrame({"a": [f"u{at}" for at in range(12_000)], "b": 1})
+    assert "memory budget" in refusal(frame, modes=["a", "b"], memory=2 * 10**6)
 
 
 def test_a_glob_finds_columns_by_name_in_each_file(table, tmp_path):

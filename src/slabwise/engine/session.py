@@ -9,15 +9,18 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from slabwise.engine.crew import Crew
 from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Capacity, Layout, default_budget, plan_layouts
 from slabwise.engine.progress import Progress
 from slabwise.engine.runs import InlineRun, Run, ThreadRun
 from slabwise.engine.state import State
 from slabwise.engine.workspace import Workspace, clear_abandoned
+from slabwise.errors import SlabwiseError, note
 from slabwise.machine import core_count, memory_limit
 from slabwise.store.location import Location
 from slabwise.store.sources import Source
+from slabwise.store.writing import place_beside
 
 if TYPE_CHECKING:
     from slabwise.engine.cluster import Cluster
@@ -50,6 +53,7 @@ class Session(Workspace):
         self.stated_memory, self._slices_per_task = memory, slices_per_task
         self.n_reads = self.held = 0
         self.least_budget = self.memory  # of this process's, and the workers' in any plan
+        self.destination: Location | None = None  # of a store that workers are to write
         if scratch is None or self.scratch_is_remote:
             _clear_default_scratch()
         else:
@@ -76,6 +80,27 @@ class Session(Workspace):
         from slabwise.engine.cluster import connect
 
         return self.enter_context(connect(self._client))
+
+    def crew(self, files: Sequence[Any]) -> Crew:
+        """The workers, if there are any and they see ``files`` and the scratch space.
+
+        With no scratch space named, theirs lies beside the destination, which they must see anyway.
+        """
+        if self._client is None:
+            return Crew(self)
+        from slabwise.engine.cluster_crew import ClusterCrew
+
+        host: Workspace = self
+        if self._scratch is None and self.destination is not None:
+            host = self.enter_context(Workspace(0, 1, place_beside(self.destination)))
+        cluster = self._cluster
+        try:
+            scratch = host.place()
+            crew = ClusterCrew(cluster, self, self.stated_memory, scratch)
+            return crew if not scratch.private and crew.sees(scratch, files) else Crew(self)
+        except SlabwiseError as error:
+            note(f"{error} For now, this process reads the data.")
+            return Crew(self)
 
     def reduce(
         self,

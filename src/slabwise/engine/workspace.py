@@ -18,6 +18,7 @@ from slabwise.errors import InputError, SlabwiseError, StoreError
 from slabwise.sizes import bytes_text
 from slabwise.store.claims import has_ended, host_name
 from slabwise.store.location import Folder, Location, Remote
+from slabwise.store.spill import Shelf
 
 _PREFIX = "slabwise-"
 
@@ -108,6 +109,13 @@ class Workspace(ExitStack):
     def apart(self) -> "Workspace":
         """A workspace in the same scratch space, which does not end when this one does."""
         return Workspace(self.memory, self.threads, self._scratch)
+
+    def shelf(self, room: int = 0) -> Shelf:
+        """Where a task leaves arrays for later ones. ``room`` bytes may stay in memory."""
+        return Shelf(self, room)
+
+    def check_wanted(self) -> None:
+        """On a worker, this stops a task whose caller has given up."""
 
     def with_memory(self, memory: int) -> "Workspace":
         """A workspace with another budget, which ends when this one does."""

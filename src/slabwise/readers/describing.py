@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from slabwise.checks import check_dtype, check_mode
+from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
+from slabwise.readers.text import quoted
 from slabwise.sizes import shape_text
-from slabwise.store.labels import Labels, default_names
+from slabwise.store.labels import Labels, ShelvedLabels, default_names
 
 _LONGEST_SPARSE_CUT = 30_000_000  # the offsets take 8 bytes a slice, however empty it is
 
@@ -82,6 +84,14 @@ def _check_mode_labels(values: Any, length: int, name: str) -> np.ndarray | None
         return plain_labels(values)
     except TypeError as error:
         raise InputError(f'Mode "{name}" lacks a label. Give numbers, dates or strings.') from error
+
+
+def held_labels(labels: Any, name: str, workspace: Workspace) -> Any:
+    """A mode's labels, in memory if they were on a shelf."""
+    if not isinstance(labels, ShelvedLabels):
+        return labels
+    workspace.require(2 * labels.n_bytes, f"Holding the distinct ids of column {quoted(name)}")
+    return np.concatenate([run[:] for run in labels.runs])
 
 
 def choose_slab_mode(

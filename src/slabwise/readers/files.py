@@ -9,6 +9,7 @@ from typing import Any
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
+from slabwise.readers.describing import held_labels
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.objects import is_data_frame, read_object
 from slabwise.readers.options import Options
@@ -44,6 +45,15 @@ _NOT_READ = {
 
 def read_file(file: Any, workspace: Workspace, **given: Any) -> DenseInput | SparseInput:
     """The tensor in files, at a URL or in a DataFrame. ``given`` are ``Options``."""
+    data = read_unheld(file, workspace, **given)
+    if isinstance(data, DenseInput) or not (data.labels and data.mode_names):
+        return data
+    pairs = zip(data.labels, data.mode_names, strict=True)
+    return replace(data, labels=tuple(held_labels(*pair, workspace) for pair in pairs))
+
+
+def read_unheld(file: Any, workspace: Workspace, **given: Any) -> DenseInput | SparseInput:
+    """``read_file``, but labels that are in scratch space stay there."""
     options = Options(**given)
     data = _read(file, options, workspace)
     for name in ("transform", "aggregate"):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
-from slabwise.readers.files import is_web_file, read_file
+from slabwise.readers.files import is_web_file, read_unheld
 from slabwise.readers.record import ingest_record
 from slabwise.readers.relabelling import relabelled
 from slabwise.readers.saving import write_input
@@ -98,7 +98,7 @@ def ingest(
     overwrite : bool
         Replace a store that is already at ``path``.
     engine : Engine, optional
-        The memory budget, threads and scratch folder to use.
+        The memory budget, the scratch folder, and the threads or the cluster to use.
 
     Returns
     -------
@@ -136,12 +136,12 @@ def ingest(
         "header": header,
     } | ({"drop_missing": True} if drop_missing else {})
     with open_session(engine) as workspace:
-        check_destination(path, overwrite)
+        workspace.destination = check_destination(path, overwrite)
         _refuse_store(file)
-        data = read_file(file, workspace, **given)
+        data = read_unheld(file, workspace, **given)
         record: dict[str, Any] = {"ingest": ingest_record(file, given, data, dtype)}
         record |= {"transform": transform} if transform else {}
-        data = relabelled(data, mode_names, labels, bool(drop_missing))
+        data = relabelled(data, mode_names, labels, bool(drop_missing), workspace)
         return write_input(
             data,
             path,

@@ -1,13 +1,56 @@
 """What every reader hands on: a dense array to slice, or a stream of sparse entries."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from slabwise.engine.crew import Crew
+
 Batch = tuple[np.ndarray, np.ndarray]
 """Coordinates ``(n, ndim)``, integers from 0 and inside the shape, and ``n`` real values."""
+
+
+@dataclass(frozen=True)
+class SharedBatches:
+    """Batches in ``shares``, which a ``crew`` of workers can read apart, or anyone in turn.
+
+    Each batch goes through ``steps``. ``endings`` are then told how many entries went in and came
+    out in all.
+    """
+
+    shares: Sequence[Iterable[Batch]]
+    crew: Crew | None = None
+    steps: tuple[Callable[[Batch], Batch], ...] = ()
+    endings: tuple[Callable[[int, int], None], ...] = ()
+
+    @classmethod
+    def of(cls, batches: Iterable[Batch]) -> "SharedBatches":
+        return batches if isinstance(batches, SharedBatches) else cls([batches])
+
+    def then(self, step: Callable[[Batch], Batch], *endings: Any) -> "SharedBatches":
+        return replace(self, steps=(*self.steps, step), endings=self.endings + endings)
+
+    def __iter__(self) -> Iterator[Batch]:
+        counts = np.zeros(2, np.int64)
+        for share in self.shares:
+            yield from stepped(share, self.steps, counts)
+        self.end(counts)
+
+    def end(self, counts: np.ndarray) -> None:
+        for ending in self.endings:
+            ending(*counts.tolist())
+
+
+def stepped(share: Iterable[Batch], steps: Sequence[Any], counts: np.ndarray) -> Iterator[Batch]:
+    """The batches after ``steps``. This adds the entries before and after them to ``counts``."""
+    for batch in share:
+        counts[0] += len(batch[1])
+        for step in steps:
+            batch = step(batch)
+        counts[1] += len(batch[1])
+        yield batch
 
 
 @dataclass(frozen=True)
@@ -44,6 +87,7 @@ class SparseInput:
     mode that will grow, if one is known. ``settled`` are reading options as they were resolved.
     ``is_indexed`` data states its indices, so that if it is appended, they are the store's.
     ``spelling(mode)`` gives labels that were read as floats as the text has them, such as 1.10.
+    For ``ingest`` alone, a mode's labels may be ``ShelvedLabels``.
     """
 
     shape: tuple[int, ...]

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
 from itertools import filterfalse, islice
@@ -84,6 +84,14 @@ def _plain_times(index: pd.Index) -> np.ndarray:
 
 def sorted_labels(ids: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The labels of the column ``name`` in order, and the position among them of each id."""
+    labels, places = ordered_labels(ids, name)
+    if labels.dtype == object:
+        note_lookalikes(labels.tolist(), name)
+    return labels, places
+
+
+def ordered_labels(ids: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """``sorted_labels``, with no search for labels that look alike."""
     labels = plain_labels(ids)
     if labels.dtype == object and not all(map(_INTEGER.fullmatch, labels)):
         labels = _spelt_alike(labels, name)
@@ -102,7 +110,6 @@ def sorted_labels(ids: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray]:
         texts = [texts[at] for at in _time_order(texts, name)]
     else:
         _note_gap(texts, name)
-    note_lookalikes(texts, name)
     ordered = np.array(texts, dtype=object)
     return ordered, pd.Index(ordered, dtype=object).get_indexer(pd.Index(labels, dtype=object))
 
@@ -114,6 +121,42 @@ def _note_gap(texts: list[str], name: str) -> None:
             f"Column {quoted(name)} holds numbers, and {quoted(words[0])}, which is taken for an "
             "id. So its labels are text. If such cells are missing, leave them empty."
         )
+
+
+def witnesses(texts: Any) -> list[str]:
+    """A few of ``texts``, from which `ordered_labels` concludes what it does from them all."""
+    tests = (_NUMBER.fullmatch, _is_number_or_gap, DATE.match, _is_whole, _is_int64, _is_quantity)
+    return list(dict.fromkeys(x for test in tests for x in islice(filterfalse(test, texts), 1)))
+
+
+def range_key(texts: Iterable[str]) -> Callable[[np.ndarray], np.ndarray] | None:
+    """Keys that rise with the labels of a column, and are the same for ids that are one label.
+
+    None for dates and measures, of which the `witnesses` do not settle the order or the type.
+    """
+    if not all(map(_NUMBER.fullmatch, texts)):
+        return None if all(map(DATE.match, texts)) else np.asarray
+    return None if all(map(_is_quantity, texts)) and not all(map(_is_whole, texts)) else _sizes
+
+
+def _sizes(texts: np.ndarray) -> np.ndarray:
+    return np.array([float(text.replace(",", ".")) for text in texts])
+
+
+def _is_number_or_gap(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text) or _GAP.fullmatch(text))
+
+
+def _is_whole(text: str) -> bool:
+    return bool(_INTEGER.fullmatch(plain_spelling(text)))
+
+
+def _is_int64(text: str) -> bool:
+    return _is_whole(text) and -(2**63) <= int(plain_spelling(text)) < 2**63
+
+
+def _is_quantity(text: str) -> bool:
+    return bool(_QUANTITY.fullmatch(text)) and not _THOUSANDS.fullmatch(text)
 
 
 def _spelt_alike(labels: np.ndarray, name: str) -> np.ndarray:
@@ -153,21 +196,27 @@ def _as_quantities(labels: np.ndarray) -> np.ndarray:
 
 def note_lookalikes(texts: list[str], name: str) -> None:
     """Ids that differ only in letter case, padding or encoding may be one, but are not merged."""
-    keys = np.fromiter((hash(_look(text)) for text in texts), np.int64, len(texts))
+    keys = np.fromiter((hash(look(text)) for text in texts), np.int64, len(texts))
     twins = np.flatnonzero(pd.Index(keys).duplicated())
     if len(twins):
-        pair = [texts[at] for at in np.flatnonzero(keys == keys[twins[0]])[:2]]
-        is_unseen = len(set(map(_as_seen, pair))) == 1
-        first, second = map(ascii if is_unseen else quoted, (text[:60] for text in pair))
-        more = f", as are {len(twins) - 1:,} more pair(s)" if len(twins) > 1 else ""
-        note(
-            f"The ids {first} and {second} in column {quoted(name)} are two labels{more}"
-            + (f": both show as {quoted(pair[1])}, but in two Unicode forms" if is_unseen else "")
-            + ". If they are one, write them alike."
+        note_twins(
+            [texts[at] for at in np.flatnonzero(keys == keys[twins[0]])[:2]], len(twins), name
         )
 
 
-def _look(text: str) -> str:
+def note_twins(pair: list[str], n_pairs: int, name: str) -> None:
+    is_unseen = len(set(map(_as_seen, pair))) == 1
+    first, second = map(ascii if is_unseen else quoted, (text[:60] for text in pair))
+    more = f", as are {n_pairs - 1:,} more pair(s)" if n_pairs > 1 else ""
+    note(
+        f"The ids {first} and {second} in column {quoted(name)} are two labels{more}"
+        + (f": both show as {quoted(pair[1])}, but in two Unicode forms" if is_unseen else "")
+        + ". If they are one, write them alike."
+    )
+
+
+def look(text: str) -> str:
+    """The same for ids that look alike."""
     text = text if text.isascii() else unicodedata.normalize("NFKC", _as_seen(text))
     return " ".join((plain_spelling(text) if text[-1:] in "0" else text).casefold().split())
 
@@ -182,9 +231,9 @@ def note_new_lookalikes(known: np.ndarray, new: np.ndarray, name: str) -> None:
     import pyarrow.compute as pc
 
     forms = [
-        (unicodedata.normalize(form, look), text)
+        (unicodedata.normalize(form, own), text)
         for text in new
-        for look in (_look(text), f"{text}.0")
+        for own in (look(text), f"{text}.0")
         for form in ("NFC", "NFD")
     ]
     by_form, pairs = dict(forms), {}

@@ -177,7 +177,8 @@ def sparse_source(
     # A sort this small is lost beside the interpreter, so that the one refusal is the plan's.
     memory = max(session.memory - session.held - spared, _SMALL_BYTES)
     entries = Entries(data, slab_mode, None, session.with_memory(memory))
-    if entries.most_bytes <= (_SMALL_BYTES if session.stated_memory else session.memory // 16):
+    small = _SMALL_BYTES if session.stated_memory else session.memory // 16
+    if entries.most_bytes <= small and not entries.is_remote:
         return entries.in_memory()
     if len(names) == 1:  # no store holds a vector
         session.require(4 * entries.most_bytes, "Sorting the vector's entries")
@@ -186,7 +187,8 @@ def sparse_source(
         write_entries(entries, names, (None,) * len(names), temporary_store(session))
     )
     assert isinstance(source, SparseSource)
-    source.private = not from_file  # what was in memory is sent to workers, as an array is
+    # What was in memory is sent to workers, as an array is.
+    source.private = not (from_file or entries.is_remote)
     return source
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slabwise.checks import check_dtype
-from slabwise.errors import InputError, without_notes
+from slabwise.errors import InputError, held_notes
 from slabwise.readers.files import is_zarr
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.paths import find_files, first_bytes, is_file_list, is_parquet
@@ -46,7 +46,7 @@ def remembered_options(header: Mapping[str, Any]) -> dict[str, Any]:
 
 def files_of(source: Any) -> list[File]:
     if is_file_list(source) or (isinstance(source, str | os.PathLike) and not is_zarr(source)):
-        with without_notes():  # its reader gives them
+        with held_notes():  # its reader gives them
             return find_files(source)
     return []
 

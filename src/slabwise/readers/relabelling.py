@@ -1,20 +1,26 @@
 """What a reader found, under the names and labels that the user gives."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from slabwise.checks import check_mode
+from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.lookup import LabelFinder, labels_text
-from slabwise.readers.describing import check_labels, check_names
-from slabwise.readers.inputs import Batch, DenseInput, SparseInput, labels_beside
+from slabwise.readers.describing import check_labels, check_names, held_labels
+from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInput, labels_beside
 
 
 def relabelled(
-    data: DenseInput | SparseInput, mode_names: Any, labels: Any, drop_missing: bool
+    data: DenseInput | SparseInput,
+    mode_names: Any,
+    labels: Any,
+    drop_missing: bool,
+    workspace: Workspace,
 ) -> DenseInput | SparseInput:
     """A mode with no labels gets them by position. One with labels is lined up by label."""
     names = check_names(data.mode_names if mode_names is None else mode_names, len(data.shape))
@@ -26,22 +32,26 @@ def relabelled(
         length if ids is None or not hasattr(wanted, "__len__") else len(wanted)
         for length, ids, wanted in zip(data.shape, own, given, strict=True)
     ]
-    final, rows = list(own), {}
+    final, held, rows = list(own), list(own), {}
     for mode, wanted in enumerate(check_labels(given, shape, names)):
         if wanted is not None:
             final[mode] = wanted
             if own[mode] is not None:
-                rows[mode] = _rows(own[mode], wanted, names[mode])
-                if (spelt := labels_beside(data, mode, wanted)) is not own[mode]:
+                held[mode] = ids = held_labels(own[mode], names[mode], workspace)
+                data, rows[mode] = (
+                    replace(data, labels=tuple(held)),
+                    _rows(ids, wanted, names[mode]),
+                )
+                if (spelt := labels_beside(data, mode, wanted)) is not ids:
                     exact = LabelFinder(wanted).find(spelt)
                     rows[mode] = np.where(exact < 0, rows[mode], exact)
     if isinstance(data, SparseInput):
-        batches = _moved(data, rows, drop_missing)
+        move = partial(_moved, names, held, rows, drop_missing)
         return replace(
             data,
             shape=tuple(shape),
             labels=tuple(final),
-            batches=batches,
+            batches=SharedBatches.of(data.batches).then(move, _tell_dropped),
             spelling=None if rows else data.spelling,
         )
     for mode, places in rows.items():
@@ -83,23 +93,26 @@ def _rows(own: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:
     return LabelFinder(wanted).find(own)
 
 
-def _moved(data: SparseInput, rows: dict[int, np.ndarray], drop: bool) -> Iterator[Batch]:
-    names, n_dropped, n_read = data.mode_names or (), 0, 0
-    for coords, values in data.batches:
-        coords, kept = coords.astype(np.int64), np.ones(len(values), bool)
-        for mode, places in rows.items():
-            moved = places[coords[:, mode]]
-            if not drop and (moved < 0).any():
-                ids = np.asarray((data.labels or ())[mode])[np.unique(coords[moved < 0, mode])]
-                raise InputError(
-                    f'Mode "{names[mode]}" has {labels_text(ids)} in the data, but not '
-                    "in the labels given. Add them, or drop such rows with drop_missing=True or "
-                    "--drop-missing."
-                )
-            coords[:, mode], kept = moved, kept & (moved >= 0)
-        n_read, n_dropped = n_read + len(kept), n_dropped + len(kept) - int(kept.sum())
-        yield coords[kept], values[kept]
-    if n_dropped and n_dropped == n_read:
+def _moved(
+    names: tuple[str, ...], labels: list[Any], rows: dict[int, np.ndarray], drop: bool, batch: Batch
+) -> Batch:
+    coords, values = batch
+    coords, kept = coords.astype(np.int64), np.ones(len(values), bool)
+    for mode, places in rows.items():
+        moved = places[coords[:, mode]]
+        if not drop and (moved < 0).any():
+            ids = labels[mode][np.unique(coords[moved < 0, mode])]
+            raise InputError(
+                f'Mode "{names[mode]}" has {labels_text(ids)} in the data, but '
+                "not in the labels given. Add them, or drop such rows with drop_missing=True or "
+                "--drop-missing."
+            )
+        coords[:, mode], kept = moved, kept & (moved >= 0)
+    return coords[kept], values[kept]
+
+
+def _tell_dropped(n_read: int, n_kept: int) -> None:
+    if n_read and not n_kept:
         raise InputError("No row has ids among the labels given. Check that they are spelt alike.")
-    if n_dropped:
+    if (n_dropped := n_read - n_kept) > 0:
         note(f"Dropped {n_dropped:,} of {n_read:,} rows for an id that is not among the labels.")

@@ -47,6 +47,10 @@ class RemoteFile:
             if facts["type"] == "file" and not key.endswith("/")
         ]
 
+    def read_range(self, start: int, stop: int) -> bytes:
+        with _reporting(self):
+            return self.filesystem.cat_file(self.key, start=start, end=stop)
+
     @contextmanager
     def open(self, mode: str = "rb") -> Iterator[IO[bytes]]:
         """From the web it is a stream that cannot seek, as not every server gives ranges."""

@@ -1,16 +1,19 @@
 """Whatever a user passes as a tensor, sent to the reader that knows it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from slabwise.engine.windows import BoxReader
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInput
 from slabwise.readers.objects import entries_per_batch, read_object
 from slabwise.readers.paths import is_file_list
+from slabwise.readers.shares import crew_for
 from slabwise.store.boxes import Box, whole
 from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.location import locate
@@ -58,6 +61,36 @@ class _StoredCells:
         return self._tensor[box]
 
 
-def stored_batches(source: SparseSource, step: int) -> Iterator[Batch]:
-    slabs = BoxReader(source, step).parts(whole(source.extents))
+def shared_batches(source: SparseSource, workspace: Workspace) -> Iterable[Batch]:
+    """``stored_batches``, in shares for workers to sort, if there are any that can read them."""
+    is_open = not (source.in_memory or source.private)
+    crew = crew_for(workspace, is_open * source.n_cells * source.cell_bytes, [_StoredShare(source)])
+    step = entries_per_batch(len(source.shape), crew.workspace)
+    if not crew.is_remote:
+        return stored_batches(source, step)
+    count = crew.n_tasks(source.n_cells, 1 << 16, 1 << 24)
+    starts = source.offsets.searchsorted(np.arange(count) * source.n_cells // count)
+    bounds = pairwise(sorted({*starts.tolist(), source.extents[0]}))
+    return SharedBatches([_StoredShare(source, step, slice(*pair)) for pair in bounds], crew)
+
+
+@dataclass(frozen=True)
+class _StoredShare:
+    source: SparseSource
+    step: int = 0
+    slices: slice | None = None
+
+    def __str__(self) -> str:
+        return "the stored entries"
+
+    def is_there(self) -> bool:
+        return self.source.unreachable() is None
+
+    def __iter__(self) -> Iterator[Batch]:
+        return stored_batches(self.source, self.step, self.slices)
+
+
+def stored_batches(source: SparseSource, step: int, slices: slice | None = None) -> Iterator[Batch]:
+    first, *rest = whole(source.extents)
+    slabs = BoxReader(source, step).parts((slices or first, *rest))
     return ((source.coordinates(slab), slab.values) for slab in slabs)

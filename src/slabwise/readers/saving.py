@@ -18,7 +18,7 @@ from slabwise.readers.routing import read_tensor, stored_input
 from slabwise.readers.slices import Slices
 from slabwise.store import dense, sparse
 from slabwise.store.chunks import ChunkedArray
-from slabwise.store.labels import Labels, write_labels
+from slabwise.store.labels import Labels, finish_labels, write_labels
 from slabwise.store.location import Location, PathLike
 from slabwise.store.tensor import Tensor, open_tensor, record_of, unread_label_bytes
 from slabwise.store.writing import check_destination, new_store
@@ -141,10 +141,10 @@ def write_entries(
     record: Mapping[str, Any] | None = None,
 ) -> Tensor:
     with new_store(path, sparse.KIND, overwrite=overwrite) as (location, attributes):
-        found, nnz = entries.write(location)
+        found, nnz = entries.write(location, names, labels)
         attributes |= record or {}
         attributes |= dense.tensor_attributes(entries.shape, entries.slab_mode, nnz, found)
-        attributes |= write_labels(location, names, labels)
+        attributes |= finish_labels(location, names, labels)
     return open_tensor(path)
 
 

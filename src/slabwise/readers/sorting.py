@@ -1,21 +1,23 @@
 """An external sort of sparse entries, which sums duplicates.
 
 Entries become keys that sort as their coordinates do. Batches are gathered into runs, and each run
-is sorted and kept, in memory at first and then in a spill file. Samples of the runs' keys then
-split the key range into parts that fit in memory, and each part is merged by itself.
+is sorted and kept, on a shelf. Samples of the runs' keys then split the key range into parts that
+fit in memory, and each part is merged by itself. Threads or workers do both.
 """
 
 import itertools
-import threading
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from slabwise.engine.crew import Crew
 from slabwise.engine.threads import ordered_map
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.inputs import Batch
-from slabwise.store.spill import SpillFile
+from slabwise.readers.inputs import Batch, SharedBatches, stepped
+from slabwise.store.spill import Shelf
 
 TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log1p": np.log1p,
@@ -24,14 +26,14 @@ TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 _LONGEST_RUN = 1 << 21  # longer runs sort more slowly, out of the cache
-_LEAST_BUDGET = 1 << 20
+LEAST_BUDGET = 1 << 20
 
 
 class KeyCode:
     """Packs coordinates into one uint64, or into big-endian bytes where 64 bits are too few."""
 
     def __init__(self, shape: Sequence[int], modes: Sequence[int]) -> None:
-        self._modes = list(modes)
+        self._modes, self.ndim = list(modes), len(modes)
         self._bits = [(shape[mode] - 1).bit_length() for mode in modes]
         self.dtype = np.dtype(np.uint64 if sum(self._bits) <= 64 else f"S{4 * len(modes)}")
 
@@ -66,7 +68,7 @@ class _SortedRun(NamedTuple):
 class SortedEntries:
     """Reads ``batches`` once. ``parts`` then gives the entries in order, as often as asked.
 
-    For a ``mean``, each value is complex: the imaginary parts add up to the count.
+    Shared batches are sorted by their crew of workers. ``spared`` bytes are left alone.
     """
 
     def __init__(
@@ -76,24 +78,20 @@ class SortedEntries:
         modes: Sequence[int],
         workspace: Workspace,
         mean: bool = False,
+        spared: int = 0,
     ) -> None:
-        self._mean, self._dtype = mean, np.dtype(np.complex128 if mean else np.float64)
-        self._code = KeyCode(shape, modes)
-        offsets_bytes = 8 * (shape[modes[0]] + 1)
-        cure = (
-            ", or cut along a shorter mode with slab_mode" if offsets_bytes > _LEAST_BUDGET else ""
-        )
-        workspace.require(_LEAST_BUDGET + 2 * offsets_bytes, "Sorting the entries", cure)
-        # The reader has a quarter, the kept runs an eighth, and the writer's chunk an eighth.
-        memory = workspace.memory - offsets_bytes
-        self._threads = min(workspace.threads, 8, memory // (32 << 20) + 1)
-        entry_bytes = 3 * self._code.dtype.itemsize + 4 * len(shape) + (64 if mean else 40)
-        self._length = min(memory // 2 // (self._threads + 1) // entry_bytes, _LONGEST_RUN)
-        self._stride = max(self._length // 1024, min(256, self._length // 16))
-        self._room, self._lock = memory // 8, threading.Lock()
-        self._spill = SpillFile(workspace)
-        self.n_listed = 0
-        self._runs = list(ordered_map(self._sorted_run, self._gathered(batches), self._threads))
+        shared = SharedBatches.of(batches)
+        self.crew = crew = shared.crew or Crew(workspace)
+        crew.workspace.require(LEAST_BUDGET, "Sorting the entries")
+        # A part takes a piece of every run, so those of many shares are longer.
+        longest = _LONGEST_RUN * math.isqrt(len(shared.shares) // 16 + 1)
+        memory = crew.workspace.memory - spared * (not crew.is_remote)
+        self._sorter = _Sorter(KeyCode(shape, modes), mean, memory, crew.workspace.threads, longest)
+        found = list(crew.map(partial(self._sorter.runs, shared.steps), shared.shares, "Sorting"))
+        self._runs = [run for runs, _ in found for run in runs]
+        counts = np.sum([counts for _, counts in found], axis=0)
+        shared.end(counts)
+        self.n_listed = int(counts[1])
 
     @property
     def most_entries(self) -> int:
@@ -105,54 +103,84 @@ class SortedEntries:
         return sum(run.lowest for run in self._runs), sum(run.highest for run in self._runs)
 
     def parts(self, finish: Callable[[np.ndarray, np.ndarray], Any]) -> Iterator[Any]:
-        """``finish(coords, sums)`` for each part, in order. Columns are in storage order."""
+        """``finish(coords, sums)`` for each part, in order. Columns are in storage order.
+
+        For workers, ``finish`` must give a tuple, and the arrays in that come back shelved.
+        """
         if not self._runs:
             return iter(())
+        sorter, crew = self._sorter, self.crew
         samples = np.concatenate([run.samples for run in self._runs])
         samples.sort()
-        step = max(self._length // self._stride, 1)
-        ranges = itertools.pairwise([None, *np.unique(samples[step::step]), None])
-        return ordered_map(lambda pair: finish(*self._merged(*pair)), ranges, self._threads)
+        step = max(sorter.length // sorter.stride, 1)
+        step = min(step, -(-len(samples) // crew.n_tasks(len(samples), 16, step)))
+        ranges = list(itertools.pairwise([None, *np.unique(samples[step::step]), None]))
+        merge = partial(sorter.merged, self._runs, finish)
+        if not crew.is_remote:
+            return ordered_map(merge, ranges, sorter.threads)
+        found = crew.map(partial(_shelved, merge), crew.groups(ranges), "Merging")
+        return itertools.chain.from_iterable(found)
+
+
+def _shelved(merge: Callable, workspace: Workspace, ranges: Sequence[tuple]) -> list[tuple]:
+    shelf = workspace.shelf()
+    return [tuple(shelf.put(x) if np.ndim(x) else x for x in merge(pair)) for pair in ranges]
+
+
+class _Sorter:
+    """What a task does. For a ``mean``, each value is complex: the imaginary parts count."""
+
+    def __init__(self, code: KeyCode, mean: bool, memory: int, threads: int, longest: int) -> None:
+        self._code, self._mean = code, mean
+        self._dtypes = code.dtype, np.dtype(np.complex128 if mean else np.float64)
+        # The reader has a quarter, the kept runs an eighth, and the writer's chunk an eighth.
+        self.threads, self._room = min(threads, 8, memory // (32 << 20) + 1), memory // 8
+        entry_bytes = 3 * code.dtype.itemsize + 4 * code.ndim + (64 if mean else 40)
+        self.length = min(memory // 2 // (self.threads + 1) // entry_bytes, longest)
+        self.stride = max(self.length // 1024, min(256, self.length // 16))
+
+    def runs(
+        self, steps: Sequence[Any], workspace: Workspace, share: Iterable[Batch]
+    ) -> tuple[list[_SortedRun], np.ndarray]:
+        """A share's sorted runs, and its counts of entries before and after ``steps``."""
+        counts, sort = np.zeros(2, np.int64), partial(self._sorted_run, workspace.shelf(self._room))
+        with workspace.progress("Sorting", None) as progress:
+            batches = progress.counted(stepped(share, steps, counts))
+            return list(ordered_map(sort, self._gathered(batches), self.threads)), counts
 
     def _gathered(self, batches: Iterable[Batch]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         filled = 0
         for coords, values in batches:
-            self.n_listed += len(values)
             while len(values):
                 if not filled:
-                    run = tuple(np.empty(self._length, x) for x in (self._code.dtype, self._dtype))
-                taken = min(len(values), self._length - filled)
+                    run = tuple(np.empty(self.length, dtype) for dtype in self._dtypes)
+                taken = min(len(values), self.length - filled)
                 run[0][filled : filled + taken] = self._code.pack(coords[:taken])
                 run[1][filled : filled + taken] = values[:taken]
                 if self._mean:
                     run[1][filled : filled + taken] += 1j
-                coords, values, filled = (
-                    coords[taken:],
-                    values[taken:],
-                    (filled + taken) % self._length,
-                )
-                if not filled:
+                coords, values = coords[taken:], values[taken:]
+                if not (filled := (filled + taken) % self.length):
                     yield run[0], run[1]
                     del run
         if filled:
             yield run[0][:filled], run[1][:filled]
 
-    def _sorted_run(self, run: tuple[np.ndarray, np.ndarray]) -> _SortedRun:
+    def _sorted_run(self, shelf: Shelf, run: tuple[np.ndarray, np.ndarray]) -> _SortedRun:
         keys, values = _summed(*run, np.argsort(run[0]))
         sums = values.real
-        summary = keys[:: self._stride].copy(), sums.min(initial=0), sums.max(initial=0)
-        with self._lock:
-            self._room -= keys.nbytes + values.nbytes
-            if self._room >= 0:
-                return _SortedRun(keys, values, *summary)
-            return _SortedRun(self._spill.append(keys), self._spill.append(values), *summary)
+        summary = keys[:: self.stride].copy(), sums.min(initial=0), sums.max(initial=0)
+        return _SortedRun(shelf.put(keys), shelf.put(values), *summary)
 
-    def _merged(self, low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:
+    def merged(self, runs: Sequence[_SortedRun], finish: Callable, pair: tuple) -> Any:
+        return finish(*self._merged(runs, *pair))
+
+    def _merged(self, runs: Sequence[_SortedRun], low: Any, high: Any) -> tuple[Any, Any]:
         """The entries with ``low <= key < high``. None is no bound."""
         all_keys, all_values = [], []
-        for run in self._runs:
+        for run in runs:
             start, stop = _between(run.samples, low, high)
-            start, stop = max(start - 1, 0) * self._stride, min(stop * self._stride, len(run.keys))
+            start, stop = max(start - 1, 0) * self.stride, min(stop * self.stride, len(run.keys))
             keys = run.keys[start:stop]
             first, last = _between(keys, low, high)
             all_keys.append(
@@ -161,7 +189,7 @@ class SortedEntries:
             all_values.append(run.values[start + first : start + last])
         keys, values = np.concatenate(all_keys), np.concatenate(all_values)
         del all_keys, all_values
-        if len(self._runs) > 1:
+        if len(runs) > 1:
             keys, values = _summed(keys, values, np.argsort(keys, kind="stable"))  # merges the runs
         return self._code.unpack(keys), values.real / values.imag if self._mean else values
 

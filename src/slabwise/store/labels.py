@@ -1,9 +1,11 @@
 """The names of modes, and the labels along them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import google_crc32c
 import numpy as np
 
 from slabwise.store.header import (
@@ -16,6 +18,7 @@ from slabwise.store.header import (
     read_document,
 )
 from slabwise.store.location import Location
+from slabwise.store.spill import Shelf, SpilledArray
 
 Labels = tuple[np.ndarray | None, ...]
 """For each mode, its labels, or None if it has none. Text is an object array of ``str``."""
@@ -27,32 +30,123 @@ def default_names(ndim: int) -> tuple[str, ...]:
     return tuple(f"mode_{mode}" for mode in range(ndim))
 
 
+@dataclass(frozen=True)
+class ShelvedIds:
+    """Numbers or times on a shelf, or text, as its UTF-8 and the ``offsets`` in that."""
+
+    cells: SpilledArray
+    offsets: SpilledArray | None = None
+
+    @classmethod
+    def put(cls, ids: np.ndarray, shelf: Shelf) -> "ShelvedIds":
+        if ids.dtype != object:
+            return cls(shelf.put(ids))
+        import pyarrow as pa
+
+        _, ends, text = pa.array(ids, pa.large_string()).buffers()
+        offsets = np.frombuffer(ends, np.int64, len(ids) + 1)
+        return cls(shelf.put(np.frombuffer(text, np.uint8, offsets[-1])), shelf.put(offsets))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.cells.dtype if self.offsets is None else np.dtype(object)
+
+    @property
+    def n_bytes(self) -> int:
+        """What they take once they are read."""
+        each = 0 if self.offsets is None else _STRING_BYTES
+        return len(self.cells) * self.cells.dtype.itemsize + each * len(self)
+
+    def __len__(self) -> int:
+        return len(self.cells) if self.offsets is None else len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        if self.offsets is None:
+            return self.cells[rows]
+        import pyarrow as pa
+
+        span = range(len(self))[rows]
+        offsets = self.offsets[span.start : span.stop + 1]
+        buffers = map(pa.py_buffer, (offsets - offsets[0], self.cells[offsets[0] : offsets[-1]]))
+        return pa.LargeStringArray.from_buffers(len(span), *buffers).to_numpy(zero_copy_only=False)
+
+
+@dataclass(frozen=True)
+class ShelvedLabels:
+    """A mode's labels in scratch space, in ``runs`` that each fit in memory."""
+
+    runs: Sequence[ShelvedIds]
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(run.n_bytes for run in self.runs)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.runs))
+
+    def __getitem__(self, index: int) -> Any:
+        for run in self.runs:
+            if index < len(run):
+                return run[index : index + 1][0]
+            index -= len(run)
+        raise IndexError(index)
+
+
 def write_labels(location: Location, mode_names: Sequence[str], labels: Labels) -> dict[str, Any]:
     """Write the arrays ``labels/<mode>``, and return the attributes that go with them."""
-    labelled = {mode: values for mode, values in enumerate(labels) if values is not None}
-    if labelled:
+    for mode, values in enumerate(labels):
+        if values is not None:
+            write_mode_labels(location, f"labels/{mode}", mode_names[mode], values)
+    return finish_labels(location, mode_names, labels)
+
+
+def finish_labels(location: Location, mode_names: Sequence[str], labels: Labels) -> dict[str, Any]:
+    """``write_labels``, where each mode's array is written already."""
+    if labelled := [mode for mode, values in enumerate(labels) if values is not None]:
         location.write(f"labels/{METADATA}", group_document({}))
-    for mode, values in labelled.items():
-        write_mode_labels(location, f"labels/{mode}", mode_names[mode], values)
-    return {"mode_names": list(mode_names), "labelled_modes": list(labelled)}
+    return {"mode_names": list(mode_names), "labelled_modes": labelled}
 
 
-def write_mode_labels(location: Location, name: str, mode_name: str, values: np.ndarray) -> None:
+def write_mode_labels(
+    location: Location, name: str, mode_name: str, values: np.ndarray | ShelvedLabels
+) -> None:
+    if isinstance(values, ShelvedLabels):
+        document, _ = _encoded(values.runs[0][:1], mode_name)
+        document["shape"] = document["chunk_grid"]["configuration"]["chunk_shape"] = [len(values)]
+        location.stream(f"{name}/c/0", _as_one_chunk(values))
+    else:
+        document, chunk = _encoded(values, mode_name)
+        location.write(f"{name}/c/0", chunk)
+    location.write(f"{name}/{METADATA}", encode_document(document))
+
+
+def _encoded(values: np.ndarray, mode_name: str) -> tuple[dict[str, Any], bytes]:
+    """The metadata and the one chunk of a Zarr array."""
     import zarr
-    from zarr.codecs import Crc32cCodec
 
     files: dict[str, Any] = {}
     zarr.create_array(
         zarr.storage.MemoryStore(files),
         data=values.astype(np.dtypes.StringDType()) if values.dtype == object else values,
         chunks=values.shape,
-        compressors=Crc32cCodec(),
+        compressors=zarr.codecs.Crc32cCodec(),
         dimension_names=[mode_name],
         zarr_format=3,
         config={"write_empty_chunks": True},
     )
-    location.write(f"{name}/c/0", files["c/0"].to_bytes())
-    location.write(f"{name}/{METADATA}", encode_document(json.loads(files[METADATA].to_bytes())))
+    return json.loads(files[METADATA].to_bytes()), files["c/0"].to_bytes()
+
+
+def _as_one_chunk(labels: ShelvedLabels) -> Iterator[bytes]:
+    """A chunk is its items, after their count if they are text, and then its checksum."""
+    head = len(labels).to_bytes(4, "little") * (labels.runs[0].dtype == object)
+    crc = google_crc32c.value(head)
+    yield head
+    for run in labels.runs:
+        items = _encoded(run[:], "run")[1][len(head) : -4]
+        crc = google_crc32c.extend(crc, items)
+        yield items
+    yield crc.to_bytes(4, "little")
 
 
 def read_labels(header: Attributes) -> Labels:

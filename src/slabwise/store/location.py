@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -53,18 +53,32 @@ class Folder:
             return (self.path / key).stat().st_size
         return 0
 
+    def read_into(self, key: str, start: int, buffer: Any) -> bool:
+        """Fill a buffer of bytes from the byte ``start`` on. False if there are not so many."""
+        with self.reporting("read"), suppress(FileNotFoundError), open(self.path / key, "rb") as f:
+            f.seek(start)
+            return f.readinto(buffer) == len(buffer)
+        return False
+
     def write(self, key: str, *pieces: Any) -> None:
+        self.stream(key, pieces)
+
+    def stream(self, key: str, pieces: Iterable[Any]) -> None:
+        """``write``, of pieces that need not all be in memory at once."""
         target = self.path / key
         with self.reporting("write"):
             target.parent.mkdir(parents=True, exist_ok=True)
-            # Not emptied first: a task that runs twice must not disturb a reader of its first run.
-            with open(target, "wb", opener=_without_emptying) as file:
-                file.writelines(pieces)
-                if os.fstat(file.fileno()).st_size > file.tell():
-                    file.truncate()
-                if self.durable:
-                    file.flush()
-                    os.fsync(file.fileno())
+            self._fill(target, pieces)
+
+    def _fill(self, target: Path, pieces: Iterable[Any]) -> None:
+        # Not emptied first: a task that runs twice must not disturb a reader of its first run.
+        with open(target, "wb", opener=_without_emptying) as file:
+            file.writelines(pieces)
+            if os.fstat(file.fileno()).st_size > file.tell():
+                file.truncate()
+            if self.durable:
+                file.flush()
+                os.fsync(file.fileno())
 
     def replace(self, key: str, content: bytes) -> None:
         """Write ``key`` so that a reader, or a crash, finds the old content or the new."""
@@ -159,18 +173,23 @@ class Remote:
             return sorted(path.rpartition("/")[2] for path in paths)
         return None
 
-    def read(self, key: str) -> bytes | None:
+    def read(self, key: str, **span: int) -> bytes | None:
         filesystem, root, lock = self._opened
         with self.reporting("read"), lock, suppress(FileNotFoundError):
             for pause in RETRY_PAUSES:
                 try:
-                    return filesystem.cat_file(f"{root}/{key}")
+                    return filesystem.cat_file(f"{root}/{key}", **span)
                 except Exception as error:
                     if not is_passing(error):
                         raise
                     time.sleep(pause)
-            return filesystem.cat_file(f"{root}/{key}")
+            return filesystem.cat_file(f"{root}/{key}", **span)
         return None
+
+    def read_into(self, key: str, start: int, buffer: Any) -> bool:
+        content = self.read(key, start=start, end=start + len(buffer)) or b""
+        memoryview(buffer)[: len(content)] = content
+        return len(content) == len(buffer)
 
     def size(self, key: str) -> int:
         filesystem, root, lock = self._opened
@@ -186,6 +205,22 @@ class Remote:
             if not filesystem.async_impl:  # object stores have no folders
                 filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
             filesystem.pipe_file(path, b"".join(pieces))
+
+    def stream(self, key: str, pieces: Iterable[Any]) -> None:
+        """An object store takes them in parts, and shows the object when it has the last."""
+        filesystem, root, _ = self._opened
+        if not filesystem.async_impl:
+            return self.write(key, *pieces)
+        self.expect([key])
+        with self.reporting("write"):
+            with filesystem.open(f"{root}/{key}", "wb", 8 << 20, autocommit=False) as file:
+                for piece in pieces:
+                    file.write(piece)
+            file.commit()
+
+    def expect(self, names: Iterable[str]) -> None:
+        """Count ``names`` among `written_names`, as other processes write them for this one."""
+        self._written.update(f"{self._opened[1]}/{name}" for name in names)
 
     def replace(self, key: str, content: bytes) -> None:
         """One object is put whole or not at all."""

@@ -1,13 +1,16 @@
 """The sparse layout: ``offsets``, ``coords`` and ``values``, sorted by the slab mode."""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.store.chunks import ChunkedArray, ChunkWriter, read_array, write_array
+from slabwise.kernels.survey import Survey, merge_surveys, survey
+from slabwise.store import boxes
+from slabwise.store.chunks import ChunkedArray, Chunker, ChunkWriter, read_array
 from slabwise.store.dense import stored_survey, unreachable_store
 from slabwise.store.header import Attributes, damaged
 from slabwise.store.location import Folder, Location
@@ -15,6 +18,7 @@ from slabwise.store.sources import SparseSource
 
 KIND = "sparse"
 CHUNK_ENTRIES = 1 << 21
+_OFFSET_ROWS = 1 << 20
 _CHECKED = 1 << 16  # offsets at a time, as the plan counts no copy of them
 
 
@@ -85,35 +89,77 @@ class SparseStore(SparseSource):
         self._values.verify()
 
 
-class SparseWriter:
-    """Writes the arrays of a sparse store, from at most ``most`` sorted entries, in any runs.
+class WrittenChunk(NamedTuple):
+    n_entries: int
+    crcs: tuple[int, int]
+    survey: Survey
 
-    It holds one chunk, of at most ``room`` bytes.
+
+class SparseWriter:
+    """Writes the arrays of a sparse store, from at most ``most`` sorted entries.
+
+    Several tasks may each write a run of the chunks. Each holds one, of at most ``room`` bytes.
     """
 
     def __init__(
         self, location: Location, ndim: int, dtype: np.dtype, most: int, room: int
     ) -> None:
         longest, most = min(CHUNK_ENTRIES, room // (dtype.itemsize + 4 * (ndim - 1))), max(most, 1)
-        chunk_entries = math.ceil(most / math.ceil(most / longest))  # even, so little is padding
-        self._location, self._longest = location, chunk_entries
-        self._coords = ChunkWriter(location, "coords", [ndim - 1], np.uint32, chunk_entries)
-        self._values = ChunkWriter(location, "values", [], dtype, chunk_entries)
+        self.chunk_entries = math.ceil(most / math.ceil(most / longest))  # even: little is padding
+        self._location, self._width, self._dtype = location, ndim - 1, dtype
 
-    @property
-    def nnz(self) -> int:
-        return self._values.n_rows
+    def write(
+        self, entries: Iterable[tuple[np.ndarray, np.ndarray]], first: int = 0
+    ) -> list[WrittenChunk]:
+        """Write ``entries`` from the start of chunk ``first`` on. Only the last may be short."""
+        crcs: list[list[int]] = [[], []]
+        found: list[tuple[int, Survey]] = []
 
-    @property
-    def chunk_entries(self) -> int:
-        """As they are once it has finished."""
-        return max(min(self._longest, self.nnz), 1)
+        def take(which: int, rows: np.ndarray) -> None:
+            index = (first + len(crcs[which]), 0)[: rows.ndim]
+            array = self._arrays(self.chunk_entries if index[0] else len(rows))[which]
+            array.write_chunk(index, rows)
+            crcs[which].append(array.written[index])
+            if which:
+                found.append((len(rows), survey(rows, [slice(0, len(rows))], [0])))
 
-    def add(self, coords: np.ndarray, values: np.ndarray) -> None:
-        self._coords.add(coords)
-        self._values.add(values)
+        chunkers = [
+            Chunker(array.chunks, array.dtype, functools.partial(take, which))
+            for which, array in enumerate(self._arrays(self.chunk_entries))
+        ]
+        for part in entries:
+            for chunker, rows in zip(chunkers, part, strict=True):
+                chunker.add(rows)
+            del part, rows
+        for chunker in chunkers:
+            chunker.flush()
+        return [WrittenChunk(n, (a, b), own) for (n, own), a, b in zip(found, *crcs, strict=True)]
 
-    def finish(self, offsets: np.ndarray) -> None:
-        self._coords.finish()
-        self._values.finish()
-        write_array(self._location, "offsets", offsets)
+    def finish(self, chunks: Sequence[WrittenChunk]) -> tuple[Survey, int]:
+        """Write the metadata. Returns the survey and the count of the entries."""
+        nnz = sum(chunk.n_entries for chunk in chunks)
+        for which, array in enumerate(self._arrays(nnz)):
+            array.written = {(n,): chunk.crcs[which] for n, chunk in enumerate(chunks)}
+            array.write_metadata()
+        self.chunk_entries = array.chunks[0]
+        return functools.reduce(merge_surveys, (chunk.survey for chunk in chunks), Survey()), nnz
+
+    def write_offsets(self, n_slices: int, counts: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+        """``counts`` are runs of slices, in order, and of their counts of entries."""
+        (rows,) = boxes.grown([1], [n_slices + 1], _OFFSET_ROWS)
+        writer, total = ChunkWriter(self._location, "offsets", [], np.int64, rows), 0
+        for slices, own in itertools.chain(counts, [(np.array([n_slices]), np.array([0]))]):
+            slices, own = slices.astype(np.int64, copy=False), own.astype(np.int64, copy=False)
+            before = np.cumsum(own) - own + total
+            for start in range(writer.n_rows, int(slices[-1]) + 1, _CHECKED):
+                wanted = np.arange(start, min(start + _CHECKED, int(slices[-1]) + 1))
+                writer.add(before[slices.searchsorted(wanted)])
+            total += int(own.sum())
+        writer.finish()
+
+    def _arrays(self, nnz: int) -> tuple[ChunkedArray, ChunkedArray]:
+        rows, width = max(min(self.chunk_entries, nnz), 1), self._width
+        return (
+            ChunkedArray(self._location, "coords", (nnz, width), (rows, width), np.dtype("u4")),
+            ChunkedArray(self._location, "values", (nnz,), (rows,), self._dtype),
+        )

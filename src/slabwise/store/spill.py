@@ -1,12 +1,13 @@
 """A scratch file of arrays, for work that does not fit in memory."""
 
 import functools
+import math
 import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -89,7 +90,7 @@ class SpillFile:
 class SpilledArray:
     """An array in a spill file. A slice of it reads those rows."""
 
-    file: SpillFile
+    file: Any  # with the ``read`` of a SpillFile
     position: int
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -97,27 +98,46 @@ class SpilledArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, part: slice) -> np.ndarray:
-        rows, width = range(len(self))[part], int(np.prod(self.shape[1:]))
-        position = self.position + rows.start * width * self.dtype.itemsize
-        cells = self.file.read(position, len(rows) * width, self.dtype)
-        return cells.reshape(len(rows), *self.shape[1:])
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        part = self.part(rows)
+        return self.file.read(part.position, math.prod(part.shape), self.dtype).reshape(part.shape)
+
+    def part(self, rows: slice) -> "SpilledArray":
+        """Some rows, which are not read yet."""
+        span, row_shape = range(len(self))[rows], self.shape[1:]
+        position = self.position + span.start * math.prod(row_shape) * self.dtype.itemsize
+        return replace(self, position=position, shape=(len(span), *row_shape))
+
+
+class Shelf:
+    """Arrays for later: the first ``room`` bytes in memory, and the rest spilled."""
+
+    def __init__(self, owner: ScratchOwner, room: int) -> None:
+        self._spill, self._room, self._lock = SpillFile(owner), room or -1, threading.Lock()
+
+    def put(self, array: np.ndarray) -> Any:
+        """Gives the array or a ``SpilledArray``. A slice of either is an array."""
+        with self._lock:
+            self._room -= array.nbytes
+            return array if self._room >= 0 else self._spill.append(array)
+
+    def clear(self) -> None:
+        self._spill.clear()
 
 
 class Spool:
-    """A queue of pairs of arrays: the first ``room`` bytes in memory, and the rest spilled."""
+    """A queue of pairs of arrays, on a shelf."""
 
-    def __init__(self, owner: ScratchOwner, room: int) -> None:
-        self._spill, self._room = SpillFile(owner), room
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
         self._queue: deque[Any] = deque()
 
     def add(self, batch: tuple[np.ndarray, np.ndarray]) -> None:
-        self._room -= sum(part.nbytes for part in batch)
-        self._queue.append(batch if self._room >= 0 else tuple(map(self._spill.append, batch)))
+        self._queue.append(tuple(map(self._shelf.put, batch)))
 
-    def drain(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The batches in order. Each is given once, and its space is freed."""
         while self._queue:
             first, second = self._queue.popleft()
             yield first[:], second[:]
-        self._spill.clear()
+        self._shelf.clear()

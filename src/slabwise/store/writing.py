@@ -56,6 +56,13 @@ def _nearest(path: Path) -> Path:
     return next(place for place in (path, *path.parents) if os.path.lexists(place))
 
 
+def place_beside(location: Location) -> str:
+    """The nearest folder that exists above ``location``, or its prefix on an object store."""
+    if isinstance(location, Folder):
+        return str(_nearest(location.path.parent))
+    return location.url.rpartition("/")[0]
+
+
 def _check_folder(path: Path) -> None:
     nearest = _nearest(path)
     if not nearest.is_dir():

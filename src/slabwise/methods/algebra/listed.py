@@ -118,13 +118,11 @@ def as_coo(update: Update, session: Session) -> Any:
         require_room(max(sum(s.n_cells for s in _sparse_sources(update)), least_entries(update)))
     require_room(least_entries(update))
     workspace = session.with_memory(max((session.memory - held) // 4, _SORTING_BYTES))
-    # The sort sets memory aside for the first mode's offsets, so it gets a first mode of length 1.
-    batches = ((np.insert(c, 0, 0, axis=1), v) for c, v in result_batches(update, workspace))
-    entries = SortedEntries(batches, (1, *shape), range(ndim + 1), workspace)
+    entries = SortedEntries(result_batches(update, workspace), shape, range(ndim), workspace)
     nnz = sum(entries.parts(lambda _, sums: len(sums)))
     require_room(nnz)
     coords, values, start = np.empty((ndim, nnz), np.intp), np.empty(nnz, dtype), 0
     for part, sums in entries.parts(lambda *part: part):
         run = slice(start, start + len(sums))
-        coords[:, run], values[run], start = part[:, 1:].T, sums, run.stop
+        coords[:, run], values[run], start = part.T, sums, run.stop
     return COO(coords, values, shape, has_duplicates=False, sorted=True)

@@ -1,7 +1,7 @@
 """A user's ratings, from a table or a matrix, as a stream of checked entries."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,17 +12,20 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
 from slabwise.methods.recommend.columns import ROLES, chosen_columns
+from slabwise.readers.describing import held_labels
 from slabwise.readers.files import table_source
-from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInput
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.options import Options
-from slabwise.readers.routing import read_tensor, stored_input
-from slabwise.readers.tables.parts import Chunk, Part, plain_name
+from slabwise.readers.routing import read_tensor, shared_batches, stored_input
+from slabwise.readers.shares import Share
+from slabwise.readers.tables.parts import Chunk, plain_name
 from slabwise.readers.tables.table import open_table, read_rows
 from slabwise.readers.text import quoted
 from slabwise.store import boxes
 from slabwise.store.borrowed import unmasked
-from slabwise.store.tensor import Tensor
+from slabwise.store.sources import SparseSource
+from slabwise.store.tensor import Tensor, source_of
 
 _NEGATIVE = "is negative. A rating counts plays, purchases or stars: correct it, or leave it out."
 _NOT_RATINGS = " If this column holds no ratings, name another with value= or --value"
@@ -103,14 +106,14 @@ def _from_table(
     checked: list[Any] = parts if explicit else list(map(_NoNegatives, parts))
     drop, cure = bool(reading.drop_missing), _NOT_RATINGS + _COUNT_ROWS * (not explicit) + "."
     rows = read_rows(checked, columns[:2], columns[2:], workspace, drop, lambda _: cure)
-    valued = len(columns) > 2
+    pairs = zip(rows.labels, rows.names, strict=False)
     entries = SparseInput(
         shape=tuple(map(len, rows.labels)),
-        batches=((at, cells[:, 0] if valued else np.ones(len(at))) for at, cells in rows.batches),
+        batches=rows.batches,
         dtype=np.dtype(np.float64),
         mode_names=rows.names[:2],
-        labels=rows.labels,
-        counting=not valued,
+        labels=tuple(held_labels(*pair, workspace) for pair in pairs),
+        counting=len(columns) == 2,
     )
     return entries, rows.names
 
@@ -118,8 +121,15 @@ def _from_table(
 class _NoNegatives:
     """A part that refuses a negative number while its place in the file is still known."""
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: Any) -> None:
         self._part = part
+
+    def __reduce__(self) -> tuple:
+        return _NoNegatives, (self._part,)
+
+    def shares(self, size: int, workspace: Workspace) -> list[Share]:
+        shares = self._part.shares(size, workspace)
+        return [replace(each, parts=list(map(_NoNegatives, each.parts))) for each in shares]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._part, name)
@@ -144,7 +154,10 @@ def _from_matrix(
                 "users and whose columns are the items. Leave it out."
             )
     data = read_tensor(matrix, workspace)
-    data = stored_input(data, workspace) if isinstance(data, Tensor) else data
+    if isinstance(data, Tensor):
+        source, data = source_of(data), stored_input(data, workspace)
+        if isinstance(source, SparseSource) and isinstance(data, SparseInput):
+            data = replace(data, batches=shared_batches(source, workspace))
     if len(data.shape) != 2:
         raise InputError(
             f"The ratings have the shape {data.shape}, but must be users by items. "
@@ -155,7 +168,8 @@ def _from_matrix(
         batches = _listed(data.array, entries_per_batch(2, workspace), explicit)
         data = SparseInput(data.shape, batches, data.array.dtype, data.mode_names, data.labels)
     check_dtype(data.dtype, "The matrix of ratings")
-    return data if explicit else replace(data, batches=_without_negatives(data.batches))
+    checked = SharedBatches.of(data.batches).then(_without_negatives)
+    return data if explicit else replace(data, batches=checked)
 
 
 def _listed(array: Any, step: int, explicit: bool) -> Iterator[Batch]:
@@ -178,11 +192,11 @@ def _listed(array: Any, step: int, explicit: bool) -> Iterator[Batch]:
         )
 
 
-def _without_negatives(batches: Iterable[Batch]) -> Iterator[Batch]:
-    for coords, values in batches:
-        if (negative := values < 0).any():
-            (row, column), value = coords[negative.argmax()], values[negative.argmax()]
-            raise InputError(
-                f"The ratings, row {row}, column {column} (counting from 0): {value:g} {_NEGATIVE}"
-            )
-        yield coords, values
+def _without_negatives(batch: Batch) -> Batch:
+    coords, values = batch
+    if (negative := values < 0).any():
+        (row, column), value = coords[negative.argmax()], values[negative.argmax()]
+        raise InputError(
+            f"The ratings, row {row}, column {column} (counting from 0): {value:g} {_NEGATIVE}"
+        )
+    return batch

@@ -36,9 +36,8 @@ from slabwise.methods.recommend.seen import entry_runs, seen_in
 from slabwise.methods.recommend.settings import AlsSettings
 from slabwise.methods.recommend.storage import RecommenderCheckpoint
 from slabwise.readers.inputs import SparseInput
-from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.opening import sparse_source
-from slabwise.readers.routing import stored_batches
+from slabwise.readers.routing import shared_batches
 from slabwise.readers.text import quoted
 from slabwise.store.sources import SparseSlab, SparseSource
 
@@ -277,8 +276,7 @@ def _sorted_both_ways(
         replace(ratings.entries, dtype=dtype), 0, session, ratings.from_file, spared
     )
     return_freed_memory()
-    batches = stored_batches(by_user, entries_per_batch(2, session))
-    again = SparseInput(by_user.shape, batches, dtype)
+    again = SparseInput(by_user.shape, shared_batches(by_user, session), dtype)
     return [by_user, sparse_source(again, 1, session, ratings.from_file, spared)]
 
 

@@ -35,9 +35,9 @@ from slabwise.readers.options import Options
 from slabwise.readers.routing import stored_batches
 from slabwise.readers.tables.frames import as_numbers
 from slabwise.readers.tables.matrix import Matrix
+from slabwise.readers.tables.numbering import check_room
 from slabwise.readers.tables.parts import Part
 from slabwise.readers.tables.scanning import RowBatch, Scan
-from slabwise.readers.tables.table import check_room
 from slabwise.readers.text import quoted
 from slabwise.store.rows import MatrixRows, RowSource, RowWriter, SparseRows
 from slabwise.store.sources import DenseSource, SparseSource

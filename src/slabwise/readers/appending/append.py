@@ -106,7 +106,7 @@ def _append(
         given = _checked_options(options, tensor, header)
         _record_content(source, record["options"] | given, again, header)
         data = _read(source, tensor, header, given, session, engine)
-        data, placed = _placed(data, tensor, record, given, labels)
+        data, placed = _placed(data, tensor, record, given, labels, session)
         session.require(_SLICE_BYTES * placed.shape[tensor.slab_mode], "The index of the slices")
         header["shape"] = list(placed.shape)
         if isinstance(data, DenseInput):
@@ -211,6 +211,7 @@ def _placed(
     record: dict[str, Any],
     given: dict[str, Any],
     labels: Any,
+    session: Session,
 ) -> tuple[DenseInput | SparseInput, Placement]:
     """A store that has no ``record`` of its options learns them from the first that it is given."""
     settled = data.settled
@@ -225,7 +226,7 @@ def _placed(
         record["options"]["day_first"] = settled["day_first"]
     if "stacked" in settled and labels is not None:  # which go before the files' names
         data = replace(data, labels=(None, *(data.labels or ())[1:]))
-    data = relabelled(data, None, labels, False)
+    data = relabelled(data, None, labels, False, session)
     placed = placement(tensor, data, order, buckets)
     check_shape(placed.shape)
     return data, placed

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from slabwise.engine.session import Session
 from slabwise.engine.windows import SourceArray
 from slabwise.errors import InputError, note
-from slabwise.kernels.survey import Survey, merge_surveys, survey
+from slabwise.kernels.survey import Survey, merge_surveys
 from slabwise.readers.appending.merging import Merger
 from slabwise.readers.appending.placing import Placement
 from slabwise.readers.copying import copy_array, own_dtype
@@ -159,15 +159,18 @@ def _write_entries(
     """Write sorted entries, with coordinates in storage order."""
     ndim = len(growth.header["shape"])
     writer = SparseWriter(growth.new_place(), ndim, dtype, most_entries, session.memory // 16)
-    offsets, found = np.zeros(n_slices + 1, np.int64), _NOTHING
-    for coords, sums in entries:
-        values, first = cast(sums, dtype), int(coords[0, 0])
-        writer.add(coords[:, 1:], values)
-        counts = np.bincount(coords[:, 0] - first)
-        offsets[first + 1 : first + 1 + len(counts)] += counts
-        found = merge_surveys(found, survey(values, [slice(0, len(values))], [0]))
-    writer.finish(np.cumsum(offsets, out=offsets))
-    return Written(dtype, [writer.chunk_entries], offsets, found)
+    offsets = np.zeros(n_slices + 1, np.int64)
+
+    def counted() -> Iterator[Batch]:
+        for coords, sums in entries:
+            counts = np.bincount(coords[:, 0] - (first := int(coords[0, 0])))
+            offsets[first + 1 : first + 1 + len(counts)] += counts
+            yield coords[:, 1:], cast(sums, dtype)
+
+    found, _ = writer.finish(writer.write(counted()))
+    writer.write_offsets(n_slices, [(np.arange(n_slices), offsets[1:])])
+    found = merge_surveys(_NOTHING, found)
+    return Written(dtype, [writer.chunk_entries], np.cumsum(offsets, out=offsets), found)
 
 
 def _replaced(growth: Growth, before: Survey, removed: Survey, added: Survey) -> Survey:

@@ -17,6 +17,7 @@ from slabwise.limits import MAX_MODE_LENGTH
 from slabwise.readers.coordinates.header import split_line
 from slabwise.readers.inputs import Batch
 from slabwise.readers.remote import File
+from slabwise.readers.shares import lines_above
 from slabwise.readers.text import (
     MAX_LINE_LENGTH,
     line_too_long,
@@ -57,7 +58,7 @@ def read_entries(
     def parse(block: bytes) -> tuple[bytes, Lines]:
         return block, parse_lines(block, lowest, highest, layout.has_value)
 
-    n_before = skip
+    skip, n_before = lines_above(path, skip)
     with workspace.progress(f"Reading {path.name}", text_size(path)) as progress:
         for block, lines in ordered_map(parse, _blocks(path, encoding, skip, size), threads):
             if len(block) - block.rfind(b"\n", 0, -1) > MAX_LINE_LENGTH + 1:

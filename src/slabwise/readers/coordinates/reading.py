@@ -3,7 +3,8 @@
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
 from slabwise.readers.coordinates.entries import LineFormat, read_entries, read_rows
 from slabwise.readers.coordinates.header import Header, read_header
-from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInput
 from slabwise.readers.options import Options
 from slabwise.readers.remote import File
+from slabwise.readers.shares import Share, cut_text, read_shares, readers_of
 from slabwise.sizes import shape_text
 from slabwise.store.spill import SpillFile, Spool
 
@@ -79,25 +81,51 @@ def _lengths(path: File, header: Header, given: Any) -> tuple[int | None, ...]:
     return shape
 
 
+class _ParsedLines(NamedTuple):
+    spool: Spool
+    n_entries: int
+    extent: np.ndarray  # each mode's smallest and largest index, in rows of shape (order, 2)
+    sides: set[bool]  # of the diagonal
+
+
+def _parse_share(
+    encoding: str | None, header: Header, layout: LineFormat, workspace: Workspace, share: Share
+) -> _ParsedLines:
+    spool, count, extents, sides = Spool(workspace.shelf(workspace.memory // 5)), 0, [], set()
+    for coords, values in read_entries(share.parts[0], encoding, header.n_lines, layout, workspace):
+        extents.append([(column.min(), column.max()) for column in coords.T])
+        if header.mirror:
+            rows, columns = coords.T
+            sides.update(np.unique((rows > columns)[rows != columns]).tolist())
+        spool.add((coords, values))
+        count += len(values)
+    extent = np.array(extents, np.int64).reshape(-1, header.order, 2)
+    return _ParsedLines(spool, count, np.sort(extent, axis=0)[[0, -1]] if count else extent, sides)
+
+
 def _read_sparse(
     path: File, encoding: str | None, header: Header, layout: LineFormat, workspace: Workspace
 ) -> SparseInput:
-    spool, count, extents = Spool(workspace, workspace.memory // 5), 0, []
-    for coords, values in read_entries(path, encoding, header.n_lines, layout, workspace):
-        extents.append([(column.min(), column.max()) for column in coords.T])
-        spool.add((coords, values))
-        count += len(values)
-    _check_count(path, header.count, count)
-    extent = np.array(extents, np.int64).reshape(-1, header.order, 2)
+    crew, size = readers_of([path], workspace)
+    shares = [Share([path], 0)]
+    if crew.is_remote:
+        shares = [Share([x], size, x) for x in cut_text(path, encoding, header.n_lines, size)]
+
+    def parsed(layout: LineFormat) -> list[_ParsedLines]:
+        parse = partial(_parse_share, encoding, header, layout)
+        return [found for _, found in read_shares(crew, parse, shares)]
+
+    found = parsed(layout)
+    _check_count(path, header.count, sum(each.n_entries for each in found))
+    extent = np.concatenate([each.extent for each in found])
     smallest, largest = extent[..., 0].min(0, initial=1), extent[..., 1].max(0, initial=0)
     bases = np.array([smallest.min() if base is None else base for base in layout.bases])
     needed = (largest + 1 - bases).tolist()
     shape = tuple(length or need for length, need in zip(layout.lengths, needed, strict=True))
     if any(map(operator.gt, needed, shape)):  # only now is that known: go back for the line
-        known = LineFormat(tuple(bases.tolist()), layout.lengths, layout.has_value)
+        del found[:]
         try:
-            for _ in read_entries(path, encoding, header.n_lines, known, workspace):
-                pass
+            parsed(LineFormat(tuple(bases.tolist()), layout.lengths, layout.has_value))
         except InputError as error:
             raise InputError(f"{error} {_why_from_zero(smallest)}") from None
     if None in layout.bases and not bases.any():
@@ -107,9 +135,11 @@ def _read_sparse(
             f"{path}: read as order {header.order} ({shape_text(shape)}), with the last column as "
             "the values. If that column is an index, pass value=False or --no-value."
         )
-    batches = _from_zero(spool.drain(), bases.astype(np.uint32))
+    batches = SharedBatches([each.spool for each in found], crew if crew.is_remote else None)
+    batches = batches.then(partial(_from_zero, bases.astype(np.uint32)))
     if header.mirror:
-        batches = _mirrored(path, batches, header.mirror)
+        _check_one_side(path, {side for each in found for side in each.sides})
+        batches = batches.then(partial(_mirrored, header.mirror))
     settled = {"index_base": bases.tolist()} if header.base is None else {}
     return SparseInput(shape, batches, np.dtype(np.float64), is_indexed=True, settled=settled)
 
@@ -124,26 +154,24 @@ def _why_from_zero(smallest: Sequence[int] | np.ndarray) -> str:
     )
 
 
-def _from_zero(batches: Iterator[Batch], bases: np.ndarray) -> Iterator[Batch]:
-    step = bases if bases.min() != bases.max() else bases[0]  # a scalar is five times as fast
-    for coords, values in batches:
-        coords -= step
-        yield coords, values
+def _from_zero(bases: np.ndarray, batch: Batch) -> Batch:
+    coords, values = batch
+    coords -= bases if bases.min() != bases.max() else bases[0]  # a scalar is five times as fast
+    return coords, values
 
 
-def _mirrored(path: File, batches: Iterator[Batch], sign: int) -> Iterator[Batch]:
-    sides: set[bool] = set()
-    for coords, values in batches:
-        off = coords[:, 0] != coords[:, 1]
-        sides.update(np.unique(coords[off, 0] > coords[off, 1]).tolist())
-        if len(sides) == 2:
-            raise InputError(
-                f"{path} has entries on both sides of the diagonal, but its first line says that "
-                'one side mirrors the other. List one side, or end that line in "general".'
-            )
-        yield coords, values
-        if off.any():
-            yield coords[off, ::-1], sign * values[off]
+def _check_one_side(path: File, sides: set[bool]) -> None:
+    if len(sides) == 2:
+        raise InputError(
+            f"{path} has entries on both sides of the diagonal, but its first line says that "
+            'one side mirrors the other. List one side, or end that line in "general".'
+        )
+
+
+def _mirrored(sign: int, batch: Batch) -> Batch:
+    coords, values = batch
+    off = coords[:, 0] != coords[:, 1]
+    return np.concatenate([coords, coords[off, ::-1]]), np.append(values, sign * values[off])
 
 
 def _read_dense(

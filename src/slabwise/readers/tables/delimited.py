@@ -1,7 +1,10 @@
 """CSV and TSV files. Arrow splits the cells, and is asked to guess nothing."""
 
+import copy
+import io
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +15,9 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import note
 from slabwise.readers.options import Options
 from slabwise.readers.remote import File
+from slabwise.readers.shares import Share, cut_text, lines_above
 from slabwise.readers.tables.arrow import distinct_ids, trimmed
-from slabwise.readers.tables.dialect import delimiter, find_dialect
+from slabwise.readers.tables.dialect import delimiter, find_dialect, read_records, with_delimiter
 from slabwise.readers.tables.numbers import DecimalMarks, Mark, parse_numbers
 from slabwise.readers.tables.parts import Chunk
 from slabwise.readers.tables.pieces import Piece, read_pieces
@@ -37,6 +41,35 @@ class DelimitedFile:
         self._dialect = find_dialect(path, options, expected)
         self.name, self._is_plain = str(path), options.decimal != ","
         self.columns, self.has_header = self._dialect.columns, self._dialect.has_header
+        self._shared_marks: DecimalMarks | None = None  # of a file that several tasks read
+
+    @property
+    def file(self) -> File:
+        return self._path
+
+    def shares(self, size: int, workspace: Workspace) -> list[Share]:
+        encoding, n_lines, shares = self._options.encoding, self._dialect.n_lines, []
+        marks = DecimalMarks(self.name, self._dialect.sep)
+        for stretch in cut_text(self._path, encoding, n_lines, size, self._begins_row):
+            part = copy.copy(self)
+            part._path, part._workspace = stretch, workspace
+            if stretch.is_whole:
+                return [Share([part], stretch.size or 0)]
+            part._shared_marks = marks
+            shares.append(Share([part], size, stretch, marks))
+        return shares
+
+    def _begins_row(self, lines: bytes) -> bool:
+        """A guess, since a line may begin inside a quoted cell."""
+        if b'"' not in lines:
+            return bool(lines)
+        sep = self._dialect.sep
+        text = with_delimiter(lines.decode(self._options.encoding or "utf-8", "replace"), sep)
+        records = read_records(io.StringIO(text, None), delimiter(sep))
+        found = [record.cells for record in islice(records, 9)][:-1]  # the last may be cut short
+        if not found or found[0][-1].endswith('"'):
+            return False
+        return all(len(cells) == len(self.columns) for cells in found)
 
     def dtype(self, column: int) -> np.dtype:
         return np.dtype(np.float64)
@@ -46,13 +79,13 @@ class DelimitedFile:
 
     def chunks(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[Chunk]:
         workspace, dialect = self._workspace, self._dialect
-        if dialect.n_titles:
+        if dialect.n_titles and lines_above(self._path, 1)[0]:
             note(f"{self.name}: skipped {dialect.n_titles} line(s) of text above the table.")
         room = workspace.memory // (4 * _BYTES_A_CHARACTER)
         threads = max(1, min(workspace.threads, room // _MIN_PIECE - 1))
         size = max(_MIN_PIECE, min(_MAX_PIECE, room // (threads + 1)))
         pieces = read_pieces(self._path, self._options.encoding, dialect, size)
-        marks = DecimalMarks(self.name, dialect.sep)
+        marks = self._shared_marks or DecimalMarks(self.name, dialect.sep)
         parse = partial(self._parse, ids, numbers, marks)
         with workspace.progress(f"Reading {self._path.name}", text_size(self._path)) as progress:
             for piece, chunk, found in ordered_map(parse, pieces, threads):
@@ -60,7 +93,8 @@ class DelimitedFile:
                 for mark, row, column in found:
                     marks.add(mark, partial(piece.cell, row, column))
                 progress.advance(len(piece.text))
-        marks.check()
+        if self._shared_marks is None:
+            marks.check()
 
     def _parse(
         self, ids: Sequence[int], numbers: Sequence[int], marks: DecimalMarks, piece: Piece

@@ -16,6 +16,7 @@ class Frame:
     """A DataFrame. One of Dask's is computed a partition at a time."""
 
     name, is_text, has_header = "The DataFrame", False, True
+    file = None  # so no worker can read it
 
     def __init__(self, frame: Any, workspace: Workspace) -> None:
         self._frame, self._workspace = frame, workspace

@@ -51,7 +51,7 @@ def read_libsvm(
     indices: Callable[[int, int], range] = own_indices,
 ) -> LibsvmRows:
     """``indices(least, most)`` chooses the features, from the extremes that the files have."""
-    spool, labels, n_rows = Spool(workspace, workspace.memory // 8), [], 0
+    spool, labels, n_rows = Spool(workspace.shelf(workspace.memory // 8)), [], 0
     least, most, size = 1, 0, min(workspace.memory // 256, 1 << 20)
     for path in paths:
         for lines in _checked_runs(path, encoding, size):
@@ -63,7 +63,7 @@ def read_libsvm(
     if not n_rows or not (chosen := indices(int(least), int(most))):
         lack = "features" if n_rows else "rows"
         raise InputError(f"{paths[0]} has no {lack}. Check the step that made it.")
-    entries = SparseInput((n_rows, len(chosen)), _among(spool.drain(), chosen), np.dtype(float))
+    entries = SparseInput((n_rows, len(chosen)), _among(iter(spool), chosen), np.dtype(float))
     vector = np.concatenate(labels)
     is_whole = (abs(vector) < 2**53).all() and (vector == np.floor(vector)).all()
     return LibsvmRows(entries, vector.astype(np.int64) if is_whole else vector, chosen.start)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from slabwise.engine.workspace import Workspace, over_budget
 from slabwise.errors import InputError
 from slabwise.readers.labels import not_text, plain_labels, sorted_labels
 from slabwise.readers.tables.parts import Distinct
 from slabwise.readers.text import quoted
 
 MAX_ID_LENGTH = 100_000
+_ORDERED_BY_TYPE = ("timedelta", "interval", "period", "datetime")
 _BYTES_AN_ID = 64  # its slot in a hash table, its number, and the sort
 _BYTES_AN_OBJECT = 96  # more for a Python object, beside its own size
 
@@ -89,21 +91,48 @@ class Numbering:
             ids
         )
 
-    def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """The labels in order, and the position among them of each number that was given."""
+    @property
+    def is_plain(self) -> bool:
+        """Whether these ids lose nothing as plain labels: no order of their own, and no zone."""
+        indices = [level.ids for each in self._known.values() for level in each]
+        return self._ranking is None and not any(
+            getattr(ids, "tz", None) or ids.inferred_type in _ORDERED_BY_TYPE for ids in indices
+        )
+
+    def take(self) -> pd.Index:
+        """The ids in the order of their numbers. They are forgotten, and numbers start anew."""
         levels = [level for each in self._known.values() for level in each]
         known = _joined(levels, levels[0].ids.dtype if len(self._known) == 1 else object)
         del levels
         self._known.clear()
+        self.n_bytes = self._count = 0
+        return known.ids[np.argsort(known.numbers, kind="stable")]
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray]:
+        """The labels in order, and the position among them of each number that was given."""
+        ids = self.take()
         if self._ranking is None:
-            labels, ranks = sorted_labels(known.ids, self.name)
+            labels, ranks = sorted_labels(ids, self.name)
         else:
-            places = self._ranking.get_indexer(known.ids)
+            places = self._ranking.get_indexer(ids)
             _, first, ranks = np.unique(places, return_index=True, return_inverse=True)
-            labels = plain_labels(known.ids[first])
-        positions = np.empty(self._count, np.uint32)
-        positions[known.numbers] = ranks
-        return labels, positions
+            labels = plain_labels(ids[first])
+        return labels, ranks.astype(np.uint32)
+
+
+def has_room(numberings: list[Numbering], workspace: Workspace) -> bool:
+    """Ids may take half of the budget while they are gathered."""
+    return 2 * sum(numbering.n_bytes for numbering in numberings) <= workspace.memory
+
+
+def check_room(numberings: list[Numbering], workspace: Workspace) -> None:
+    if not has_room(numberings, workspace):
+        name = max(numberings, key=lambda numbering: numbering.n_bytes).name
+        what = f"Holding the distinct ids of column {quoted(name)}"
+        cure = ", or more if the rest of the table holds many new ones"
+        raise over_budget(
+            what, 4 * sum(each.n_bytes for each in numberings), workspace.memory, cure
+        )
 
 
 def _joined(levels: list[_Level], dtype: Any) -> _Level:

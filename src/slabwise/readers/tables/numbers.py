@@ -83,6 +83,16 @@ class DecimalMarks:
         if mark not in self._first:
             self._first[mark] = cell()
 
+    def lacks(self, later: "DecimalMarks") -> bool:
+        """Whether a copy that read later rows found news."""
+        return any(self._is_news(mark) for mark in later._first)
+
+    def learn(self, later: "DecimalMarks") -> None:
+        self._first |= {mark: cell for mark, cell in later._first.items() if self._is_news(mark)}
+
+    def _is_news(self, mark: Mark) -> bool:
+        return mark not in self._first and (mark[0], True) not in self._first
+
     def check(self) -> None:
         point, comma = (self._first.get((x, True)) or self._first.get((x, False)) for x in ".,")
         cure = 'Name the decimal mark with decimal="." or ",", or with --decimal.'

@@ -1,5 +1,6 @@
 """Parquet files, streamed by Arrow a page at a time."""
 
+import copy
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -14,7 +15,8 @@ from pyarrow import parquet, types
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
-from slabwise.readers.remote import File, RemoteFile, local_copy
+from slabwise.readers.remote import File, RemoteFile, file_size, local_copy
+from slabwise.readers.shares import Share
 from slabwise.readers.tables.arrow import distinct_ids, is_text
 from slabwise.readers.tables.frames import as_numbers, rows_per_chunk
 from slabwise.readers.tables.parts import Chunk, Distinct
@@ -32,7 +34,25 @@ class ParquetFile:
         self._path = local_copy(path, workspace) if is_web else path
         with self._opened() as file:
             self._schema = file.schema_arrow
-        self.columns = list(self._schema.names)
+        self.columns, self.file = list(self._schema.names), path
+        self._groups: list[int] | None = None  # the row groups of a share
+        self._n_before = 0
+
+    def shares(self, size: int, workspace: Workspace) -> list[Share]:
+        whole, n_bytes = copy.copy(self), file_size(self._path) or 0
+        whole._path = self._path.absolute() if isinstance(self._path, Path) else self._path
+        whole._workspace = workspace
+        if (count := round(n_bytes / size)) < 2:
+            return [Share([whole], n_bytes)]
+        with self._opened() as file:
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            starts, shares = np.cumsum([0, *(group.num_rows for group in groups)]), []
+        owners = starts[:-1] * count // max(starts[-1], 1)
+        for owner in np.unique(owners):
+            part, own = copy.copy(whole), np.flatnonzero(owners == owner).tolist()
+            part._groups, part._n_before = own, int(starts[own[0]])
+            shares.append(Share([part], size))
+        return shares or [Share([whole], n_bytes)]
 
     def dtype(self, column: int) -> np.dtype:
         kind = self._schema.field(column).type
@@ -60,8 +80,8 @@ class ParquetFile:
             self._opened(texts) as file,
             self._workspace.progress(f"Reading {self._path.name}", file.metadata.num_rows) as bar,
         ):
-            n_before, step = 0, self._rows_per_batch(file.metadata, set(names))
-            for batch in file.iter_batches(step, columns=names, use_threads=False):
+            n_before, step = self._n_before, self._rows_per_batch(file.metadata, set(names))
+            for batch in file.iter_batches(step, self._groups, columns=names, use_threads=False):
                 cells = {at: batch.column(field.name) for at, field in fields.items()}
                 values = np.empty((len(numbers), len(batch)))
                 for index, at in enumerate(numbers):

@@ -1,15 +1,19 @@
 """Folders named ``key=value``, as Hive, Spark and pandas write them, as columns."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 
+from slabwise.engine.workspace import Workspace
 from slabwise.readers.remote import File
+from slabwise.readers.shares import Share
 from slabwise.readers.tables.frames import as_numbers
 from slabwise.readers.tables.parts import Chunk, Distinct, Part, plain_name
 
@@ -44,10 +48,19 @@ def with_partitions(
 class Partition:
     """A file's columns, and then one for each of ``keys``, which is the same in every row."""
 
-    def __init__(self, part: Part, keys: dict[str, str]) -> None:
+    def __init__(self, part: Any, keys: dict[str, str]) -> None:
+        self._keys = keys
         self._part, self._values = part, dict(enumerate(keys.values(), len(part.columns)))
         self.name, self.is_text, self.has_header = part.name, part.is_text, part.has_header
         self.columns = [*part.columns, *keys]
+
+    @property
+    def file(self) -> File:
+        return self._part.file
+
+    def shares(self, size: int, workspace: Workspace) -> list[Share]:
+        shares = self._part.shares(size, workspace)
+        return [replace(each, parts=[Partition(each.parts[0], self._keys)]) for each in shares]
 
     def dtype(self, column: int) -> np.dtype:
         return np.dtype(np.float64) if column in self._values else self._part.dtype(column)

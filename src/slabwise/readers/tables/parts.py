@@ -41,7 +41,10 @@ class Chunk(NamedTuple):
 
 
 class Part(Protocol):
-    """One file or DataFrame. Columns go by position, as names may repeat or be empty."""
+    """One file or DataFrame. Columns go by position, as names may repeat or be empty.
+
+    For ``read_rows`` it also has its ``file`` or None, and a file has ``shares(size, workspace)``.
+    """
 
     name: str
     columns: list[str]

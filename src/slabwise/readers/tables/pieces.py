@@ -11,6 +11,7 @@ import numpy as np
 
 from slabwise.errors import InputError
 from slabwise.readers.remote import File
+from slabwise.readers.shares import OpenQuoteError, lines_above
 from slabwise.readers.tables.dialect import (
     Dialect,
     Record,
@@ -65,8 +66,9 @@ class Piece:
 
 def read_pieces(path: File, encoding: str | None, dialect: Dialect, size: int) -> Iterator[Piece]:
     """Pieces of about ``size`` bytes. Only those with quotes or a long ``sep`` are decoded."""
-    mark, line, rest = delimiter(dialect.sep), dialect.n_lines + 1, ""
-    for rows in _blocks(path, encoding, dialect.n_lines, size):
+    skip, n_above = lines_above(path, dialect.n_lines)
+    mark, line, rest = delimiter(dialect.sep), n_above + 1, ""
+    for rows in _blocks(path, encoding, skip, size):
         if not rows.endswith(b"\n"):
             raise line_too_long(path, line + rest.count("\n"))
         if b"\0" in rows:
@@ -84,7 +86,7 @@ def read_pieces(path: File, encoding: str | None, dialect: Dialect, size: int) -
         if len(rest) > MAX_LINE_LENGTH:
             break
     if rest:
-        raise InputError(f"{path}, line {line}: a quote is never closed. {_QUOTE_CURE}")
+        raise OpenQuoteError(f"{path}, line {line}: a quote is never closed. {_QUOTE_CURE}")
 
 
 def _blocks(path: File, encoding: str | None, skip: int, size: int) -> Iterator[bytes]:

@@ -28,6 +28,12 @@ class RowBatch(NamedTuple):
     place: Callable[[int], str]
 
 
+class RowTally(NamedTuple):
+    n_rows: int
+    n_dropped: int
+    has_gaps: bool
+
+
 class Scan:
     """The runs of the columns named in ``ids`` and ``numbers``, to be iterated once.
 
@@ -77,6 +83,15 @@ class Scan:
                 yield RowBatch(
                     found, chunk.numbers.T, keep, n_kept, partial(_place, chunk, columns[0])
                 )
+
+    @property
+    def tally(self) -> RowTally:
+        return RowTally(self.n_rows, self.n_dropped, self._has_gaps)
+
+    def add(self, tally: RowTally) -> None:
+        """Count the rows that a scan of a share of this table found."""
+        self.n_rows, self.n_dropped = self.n_rows + tally.n_rows, self.n_dropped + tally.n_dropped
+        self._has_gaps |= tally.has_gaps
 
     def finish(self) -> None:
         """Refuse a table with no rows, and tell of those that were dropped."""

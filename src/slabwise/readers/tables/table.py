@@ -1,26 +1,32 @@
 """The one table reader: any source, as columns of ids and columns of numbers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import chain, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from slabwise.engine.workspace import Workspace, over_budget
+from slabwise.engine.crew import Crew
+from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
-from slabwise.readers.inputs import Batch
+from slabwise.readers.inputs import Batch, SharedBatches
 from slabwise.readers.options import Options
 from slabwise.readers.paths import is_parquet
 from slabwise.readers.remote import File
+from slabwise.readers.shares import Share, gathered, read_shares, readers_of
 from slabwise.readers.tables.frames import Frame
-from slabwise.readers.tables.numbering import Numbering
+from slabwise.readers.tables.lots import Lot, number_lots, shelve_lot
+from slabwise.readers.tables.numbering import Numbering, check_room, has_room
 from slabwise.readers.tables.partitions import with_partitions
 from slabwise.readers.tables.parts import MAX_COLUMNS, Distinct, Part
-from slabwise.readers.tables.scanning import RowBatch, Scan
+from slabwise.readers.tables.scanning import RowBatch, RowTally, Scan
 from slabwise.readers.tables.times import TimeColumn
 from slabwise.readers.text import quoted
-from slabwise.store.spill import Spool
+from slabwise.store.spill import Shelf, Spool
 
 _TABLE_OPTIONS = ("modes", "value", "transform", "drop_missing", "bucket")
 _TEXT_OPTIONS = ("encoding", "decimal", "sep", "header")
@@ -31,16 +37,15 @@ class Rows:
     """The chosen columns of every row that was kept, in the table's order.
 
     ``batches`` is read once. Each is the ids as positions in ``labels``, ``(n, n_ids)`` uint32,
-    and the numbers, ``(n, n_numbers)`` float64 and finite. ``names`` are those of the ids and then
-    the numbers, as the table spells them. ``dtypes`` are the types that the numbers came in.
+    and the finite float64 numbers, or ones. A column's labels are an array, or ``ShelvedLabels``.
+    ``names`` are those of the ids and then the numbers, as the table spells them. ``dtypes`` are
+    the types that the numbers came in.
     """
 
     names: tuple[str, ...]
-    labels: tuple[np.ndarray, ...]
+    labels: tuple[Any, ...]
     dtypes: tuple[np.dtype, ...]
-    n_rows: int
-    n_dropped: int
-    batches: Iterator[Batch]
+    batches: SharedBatches
 
 
 def open_table(
@@ -78,7 +83,7 @@ def open_table(
 
 
 def read_rows(
-    parts: list[Part],
+    parts: list[Any],
     ids: Sequence[Any],
     numbers: Sequence[Any],
     workspace: Workspace,
@@ -88,23 +93,125 @@ def read_rows(
     times: Mapping[int, TimeColumn] | None = None,
     gap_advice: str = "",
 ) -> Rows:
-    """Parse the columns named in ``ids`` and ``numbers``, once, in bounded memory.
+    """Parse the columns named in ``ids``, and one of ``numbers`` or none, in bounded memory.
 
     The ids at the positions in ``times`` become the starts of their buckets, once that is certain.
     """
-    scan = Scan(parts, ids, numbers, drop_missing, text_cure=text_cure, gap_advice=gap_advice)
-    numberings, spool = scan.numberings, Spool(workspace, workspace.memory // 8)
-    for run in scan:
-        if run.n_kept:
-            for index, column in (times or {}).items():
-                run.ids[index] = _bucketed(run, index, column)
-            spool.add(_batch(numberings, run))
-            check_room(numberings, workspace)
+    options: dict[str, Any] = {"text_cure": text_cure, "gap_advice": gap_advice}
+    scan_of = partial(Scan, ids=ids, numbers=numbers, drop_missing=drop_missing, **options)
+    scan, times = scan_of(parts), times or {}
+    crew, size = readers_of([part.file for part in parts], workspace)
+    shares = [Share(parts, 0)]
+    if crew.is_remote:
+        shares = gathered([x for part in parts for x in part.shares(size, crew.workspace)], size)
+
+    def guessed_right(share: Share, found: _ParsedShare) -> bool:
+        pairs = zip(times.values(), found.times, strict=True)
+        is_news = (
+            share.stretch and share.stretch.n_before is None and share.known.lacks(found.marks)
+        )
+        return not is_news and all(own.agrees_with(other) for own, other in pairs)
+
+    read, parsed = partial(_parse_share, scan_of, times, crew.is_remote), []
+    with closing(read_shares(crew, read, shares, guessed_right)) as results:
+        for share, found in results:
+            scan.add(found.tally)
+            for own, other in zip(times.values(), found.times, strict=True):
+                own.learn(other)
+            if share.stretch is not None:
+                share.known.learn(found.marks)
+                if share.stretch.stop is None:
+                    share.known.check()
+            parsed.append(found)
     scan.finish()
-    finished = [numbering.finish() for numbering in numberings]
-    batches = _in_label_order(spool.drain(), [order for _, order in finished])
-    labels = tuple(labels for labels, _ in finished)
-    return Rows(scan.names, labels, scan.dtypes, scan.n_rows, scan.n_dropped, batches)
+    labels = _numbered([each.columns for each in parsed], crew)
+    coded = [_CodedShare(each.spool, [own.positions for own in each.columns]) for each in parsed]
+    batches = SharedBatches(coded, crew if crew.is_remote else None)
+    return Rows(scan.names, labels, scan.dtypes, batches)
+
+
+class _ColumnLots:
+    """A column's ids in one share: ``lots`` that are shelved, and the rest in ``numbering``.
+
+    In the end, ``positions`` has each lot's count of batches, and its ids' places in the labels.
+    """
+
+    def __init__(self, numbering: Numbering) -> None:
+        self.numbering, self.lots, self.n_batches = numbering, list[Lot](), [0]
+        self.positions: list[tuple[int, Any]] = []
+
+    def shelve(self, shelf: Shelf, memory: int) -> None:
+        if self.numbering.n_bytes:
+            self.lots.append(shelve_lot(self.numbering, shelf, memory))
+            self.n_batches.append(0)
+
+
+class _ParsedShare(NamedTuple):
+    spool: Spool
+    columns: list[_ColumnLots]
+    tally: RowTally
+    times: list[TimeColumn]
+    marks: Any
+
+
+def _parse_share(
+    scan_of: Callable[[list[Part]], Scan],
+    times: Mapping[int, TimeColumn],
+    is_remote: bool,
+    workspace: Workspace,
+    share: Share,
+) -> _ParsedShare:
+    scan, shelf = scan_of(share.parts), workspace.shelf()
+    numberings, spool = scan.numberings, Spool(workspace.shelf(workspace.memory // 8))
+    columns = list(map(_ColumnLots, numberings))
+    for run in scan:
+        if not run.n_kept:
+            continue
+        for index, times_column in times.items():
+            run.ids[index] = _bucketed(run, index, times_column)
+        spool.add(_batch(numberings, run))
+        for column in sorted(columns, key=lambda column: -column.numbering.n_bytes):
+            column.n_batches[-1] += 1
+            if not has_room(numberings, workspace) and column.numbering.is_plain:
+                column.shelve(shelf, workspace.memory)
+        check_room(numberings, workspace)
+    for column in columns:
+        if is_remote or column.lots:
+            column.shelve(shelf, workspace.memory)
+    return _ParsedShare(spool, columns, scan.tally, list(times.values()), share.known)
+
+
+def _numbered(shares: list[list[_ColumnLots]], crew: Crew) -> tuple[Any, ...]:
+    """Each column's labels. Those whose ids are in memory go first, which frees that."""
+    labels, by_column = {}, list(zip(*shares, strict=True))
+    for index, columns in enumerate(by_column):
+        if (numbering := columns[0].numbering).n_bytes:
+            labels[index], positions = numbering.finish()
+            columns[0].positions = [(columns[0].n_batches[0], positions)]
+    for index, columns in enumerate(by_column):
+        if lots := [lot for column in columns for lot in column.lots]:
+            labels[index], found = number_lots(lots, columns[0].numbering.name, crew)
+            for column in columns:
+                column.positions = [(count, found.pop(0)) for count in column.n_batches[:-1]]
+    return tuple(labels[index] for index in range(len(by_column)))
+
+
+class _CodedShare:
+    """A share's entries, with its own numbers for ids replaced by their places in the labels."""
+
+    def __init__(self, spool: Spool, positions: list[list[tuple[int, Any]]]) -> None:
+        self._spool, self._positions = spool, positions
+
+    def __iter__(self) -> Iterator[Batch]:
+        columns = [
+            chain.from_iterable(repeat(places[:], count) for count, places in lots)
+            for lots in self._positions
+        ]
+        self._positions = []
+        for codes, cells in self._spool:
+            for index, column in enumerate(columns):
+                codes[:, index] = next(column)[codes[:, index]]
+            yield codes, cells[:, 0] if cells.shape[1] else np.ones(len(codes))
 
 
 def _bucketed(run: RowBatch, index: int, column: TimeColumn) -> Distinct:
@@ -125,20 +232,3 @@ def _batch(numberings: list[Numbering], run: RowBatch) -> Batch:
     for index, (numbering, each) in enumerate(zip(numberings, run.ids, strict=True)):
         codes[:, index] = numbering.number(each.codes[run.kept], each.ids)
     return codes, np.ascontiguousarray(run.numbers[run.kept])
-
-
-def check_room(numberings: list[Numbering], workspace: Workspace) -> None:
-    """Labels stay in memory. They may take half of the budget while they are gathered."""
-    needed = 2 * sum(numbering.n_bytes for numbering in numberings)
-    if needed > workspace.memory:
-        name = max(numberings, key=lambda numbering: numbering.n_bytes).name
-        what = f"Holding the distinct ids of column {quoted(name)}"
-        cure = ", or more if the rest of the table holds many new ones"
-        raise over_budget(what, 2 * needed, workspace.memory, cure)
-
-
-def _in_label_order(batches: Iterator[Batch], orders: list[np.ndarray]) -> Iterator[Batch]:
-    for codes, values in batches:
-        for index, order in enumerate(orders):
-            codes[:, index] = order[codes[:, index]]
-        yield codes, values

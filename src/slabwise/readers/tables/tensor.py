@@ -1,7 +1,8 @@
 """A table as a sparse tensor: a mode for each column of ids."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,16 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.limits import MAX_ORDER
 from slabwise.lookup import labels_text
+from slabwise.readers.describing import held_labels
 from slabwise.readers.inputs import Batch, SparseInput
 from slabwise.readers.options import Options
 from slabwise.readers.remote import File
 from slabwise.readers.tables.parts import Part, find_column, list_columns, plain_name
 from slabwise.readers.tables.scanning import Scan
-from slabwise.readers.tables.table import Rows, open_table, read_rows
-from slabwise.readers.tables.times import Bucket, TimeColumn, note_holes
+from slabwise.readers.tables.table import open_table, read_rows
+from slabwise.readers.tables.times import Bucket, TimeColumn, counts_time, note_holes
 from slabwise.readers.text import quoted
+from slabwise.store.labels import ShelvedLabels
 
 _UNLISTED = (
     " A fit takes the cells of dropped rows for zeros. If they were not measured, fit with "
@@ -48,11 +51,14 @@ def read_table(source: list[File] | Any, options: Options, workspace: Workspace)
         parts, modes, values, workspace, options.drop_missing, times=times, gap_advice=_UNLISTED
     )
     labels, places = list(rows.labels), {}
-    for mode, own in enumerate(rows.labels):
+    for mode, (own, name) in enumerate(zip(rows.labels, rows.names, strict=False)):
         if mode in times:
+            own = held_labels(own, name, workspace)
             labels[mode], places[mode] = _buckets(own, times[mode], workspace)
-        else:
-            note_holes(own, rows.names[mode])
+        elif not isinstance(own, ShelvedLabels) or (
+            8 * own.n_bytes < workspace.memory and counts_time(own.runs[0][:1], name)
+        ):
+            note_holes(held_labels(own, name, workspace), name)
     settled: dict[str, Any] = {"modes": list(map(str, modes))}
     settled |= {"value": str(values[0])} if values else {}
     if times:
@@ -61,10 +67,13 @@ def read_table(source: list[File] | Any, options: Options, workspace: Workspace)
         plain_name(x.name): x.day_first for x in times.values() if x.day_first is not None
     }:
         settled["day_first"] = shown
-    is_text = all(part.is_text for part in parts)
+
+    def spelling(mode: int) -> np.ndarray:
+        return _spelling(parts, modes[mode], held_labels(labels[mode], rows.names[mode], workspace))
+
     return SparseInput(
         shape=tuple(map(len, labels)),
-        batches=_entries(rows, places),
+        batches=rows.batches.then(partial(_in_buckets, places)),
         dtype=rows.dtypes[0] if values else np.dtype(np.int64),
         mode_names=rows.names[: len(modes)],
         labels=tuple(labels),
@@ -72,7 +81,7 @@ def read_table(source: list[File] | Any, options: Options, workspace: Workspace)
         slab_mode=min(times) if len(times) == 1 else None,
         all_distinct_note=_forgotten_value(parts[0], used) if options.value is None else None,
         settled=settled,
-        spelling=(lambda mode: _spelling(parts, modes[mode], labels[mode])) if is_text else None,
+        spelling=spelling if all(part.is_text for part in parts) else None,
     )
 
 
@@ -124,11 +133,10 @@ def _buckets(
     return buckets, np.searchsorted(buckets, starts)
 
 
-def _entries(rows: Rows, places: dict[int, np.ndarray]) -> Iterator[Batch]:
-    for coords, cells in rows.batches:
-        for mode, own in places.items():
-            coords[:, mode] = own[coords[:, mode]]
-        yield coords, cells[:, 0] if cells.shape[1] else np.ones(len(coords))
+def _in_buckets(places: dict[int, np.ndarray], batch: Batch) -> Batch:
+    for mode, own in places.items():
+        batch[0][:, mode] = own[batch[0][:, mode]]
+    return batch
 
 
 def _forgotten_value(part: Part, used: list[int]) -> str | None:

@@ -74,7 +74,16 @@ class TimeColumn:
 
     def __init__(self, name: str, bucket: Bucket, day_first: bool | None = None) -> None:
         self.name, self.bucket, self.day_first = name, bucket, day_first
-        self._is_noted = False
+        self._is_noted = self._had_doubt = False
+
+    def agrees_with(self, later: "TimeColumn") -> bool:
+        """Whether a copy read later rows as it would have, had it known what this one knows."""
+        is_alike = later.day_first in (None, self.day_first) and not later._had_doubt
+        return self.day_first is None or is_alike
+
+    def learn(self, later: "TimeColumn") -> None:
+        self._is_noted |= later._is_noted
+        self.day_first = self.day_first if later.day_first is None else later.day_first
 
     def starts(self, ids: pd.Index) -> np.ndarray | None:
         """The start of each id's bucket, or NaT. None if the order of day and month is in doubt."""
@@ -123,6 +132,7 @@ class TimeColumn:
                 )
             self.day_first = self.day_first if shown is None else shown
         if self.day_first is None and any(int(match[1]) != int(match[3]) for match in found):
+            self._had_doubt = True
             return None
         for layout in (None, "mixed"):  # the first text's layout is a hundred times as quick
             for has_day in (True, False):
@@ -164,6 +174,10 @@ def note_holes(labels: np.ndarray, name: str, n_old: int = 1) -> None:
         f"Column {quoted(name)} is evenly spaced but for {(steps // step - 1).sum():,} hole(s) "
         f"with no rows, the first at {first}. They are left out. To keep them, ingest with {cure}."
     )
+
+
+def counts_time(labels: np.ndarray, name: str) -> bool:
+    return _as_points(labels, name) is not None
 
 
 def _as_points(labels: np.ndarray, name: str) -> np.ndarray | None:

@@ -1,0 +1,176 @@
+"""A crew of a cluster's workers. What they hand one another lies in shared scratch space."""
+
+import operator
+import pickle
+import time
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import cloudpickle
+from dask.task_spec import DataNode, Task, TaskRef
+
+from slabwise.engine import cluster as clusters
+from slabwise.engine.crew import Crew
+from slabwise.engine.threads import one_blas_thread
+from slabwise.engine.workspace import Workspace
+from slabwise.errors import SlabwiseError, held_notes, note
+from slabwise.store.location import Location
+from slabwise.store.sharing import Mark, SharedShelf, marked, shared_draft
+
+_FILE_BYTES = 32 << 20
+_STALLED_POLLS = 3
+_PATIENCE_SECONDS = 30  # for tasks to stop, after an error
+
+
+class _TaskWorkspace(Workspace):
+    def __init__(self, memory: int, mark: Mark) -> None:
+        super().__init__(memory, 1, progress=False)
+        self.shared = SharedShelf(mark, min(_FILE_BYTES, memory // 16))
+
+    def shelf(self, room: int = 0) -> Any:
+        return self.shared
+
+    def check_wanted(self) -> None:
+        self.shared.check()
+
+
+class _TaskOutcome(NamedTuple):
+    value: Any
+    notes: list[str]
+    error: SlabwiseError | None
+
+
+def _run_task(memory: int, mark: Mark, function: bytes, item: bytes) -> bytes:
+    """Arguments come pickled, so that the task may change them, and Dask never looks inside."""
+    value = error = None
+    with held_notes() as notes, one_blas_thread():
+        try:
+            with _TaskWorkspace(memory, mark) as workspace:
+                workspace.check_wanted()
+                value = pickle.loads(function)(workspace, pickle.loads(item))
+                workspace.shared.flush()
+        except SlabwiseError as raised:
+            error = raised
+    return pickle.dumps(_TaskOutcome(value, notes, error))
+
+
+def _first_unseen(places: bytes) -> str | None:
+    return next((str(each) for each in pickle.loads(places) if not each.is_there()), None)
+
+
+class ClusterCrew(Crew):
+    """``workspace`` has the budget of one task. ``own`` is the caller's, and ``scratch`` shared."""
+
+    is_remote = True
+
+    def __init__(
+        self, cluster: clusters.Cluster, own: Workspace, memory: int | None, scratch: Location
+    ) -> None:
+        capacity = cluster.capacity(memory)
+        super().__init__(Workspace(capacity.memory // capacity.threads, 1, progress=False))
+        self.memory, self._threads = capacity.memory, capacity.threads
+        self._cluster, self._own, self._scratch = cluster, own, scratch
+        self._noted: set[str] = set()
+
+    def sees(self, location: Location, files: Sequence[Any] = ()) -> bool:
+        """Whether each worker finds ``location`` and ``files``, which have ``is_there()``."""
+        with marked(location) as mark:
+            places = cloudpickle.dumps([*files, mark])
+            found = self._cluster.client.run(_first_unseen, places, on_error="return")
+        for address, unseen in found.items():
+            if unseen is not None and not isinstance(unseen, clusters.LOST):
+                place = unseen if isinstance(unseen, str) else f"the data ({unseen})"
+                note(
+                    f"The worker {address} cannot see {place}, so this process does its work. "
+                    "Put the files, the store and Engine(scratch=...) where workers see them."
+                )
+                return False
+        return True
+
+    def n_tasks(self, work: int, least: int, most: int) -> int:
+        """Whole rounds of the threads that there are now, and two at least, to even them out."""
+        width = self._threads * max(len(self._cluster.running()), 1)
+        return max(min(work // least, width * max(-(-work // (most * width)), 2)), 1)
+
+    @contextmanager
+    def writing(self, draft: Location, members: Iterable[str]) -> Iterator[tuple[Crew, Location]]:
+        if draft.private or not self.sees(draft):
+            yield Crew(self._own), draft
+            return
+        with shared_draft(draft, members) as shared:
+            yield self, shared
+
+    def map(
+        self, function: Callable, items: Sequence[Any], title: str
+    ) -> Generator[Any, None, None]:
+        futures: dict[int, Any] = {}
+        try:
+            with marked(self._scratch) as mark, self._own.progress(title, len(items)) as bar:
+                sent = cloudpickle.dumps(function), list(map(cloudpickle.dumps, items))
+                submit = partial(self._submit, title, mark, *sent)
+                for number in bar.counted(range(len(items))):
+                    found = self._cluster.retrying(partial(self._result, number, futures, submit))
+                    value, notes, error = pickle.loads(found)
+                    for text in notes:
+                        if text not in self._noted:
+                            note(text)
+                            self._noted.add(text)
+                    if error is not None:
+                        raise error
+                    yield value
+        finally:
+            self._await_stop(list(futures.values()))
+
+    def _submit(
+        self, title: str, mark: Mark, function: bytes, items: list[bytes], first: int
+    ) -> dict[int, Any]:
+        """The function is a node of the graph, so the scheduler can send it to any new worker."""
+        name, token = title.split()[0].lower(), uuid.uuid4().hex
+        shared = f"function-{token}"
+        keys = {number: (f"{name}-{token}", number) for number in range(first, len(items))}
+        run = partial(_run_task, self.workspace.memory, mark)
+        graph: dict[Any, Any] = {shared: DataNode(shared, function)}
+        graph |= {key: Task(key, run, TaskRef(shared), items[n]) for n, key in keys.items()}
+        futures = self._cluster.client.get(graph, list(keys.values()), sync=False)
+        return dict(zip(keys, futures, strict=True))
+
+    def _result(self, number: int, futures: dict[int, Any], submit: Callable) -> bytes:
+        """Dask runs a dead worker's tasks again. After anything worse, the rest are sent anew."""
+        try:
+            if not futures:
+                self._cluster.workers()
+                futures |= submit(number)
+            stalled = 0
+            while stalled < _STALLED_POLLS:
+                with suppress(TimeoutError):
+                    found = futures[number].result(clusters.POLL_SECONDS)
+                    del futures[number]
+                    return found
+                stalled = stalled + 1 if self._is_stuck(futures[number].key) else 0
+            raise ConnectionError("the worker that had the task paused")
+        except clusters.LOST:
+            futures.clear()
+            raise
+
+    def _is_stuck(self, key: Any) -> bool:
+        """Whether a task waits on a paused worker, from which Dask moves none."""
+        client, running = self._cluster.client, self._cluster.workers()
+        known = client.scheduler_info(n_workers=-1)["workers"]
+        idle = [
+            address
+            for address in known.keys() - running
+            if not known[address]["metrics"].get("task_counts", {}).get("executing")
+        ]
+        return bool(idle) and any(key in keys for keys in client.processing(idle).values())
+
+    def _await_stop(self, futures: list[Any]) -> None:
+        """Without their mark, tasks stop before they next write. Only then is it safe to tidy."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        with suppress(*clusters.LOST):
+            while not all(map(operator.methodcaller("done"), futures)):
+                if time.monotonic() > deadline or not self._cluster.running():
+                    break
+                time.sleep(0.05)
