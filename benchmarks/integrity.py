@@ -160,7 +160,7 @@ def _new_stores(folder):
     sw.cp(folder / "dense", 1, n_iter_max=2, tol=0, checkpoint=folder / "checkpoint")
     for fixture in sorted(FIXTURES.glob("*/*")):
         if fixture.name not in ("dense", "sparse", "checkpoint"):
-            sw.load_model(fixture).save(folder / fixture.name, overwrite=True)
+            sw.load_model(fixture).save(folder / f"{fixture.name}, {fixture.parent.name}")
     return sorted(folder.iterdir())
 
 
