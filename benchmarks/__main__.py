@@ -18,6 +18,7 @@ SUITES = [
     "analysis",
     "updating",
     "cluster",
+    "sharded",
     "file_to_model",
     "tables",
     "fuzzing",

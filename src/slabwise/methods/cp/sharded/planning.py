@@ -114,7 +114,7 @@ def _plan_sharded(
         sort_into_cells,
         added,
         functools.partial(_memory, source, whole, costs, uncut, options.n_starts),
-        seconds_per_cell=whole.seconds_per_cell,
+        seconds_per_cell=whole.seconds_per_cell + 1e-8 * sum(source.shape) / max(source.n_cells, 1),
         reads=whole.reads,
         width=0,
         sums=whole.sums,
