@@ -55,10 +55,10 @@ def _cluster(n_workers):
 
 
 def _warm():
-    """Load the kernels, and give the memory from which a new peak is measured."""
-    x = sparse.random((300, 300, 30), nnz=200_000, random_state=0)
-    sw.cp(x, _RANK, n_iter_max=1, tol=0, engine=sw.Engine(threads=1, progress=False))
-    del x
+    """Load the code, and give the memory from which a new peak is measured."""
+    x = sparse.random((30_000, 300, 30), nnz=20_000, random_state=0)
+    engine = sw.Engine(threads=1, memory="8MB", progress=False)
+    sw.cp(x, _RANK, n_iter_max=1, tol=0, engine=engine).top()
     Path("/proc/self/clear_refs").write_text("5")
     return peak_resident()
 

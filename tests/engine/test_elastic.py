@@ -1,20 +1,25 @@
 """The ways in which people run Dask. These clusters are in this process, so start at once."""
 
+import functools
 import operator
+import time
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import sparse
 from distributed import Client, LocalCluster, get_worker
 from distributed.core import Status
+from sharding import in_blocks
 from support import assert_same_model, with_zeros
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import slabwise as sw
-from slabwise.engine import cluster, cluster_run
+from slabwise.engine import blocks, cluster, cluster_run
 from slabwise.engine.passes import Pass
 from slabwise.engine.settings import open_session
 from slabwise.engine.state import PerTask
+from slabwise.methods.cp.sharded import exchange
 from slabwise.store.tensor import source_of
 
 pytestmark = pytest.mark.slow
@@ -92,6 +97,50 @@ def test_the_other_worker_does_the_work_of_a_paused_one(store, at_sweep):
 
         after(0)
         assert_fits(X if at_sweep else store, client, callback=lambda model: after(model.n_iter))
+
+
+@pytest.mark.parametrize("step", ["sum_part", "solve_block", "copy_out"])
+def test_sharded_factors_outlive_workers_that_come_and_go(step, tmp_path, monkeypatch):
+    """While that step runs, a worker joins, another dies the next time, and then one retires."""
+    x, wait, events = with_zeros((60, 5, 50), 0.03), cluster_run.ClusterRun._wait, []
+
+    def disturbed(run, future, progress):
+        while not (busy := {w: str(keys) for w, keys in client.processing().items() if keys}):
+            if future.done():
+                break
+        if events and (worker := next((w for w in busy if step in busy[w]), None)):
+            events.pop(0)(worker)
+        wait(run, future, progress)
+
+    def join(_):
+        client.cluster.scale(3)
+        client.cluster.sync(client.cluster._correct_state)
+
+    def die(worker):
+        client.sync(client.cluster.scheduler.remove_worker, worker, stimulus_id="test")
+
+    def slowly(function):
+        @functools.wraps(function)
+        def slow(*args):
+            time.sleep(0.05 * bool(events))
+            return function(*args)
+
+        return slow
+
+    whole = sw.cp(x := sparse.COO.from_numpy(x), 3, **FOUR)
+    module = blocks if step == "copy_out" else exchange
+    name = "_copy_out" if step == "copy_out" else step
+    monkeypatch.setattr(module, name, slowly(getattr(module, name)))
+    monkeypatch.setattr(cluster_run.ClusterRun, "_wait", disturbed)
+    with in_process(2) as client, in_blocks(60_000):
+        events += [join, die, lambda worker: client.retire_workers([worker])]
+        engine = sw.Engine(client, scratch=tmp_path / "scratch")
+        options = {"checkpoint": tmp_path / "run", "out": tmp_path / "out", "engine": engine}
+        sw.cp(x, 3, **FOUR, **options)
+    assert not events
+    assert not list((tmp_path / "scratch").iterdir())
+    for name in ("run", "out"):
+        assert_same_model(sw.load_model(tmp_path / name), whole, 1e-8)
 
 
 def cells_by_worker(slabs):

@@ -81,6 +81,9 @@ class BlockShelf:
             return functools.reduce(merge, (function(item, *args) for item in items))
         return self._open[1].each_of(function, items, merge, *args)
 
+    def n_upsets(self) -> int:
+        return 0 if self._open is None else self._open[1].n_upsets()
+
     def reaches(self, location: Location, key: str) -> bool:
         """Whether tasks see this file."""
         return self._open is None or self._open[0].workers_see(location, key)

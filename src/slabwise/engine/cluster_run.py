@@ -117,6 +117,7 @@ class ClusterRun(Run):
         scheduler = getattr(self._client.cluster, "scheduler", None)
         self._direct = isinstance(scheduler, distributed.Scheduler) or None
         self._workers: list[str] = []
+        self._n_upsets = 0
         self._homes: dict[int, list[str]] = {}  # for a count of tasks, the worker of each
 
     def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
@@ -135,6 +136,10 @@ class ClusterRun(Run):
             self._record(work)
         progress.advance(1)
         return value
+
+    def n_upsets(self) -> int:
+        self._cluster.retrying(self._follow_workers)
+        return self._n_upsets
 
     def n_threads(self) -> int:
         return self.layout.threads * max(len(self._workers), self.layout.workers)
@@ -191,6 +196,7 @@ class ClusterRun(Run):
                 self._wait(future, progress)
             value = self._client.gather(futures[0], direct=self._direct)
         except BaseException:
+            self._n_upsets += 1
             with suppress(Exception):
                 self._client.cancel(list(futures))
             raise
@@ -234,6 +240,7 @@ class ClusterRun(Run):
             if not self._sends_slabs and (joined := sorted(set(workers) - set(self._workers))):
                 self._check_visible(joined)
             self._homes = {n: _reassigned(homes, n, workers) for n, homes in self._homes.items()}
+            self._n_upsets += not set(self._workers) <= set(workers)
             self._workers = workers
 
     def _home(self, place: Place) -> str:

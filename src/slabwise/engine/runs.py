@@ -42,6 +42,10 @@ class Run(ABC):
 
         return self.compute(build)
 
+    def n_upsets(self) -> int:
+        """It grows whenever tasks may have been given up, which could still be running."""
+        return 0
+
     def n_threads(self) -> int:
         """In all processes, as of now."""
         return self.layout.threads

@@ -132,7 +132,7 @@ class ChunkedArray:
             )
         content = np.ascontiguousarray(block, self.dtype).reshape(-1).view(np.uint8)
         padding = np.zeros(self.chunk_bytes - len(content), np.uint8)
-        crc = self.written[tuple(index)] = _crc(padding, _crc(content))
+        crc = self.written[tuple(index)] = crc_of(padding, crc_of(content))
         self.location.write(self._key(index), content.data, padding.data, crc.to_bytes(4, "little"))
 
     def read(self, box: Box, recent: dict[str, np.ndarray] | None = None) -> np.ndarray:
@@ -208,7 +208,7 @@ class ChunkedArray:
             raise damaged(self.location, f"chunk {key} is missing")
         self._check_size(key, len(content))
         cells = np.frombuffer(content, np.uint8, self.chunk_bytes)
-        self._check_crc(key, _crc(cells), content[-4:])
+        self._check_crc(key, crc_of(cells), content[-4:])
         self._checked[key] = (crc,)
         return cells
 
@@ -229,7 +229,7 @@ class ChunkedArray:
             raise damaged(self.location, f"chunk {key} was changed after the store was written")
 
 
-def _crc(content: np.ndarray, crc: int = 0) -> int:
+def crc_of(content: np.ndarray, crc: int = 0) -> int:
     for start in range(0, len(content), _CRC_STEP):
         crc = google_crc32c.extend(crc, content[start : start + _CRC_STEP])
     return crc
@@ -238,7 +238,7 @@ def _crc(content: np.ndarray, crc: int = 0) -> int:
 def _file_crc(file: io.FileIO, n_bytes: int) -> int:
     buffer, crc = np.empty(min(_CRC_STEP, n_bytes), np.uint8), 0
     while n_read := file.readinto(buffer[:n_bytes].data):
-        crc, n_bytes = _crc(buffer[:n_read], crc), n_bytes - n_read
+        crc, n_bytes = crc_of(buffer[:n_read], crc), n_bytes - n_read
     return crc
 
 

@@ -1,4 +1,7 @@
-"""A packet: a few arrays in one file of scratch space, which one task leaves for another."""
+"""A packet: a few arrays in one file of scratch space, which one task leaves for another.
+
+Its file may be used again, which is far cheaper than a new one. A ``stamp`` tells the uses apart.
+"""
 
 import json
 import math
@@ -6,30 +9,36 @@ import math
 import numpy as np
 
 from slabwise.errors import StoreError
+from slabwise.store.chunks import crc_of
 from slabwise.store.location import Location
 
 _ALIGNMENT = 16
 
 
-def write_packet(location: Location, key: str, *arrays: np.ndarray) -> None:
-    head = json.dumps([(array.dtype.str, array.shape) for array in arrays]).encode() + b"\n"
-    contents = [head, *(np.ascontiguousarray(a).reshape(-1).view(np.uint8).data for a in arrays)]
-    location.write(key, *(p for own in contents for p in (own, bytes(-len(own) % _ALIGNMENT))))
+def write_packet(location: Location, key: str, *arrays: np.ndarray, stamp: str = "") -> None:
+    contents = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
+    listed = [(a.dtype.str, a.shape, crc_of(own)) for a, own in zip(arrays, contents, strict=True)]
+    pieces = [json.dumps([stamp, listed]).encode() + b"\n", *(own.data for own in contents)]
+    location.write(key, *(p for own in pieces for p in (own, bytes(-len(own) % _ALIGNMENT))))
 
 
-def read_packet(location: Location, key: str) -> list[np.ndarray]:
+def read_packet(location: Location, key: str, stamp: str = "") -> list[np.ndarray]:
     """The arrays, read-only."""
     content, arrays = location.read(key) or b"", []
     end = content.find(b"\n") + 1
     try:
-        for dtype, shape in json.loads(content[:end]):
+        found, listed = json.loads(content[:end])
+        for dtype, shape, crc in listed:
             start = end + -end % _ALIGNMENT
-            arrays.append(np.frombuffer(content, dtype, math.prod(shape), start).reshape(shape))
-            end = start + arrays[-1].nbytes
-    except ValueError as error:
+            cells = np.frombuffer(content, dtype, math.prod(shape), start)
+            if found != stamp or crc_of(cells.view(np.uint8)) != crc:
+                raise ValueError
+            arrays.append(cells.reshape(shape))
+            end = start + cells.nbytes
+    except (ValueError, TypeError) as error:
         raise StoreError(
-            f"The scratch file {location}/{key} is missing or cut short. Every worker must see "
-            "the scratch space, and nothing may clear it during a fit: name a shared folder or a "
-            "URL with Engine(scratch=...) or --scratch."
+            f"The scratch file {location}/{key} is missing, or not as it was written. Every worker "
+            "must see the scratch space, and nothing may change it during a fit: name a shared "
+            "folder or a URL with Engine(scratch=...) or --scratch."
         ) from error
     return arrays

@@ -1,19 +1,19 @@
 """Factors in blocks, against the same call with its factors in memory."""
 
 import pickle
+import uuid
 import warnings
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import sparse
+from sharding import in_blocks
 from support import assert_same_model, full
 
 import slabwise as sw
-from slabwise.engine import blocks
-from slabwise.engine.workspace import over_budget
-from slabwise.methods.cp.sharded import planning
 from slabwise.store import matrices
+from slabwise.store.location import locate
+from slabwise.store.packets import read_packet, write_packet
 
 pytestmark = pytest.mark.filterwarnings("ignore::slabwise.ConvergenceWarning")
 SHAPE, RANK = (90, 14, 70), 3
@@ -24,32 +24,6 @@ def counts(shape=SHAPE, density=0.03, seed=0):
     factors = [rng.random((n, RANK)) * (rng.random((n, RANK)) < 0.5) for n in shape]
     x = rng.poisson(1 + 20 * full(np.ones(RANK), factors)) * (rng.random(shape) < density)
     return sparse.COO.from_numpy(x.astype(float))
-
-
-@contextmanager
-def in_blocks(room=30_000):
-    """As if whole factors did not fit, and a task had this room. No factor may be read whole."""
-    plan_sharded = planning._plan_sharded
-
-    def refused(*_):
-        raise over_budget("CP", 1 << 40, 1)
-
-    def cramped(*args):
-        planned = plan_sharded(*args)
-        sweep = planning.replace(planned.sweeps.chosen, room=room)
-        return planned._replace(sweeps=planning.replace(planned.sweeps, chosen=sweep))
-
-    def read_whole(matrix, *args, **options):
-        assert not blocks.is_cut(matrix), "a factor in blocks was read whole"
-        return matrices.StoredMatrix.__array__(matrix, *args, **options)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planning, "plan_runs", refused)
-        patch.setattr(planning, "_plan_sharded", cramped)
-        patch.setattr(planning, "LEAST_ROWS", 8)
-        patch.setattr(matrices, "SMALL_BYTES", 400)
-        patch.setattr(blocks.BlockMatrix, "__array__", read_whole)
-        yield
 
 
 def both(x, engine=None, room=30_000, **options):
@@ -216,6 +190,28 @@ def test_factors_beyond_the_budget_go_to_blocks(long):
 def test_what_needs_whole_factors_is_refused_by_name(long, options, obstacle):
     with pytest.raises(sw.InputError, match=f"at least.*{obstacle}"):
         sw.cp(long, 4, engine=sw.Engine(memory="6MB", threads=1), **options)
+
+
+@pytest.mark.parametrize("fault", ["stale", "changed", "short"])
+def test_a_packet_that_is_not_as_it_was_written_is_refused(tmp_path, fault):
+    folder, path = locate(tmp_path), tmp_path / "packet"
+    write_packet(folder, "packet", np.arange(9.0), np.ones((2, 2)), stamp="first")
+    write_packet(folder, "packet", np.arange(4.0), stamp="second")
+    assert [own.tolist() for own in read_packet(folder, "packet", "second")] == [[0, 1, 2, 3]]
+    path.write_bytes(path.read_bytes()[:-1] + {"stale": b"@", "changed": b"A", "short": b""}[fault])
+    with pytest.raises(sw.StoreError, match="scratch file"):
+        read_packet(folder, "packet", "first" if fault == "stale" else "second")
+
+
+@pytest.mark.slow
+def test_scratch_space_and_out_may_lie_in_an_object_store(s3):
+    x, url = counts((30, 4, 5), 0.3), f"s3://bucket/{uuid.uuid4().hex}"
+    engine = sw.Engine(threads=1, scratch=f"{url}/scratch")
+    whole = sw.cp(x, RANK, n_iter_max=1, tol=0)
+    with in_blocks(7_000):
+        sw.cp(x, RANK, n_iter_max=1, tol=0, out=f"{url}/model", engine=engine)
+    assert_same_fit(whole, sw.load_model(f"{url}/model"))
+    assert not s3[0].find(f"{url}/scratch")
 
 
 def test_workers_give_the_same_model_and_write_it(client, tmp_path):

@@ -1,8 +1,7 @@
 """One factor's update: rows go from blocks to parts, and sums from parts to blocks."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from slabwise.engine.blocks import BlockMatrix, BlockShelf, is_cut, write_block
 from slabwise.engine.passes import Pass
 from slabwise.kernels.rows import aligned
+from slabwise.kernels.scatter import add_rows
 from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.factors import Factor, overlap_of
 from slabwise.methods.cp.loop import solve
@@ -20,29 +20,42 @@ from slabwise.store.location import Location
 from slabwise.store.packets import read_packet, write_packet
 
 
-class Sent(NamedTuple):
-    """Where the parts are, and by axis the folder of the ``rank`` columns that they were sent."""
+class Post(NamedTuple):
+    """A ``folder`` of packets that is used sweep after sweep, and the ``stamp`` of one use."""
 
     place: Location
-    folders: dict[int, str]
+    folder: str
+    stamp: str
+
+    def put(self, axis: int, block: int, part: int, rows: np.ndarray) -> None:
+        write_packet(self.place, f"{self.folder}/{axis}-{block}/{part}", rows, stamp=self.stamp)
+
+    def get(self, axis: int, block: int, part: int) -> np.ndarray:
+        return read_packet(self.place, f"{self.folder}/{axis}-{block}/{part}", self.stamp)[0]
+
+
+class Sent(NamedTuple):
+    """Where the parts are, and by axis the ``rank`` columns that they were sent."""
+
+    place: Location
+    posts: dict[int, Post]
     rank: int
 
     def rows(self, part: DataPart, axis: int, width: int) -> np.ndarray:
         """In the kernels' layout. They are zero if none were sent."""
         matrix = aligned((part.extents[axis], width))
-        for block, rows in part.places(axis) if axis in self.folders else ():
-            key = f"{self.folders[axis]}/{block}/{part.number}"
-            matrix[rows, : self.rank] = read_packet(self.place, key)[0]
+        for block, rows in part.places(axis) if axis in self.posts else ():
+            matrix[rows, : self.rank] = self.posts[axis].get(axis, block, part.number)
         return matrix
 
 
 class SummedRead(NamedTuple):
-    """What the tasks of one read and its updates share. ``sums`` is the folder of those."""
+    """What the tasks of one read and its updates share."""
 
     sent: Sent
     factors: list[Any]
     objective: Objective
-    sums: str
+    sums: Post
 
 
 class Exchange:
@@ -53,22 +66,20 @@ class Exchange:
     ) -> None:
         self.shelf, self._place, self._count_read = shelf, place, count_read
         self._parts = range(n_parts)
-        self._sent: dict[int, str] = {}
+        self._posts: dict[str, Post] = {}
 
-    @contextmanager
     def summed(
         self, factors: Sequence[Factor], read: Read, objective: Objective, whole: Sweep
-    ) -> Iterator[tuple[SummedRead, Any]]:
-        """One ``read`` of each part by the sweep ``whole``. Yields its measure too."""
+    ) -> tuple[SummedRead, Any]:
+        """One ``read`` of each part by the sweep ``whole``. Gives its measure too."""
         unused = () if objective.loss.lags else read.targets
         matrices = {n: factor.matrix for n, factor in enumerate(factors) if n not in unused}
         sent = self._send(matrices, objective.columns.blocks[0].stop)
-        turn = SummedRead(sent, list(factors), objective, uuid.uuid4().hex)
+        turn = SummedRead(sent, list(factors), objective, self._post("sums", uuid.uuid4().hex))
         steps = (whole.fold, whole.sums, whole.measure)
         measure = self.shelf.each(sum_part, self._parts, turn, read, *steps)
         self._count_read()
-        yield turn, measure
-        self._place.child(turn.sums).remove()
+        return turn, measure
 
     def solved(self, turn: SummedRead, axis: int, is_last: bool) -> tuple[Factor, np.ndarray]:
         """The new factor, and in a first sweep its rows with no observed cell.
@@ -81,15 +92,15 @@ class Exchange:
             constraints[axis] = constraints[axis].for_rows(old[:, : turn.sent.rank])
             turn = turn._replace(objective=objective._replace(constraints=constraints))
         new = self.shelf.new_array(*old.shape)
-        self._replace(axis, None if is_last else new.name)
-        tally, overlap, unseen = self.shelf.each(solve_block, old.starts, turn, axis, new, is_last)
+        onward = None if is_last else self._post(f"rows-{axis}", new.name)
+        tally, overlap, unseen = self.shelf.each(solve_block, old.starts, turn, axis, new, onward)
         matrix: Any = self.shelf.matrix(new, tally)
         return Factor(matrix, tally.gram, overlap), np.concatenate(unseen)
 
     def overlap(self, factors: Sequence[Any], objective: Objective, whole: Sweep) -> np.ndarray:
         """That of axis 0 with its sums."""
-        with self.summed(factors, Read((0,)), objective, whole) as (turn, _):
-            return self.shelf.each(overlap_block, factors[0].matrix.starts, turn)
+        turn, _ = self.summed(factors, Read((0,)), objective, whole)
+        return self.shelf.each(overlap_block, factors[0].matrix.starts, turn)
 
     def reduced(self, a_pass: Pass, model: Kruskal, args: tuple) -> Any:
         """``a_pass`` over the parts, each with its own rows of the model."""
@@ -99,31 +110,32 @@ class Exchange:
         return self.shelf.each(fold_part, self._parts, *arguments, merge=a_pass.merge)
 
     def _send(self, matrices: dict[int, Any], rank: int) -> Sent:
-        for axis in sorted(self._sent.keys() | matrices.keys()):
-            matrix = matrices.get(axis)
-            if matrix is None or self._sent.get(axis) != matrix.token:
-                self._replace(axis, None)
-            if matrix is not None and axis not in self._sent:
-                self.shelf.each(send_block, matrix.starts, self._place, axis, matrix, rank)
-                self._replace(axis, matrix.token)
-        return Sent(self._place, dict(self._sent), rank)
+        posts = {}
+        for axis, matrix in matrices.items():
+            post = self._posts.get(name := f"rows-{axis}")
+            if post is None or post.stamp != matrix.token:
+                post = self._post(name, matrix.token)
+                self.shelf.each(send_block, matrix.starts, axis, matrix, rank, post)
+            posts[axis] = post
+        return Sent(self._place, posts, rank)
 
-    def _replace(self, axis: int, token: str | None) -> None:
-        if (before := self._sent.pop(axis, None)) is not None:
-            self._place.child(before).remove()
-        if token is not None:
-            self._sent[axis] = token
-
-
-def send_block(first: int, place: Location, axis: int, matrix: BlockMatrix, rank: int) -> None:
-    _send(matrix.block(first)[:, :rank], first, place, axis, matrix.token)
+    def _post(self, name: str, stamp: str) -> Post:
+        """A task that was given up may yet write, so after any such the folders are new ones."""
+        before = self._posts.get(name)
+        post = self._posts[name] = Post(self._place, f"{name}.{self.shelf.n_upsets()}", stamp)
+        if before is not None and before.folder != post.folder:
+            self._place.child(before.folder).remove()
+        return post
 
 
-def _send(rows: np.ndarray, first: int, place: Location, axis: int, token: str) -> None:
+def send_block(first: int, axis: int, matrix: BlockMatrix, rank: int, post: Post) -> None:
+    _send(matrix.block(first)[:, :rank], first, axis, post)
+
+
+def _send(rows: np.ndarray, first: int, axis: int, post: Post) -> None:
     rows = np.ascontiguousarray(rows)
-    for part, wanted in routes_of(place, axis, first):
-        own = rows if len(wanted) == len(rows) else rows.take(wanted, axis=0)
-        write_packet(place, f"{token}/{first}/{part}", own)
+    for part, wanted in routes_of(post.place, axis, first):
+        post.put(axis, first, part, rows if len(wanted) == len(rows) else rows.take(wanted, axis=0))
 
 
 def sum_part(
@@ -140,13 +152,13 @@ def sum_part(
     for axis in read.targets:
         sums = sums_of(partial, factors, read, axis, objective)
         for block, rows in part.places(axis):
-            write_packet(turn.sent.place, f"{turn.sums}/{axis}/{number}/{block}", sums[rows])
+            turn.sums.put(axis, block, number, sums[rows])
     return measure and measure(partial)
 
 
 def fold_part(number: int, sent: Sent, weights: np.ndarray, fold: Any, args: tuple) -> Any:
-    part = read_part(sent.place, number, len(sent.folders))
-    rows = [sent.rows(part, axis, sent.rank) for axis in range(len(sent.folders))]
+    part = read_part(sent.place, number, len(sent.posts))
+    rows = [sent.rows(part, axis, sent.rank) for axis in range(len(sent.posts))]
     return fold(iter([part.slab]), Kruskal(weights, rows), *args)
 
 
@@ -156,11 +168,8 @@ def _block_and_sums(first: int, turn: SummedRead, axis: int) -> tuple[Factor, np
     (own,) = turn.objective.joined([[factor._replace(matrix=rows)]])
     sums = np.zeros((len(rows), turn.objective.columns.width))
     for part, touched in routes_of(place, axis, first):
-        (share,) = read_packet(place, f"{turn.sums}/{axis}/{part}/{first}")
-        if len(touched) == len(sums):
-            sums += share
-        else:
-            sums[touched] += share
+        share = turn.sums.get(axis, first, part)
+        add_rows(sums, touched.astype(np.int64), np.ones(len(touched)), share)
     return own, sums
 
 
@@ -169,13 +178,15 @@ def overlap_block(first: int, turn: SummedRead) -> np.ndarray:
     return overlap_of(sums, own.matrix)
 
 
-def solve_block(first: int, turn: SummedRead, axis: int, new: ChunkedArray, is_last: bool) -> tuple:
+def solve_block(
+    first: int, turn: SummedRead, axis: int, new: ChunkedArray, onward: Post | None
+) -> tuple:
     objective, factors = turn.objective, list(turn.factors)
     factors[axis], sums = _block_and_sums(first, turn, axis)
-    solved = solve(lambda *_: sums, None, factors, Read((axis,)), axis, objective, is_last)
+    solved = solve(lambda *_: sums, None, factors, Read((axis,)), axis, objective, not onward)
     unobserved = objective.loss.unobserved(solved, objective.columns)
     rows = solved.matrix[:, : new.shape[1]]
-    if not is_last:
-        _send(rows[:, : turn.sent.rank], first, turn.sent.place, axis, new.name)
+    if onward:
+        _send(rows[:, : turn.sent.rank], first, axis, onward)
     listed = first + unobserved[: None if objective.first else 0]
     return write_block(new, first, rows), solved.overlap, [listed]

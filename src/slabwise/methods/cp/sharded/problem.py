@@ -50,14 +50,10 @@ class ShardedProblem(Problem):
         factors, unobserved, measures = list(departed), {}, []
         for read in planned.reads:
             is_last = read is planned.reads[-1]
-            with planned.exchange.summed(factors, read, objective, planned.whole) as (
-                turn,
-                measure,
-            ):
-                for axis in read.targets:
-                    factors[axis], unobserved[axis] = planned.exchange.solved(
-                        turn._replace(factors=list(factors)), axis, is_last
-                    )
+            turn, measure = planned.exchange.summed(factors, read, objective, planned.whole)
+            for axis in read.targets:
+                turn = turn._replace(factors=list(factors))
+                factors[axis], unobserved[axis] = planned.exchange.solved(turn, axis, is_last)
             measures.append(measure)
             if progress is not None:
                 progress.advance(1 / len(planned.reads))
