@@ -11,8 +11,11 @@ from slabwise.store import matrices
 
 
 @contextmanager
-def in_blocks(room=30_000):
-    """As if whole factors did not fit, and a task had this room. No factor may be read whole."""
+def in_blocks(rows=40, entries=1000):
+    """As if only blocks of so many rows, and parts of so many entries, would fit.
+
+    No factor may be read whole.
+    """
     plan_sharded = planning._plan_sharded
 
     def refused(*_):
@@ -20,7 +23,7 @@ def in_blocks(room=30_000):
 
     def cramped(*args):
         planned = plan_sharded(*args)
-        sweep = planning.replace(planned.sweeps.chosen, room=room)
+        sweep = planning.replace(planned.sweeps.chosen, room=rows)
         return planned._replace(sweeps=planning.replace(planned.sweeps, chosen=sweep))
 
     def read_whole(matrix, *args, **options):
@@ -30,7 +33,9 @@ def in_blocks(room=30_000):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(planning, "plan_runs", refused)
         patch.setattr(planning, "_plan_sharded", cramped)
+        patch.setattr(planning.Costs, "of_block_row", 1)
+        patch.setattr(planning.Costs, "most_entries", lambda *_: entries)
         patch.setattr(planning, "LEAST_ROWS", 8)
-        patch.setattr(matrices, "SMALL_BYTES", 400)
+        patch.setattr(matrices, "SMALL_BYTES", 800)
         patch.setattr(blocks.BlockMatrix, "__array__", read_whole)
         yield

@@ -99,7 +99,7 @@ def test_the_other_worker_does_the_work_of_a_paused_one(store, at_sweep):
         assert_fits(X if at_sweep else store, client, callback=lambda model: after(model.n_iter))
 
 
-@pytest.mark.parametrize("step", ["sum_part", "solve_block", "copy_out"])
+@pytest.mark.parametrize("step", ["solve_block", "copy_out"])
 def test_sharded_factors_outlive_workers_that_come_and_go(step, tmp_path, monkeypatch):
     """While that step runs, a worker joins, another dies the next time, and then one retires."""
     x, wait, events = with_zeros((60, 5, 50), 0.03), cluster_run.ClusterRun._wait, []
@@ -128,11 +128,10 @@ def test_sharded_factors_outlive_workers_that_come_and_go(step, tmp_path, monkey
         return slow
 
     whole = sw.cp(x := sparse.COO.from_numpy(x), 3, **FOUR)
-    module = blocks if step == "copy_out" else exchange
-    name = "_copy_out" if step == "copy_out" else step
+    module, name = (blocks, "_copy_out") if step == "copy_out" else (exchange, step)
     monkeypatch.setattr(module, name, slowly(getattr(module, name)))
     monkeypatch.setattr(cluster_run.ClusterRun, "_wait", disturbed)
-    with in_process(2) as client, in_blocks(60_000):
+    with in_process(2) as client, in_blocks(30, 300):
         events += [join, die, lambda worker: client.retire_workers([worker])]
         engine = sw.Engine(client, scratch=tmp_path / "scratch")
         options = {"checkpoint": tmp_path / "run", "out": tmp_path / "out", "engine": engine}

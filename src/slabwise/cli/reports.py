@@ -17,6 +17,8 @@ def tensor_report(tensor: Any) -> Report:
 
 def model_report(model: Any, n_top: int = 3) -> Report:
     """The model's summary and, for modes that have labels, each component's top ones."""
+    from slabwise.store.unread_labels import labelled_modes
+
     if isinstance(model, sw.Regression):
         return _regression_report(model)
     if isinstance(model, sw.Recommender):
@@ -41,9 +43,7 @@ def model_report(model: Any, n_top: int = 3) -> Report:
     fields["constraints"] = {model.mode_names[m]: own for m, own in model.constraints.items()}
     fields["n_unobserved"] = {model.mode_names[m]: len(r) for m, r in model.unobserved.items()}
     lines = [repr(model)]
-    labelled = [
-        n for n, labels in zip(model.mode_names, model.labels, strict=True) if labels is not None
-    ]
+    labelled = [model.mode_names[mode] for mode in labelled_modes(model.labels)]
     if labelled:
         top = model.top(n_top)
         for component, rows in top[top["mode"].isin(labelled)].groupby("component"):

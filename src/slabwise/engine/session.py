@@ -65,11 +65,23 @@ class Session(Workspace):
 
     @functools.cached_property
     def shares_scratch(self) -> bool:
-        """Whether tasks can leave files for one another in the scratch space."""
-        if self._client is None:
+        """Whether tasks can leave files for one another in the scratch space.
+
+        If none was named and workers cannot see the system's, it moves beside the destination.
+        """
+        if self._client is None or self._is_seen(self):
             return True
-        (place := self.place()).write("mark", b"")
-        return self.workers_see(place, "mark")
+        if self._scratch is not None or self.destination is None:
+            return False
+        if is_seen := self._is_seen(Workspace(0, 1, beside := place_beside(self.destination))):
+            self._scratch, self._own_scratch = beside, None
+        return is_seen
+
+    def _is_seen(self, workspace: Workspace) -> bool:
+        with workspace.apart() as own, suppress(SlabwiseError):
+            (place := own.place()).write("mark", b"")
+            return not place.private and self.workers_see(place, "mark")
+        return False
 
     def workers_see(self, location: Location, key: str) -> bool:
         """Whether every worker can read this file."""

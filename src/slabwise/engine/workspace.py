@@ -71,9 +71,12 @@ class Workspace(ExitStack):
         self.memory = memory
         self.threads = threads
         self._scratch = scratch
-        self.scratch_is_remote = "://" in str(scratch)
         self._progress = progress
         self._own_scratch: Path | None = None
+
+    @property
+    def scratch_is_remote(self) -> bool:
+        return "://" in str(self._scratch)
 
     def __exit__(self, *details: Any) -> Any:
         handled, error = super().__exit__(*details), details[1]

@@ -34,7 +34,14 @@ from slabwise.store.boxes import Box
 from slabwise.store.labels import Labels
 from slabwise.store.location import Location
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource, storage_order
-from slabwise.store.tensor import Tensor, record_of, source_of, store_id, unread_label_bytes
+from slabwise.store.tensor import (
+    Tensor,
+    record_of,
+    source_of,
+    store_id,
+    unread_label_bytes,
+    unread_labels,
+)
 
 _SMALL_BYTES = 16 << 20  # sorted entries up to this size stay in memory under any budget
 
@@ -119,7 +126,22 @@ def _opened_tensor(tensor: Tensor, session: Session) -> Opened:
         source, steps, options = parts_of(tensor)
         return replace(data, source=source, preprocessing=steps, table_options=options)
     session.held += unread_label_bytes(tensor)
-    return replace(data, store_id=store_id(tensor))
+    return replace(data, store_id=store_id(tensor), read_labels=StoreLabels(tensor))
+
+
+@dataclass(frozen=True)
+class StoreLabels:
+    """Reads a store's labels. A method that cannot hold them may take them ``unread``."""
+
+    tensor: Tensor
+
+    def __call__(self) -> Labels:
+        return self.tensor.labels
+
+    @property
+    def unread(self) -> Any:
+        """None if the tensor has read them."""
+        return unread_labels(self.tensor) if unread_label_bytes(self.tensor) else None
 
 
 def cut_along(source: Source, slab_mode: int, session: Session) -> Source:

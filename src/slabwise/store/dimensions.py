@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from slabwise.store.header import METADATA, SEGMENTS, encode_document, read_document
-from slabwise.store.location import Location
+from slabwise.store.location import Location, pieces_of
 
 _FILE_NAME = re.compile(r"(?!__)\w([\w .-]{0,48}\w)?")
 _COMPONENT = "component"
@@ -41,4 +41,4 @@ def _copy_labels(location: Location, group: str, attributes: dict[str, Any]) -> 
         if _FILE_NAME.fullmatch(name) and name.casefold() not in taken:
             taken.add(name.casefold())
             for key in (METADATA, "c/0"):
-                location.write(f"{group}{name}/{key}", location.read(f"labels/{mode}/{key}"))
+                location.stream(f"{group}{name}/{key}", pieces_of(location, f"labels/{mode}/{key}"))

@@ -150,12 +150,13 @@ def _as_one_chunk(labels: ShelvedLabels) -> Iterator[bytes]:
 
 
 def read_labels(header: Attributes) -> Labels:
-    def of(mode: int) -> np.ndarray:
-        parts = [_read(header, path) for path, _ in label_arrays(header, mode)]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    modes, labelled = range(len(header["mode_names"])), header["labelled_modes"]
+    return tuple(read_mode_labels(header, mode) if mode in labelled else None for mode in modes)
 
-    modes = range(len(header["mode_names"]))
-    return tuple(of(mode) if mode in header["labelled_modes"] else None for mode in modes)
+
+def read_mode_labels(header: Attributes, mode: int) -> np.ndarray:
+    parts = [_read(header, path) for path, _ in label_arrays(header, mode)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def reading_bytes(header: Attributes) -> int:
@@ -176,18 +177,21 @@ def label_arrays(header: Attributes, mode: int) -> list[tuple[str, int]]:
 
 
 def _read(header: Attributes, name: str) -> np.ndarray:
+    location = header.location
+    document, chunk = read_document(location, f"{name}/{METADATA}"), location.read(f"{name}/c/0")
+    if document is None or chunk is None:
+        check_id(location, header.get("id"), name)
+        raise damaged(location, f"{name}/{METADATA if document is None else 'c/0'} is missing")
+    return decoded(location, name, document, chunk)
+
+
+def decoded(location: Location, name: str, document: dict[str, Any], chunk: bytes) -> np.ndarray:
+    """The labels in an array's one chunk."""
     import zarr
     from zarr.core.buffer.cpu import Buffer
 
-    location = header.location
-    read_document(location, f"{name}/{METADATA}")  # which checks it
-    files: dict[str, Any] = {}
-    for key in (METADATA, "c/0"):
-        content = location.read(f"{name}/{key}")
-        if content is None:
-            check_id(location, header.get("id"), name)
-            raise damaged(location, f"{name}/{key} is missing")
-        files[key] = Buffer.from_bytes(content)
+    contents = {METADATA: json.dumps(document).encode(), "c/0": chunk}
+    files: Any = {key: Buffer.from_bytes(content) for key, content in contents.items()}
     try:
         values = np.asarray(zarr.open_array(zarr.storage.MemoryStore(files), mode="r")[:])
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:

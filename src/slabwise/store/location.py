@@ -19,6 +19,7 @@ from slabwise.errors import InputError, SlabwiseError, StoreError, without_secre
 PathLike = str | os.PathLike[str]
 
 RETRY_PAUSES = (0.1, 0.5, 2.0, 5.0)
+_PIECE_BYTES = 2 << 20
 _FLATTENED_URL = re.compile(r"[a-z][a-z0-9+]+:/")  # what pathlib makes of "s3://bucket"
 
 
@@ -290,6 +291,14 @@ def expanded(name: PathLike) -> str:
     if sys.platform == "win32":
         text = re.sub(r"^file:///(?=[A-Za-z]:)", "", text)
     return os.path.expanduser(text.removeprefix("file://"))
+
+
+def pieces_of(location: Location, key: str) -> Iterator[bytes]:
+    """A file that may be too large to read at once. One that is missing has no pieces."""
+    for start in range(0, size := location.size(key), _PIECE_BYTES):
+        if not location.read_into(key, start, piece := bytearray(min(_PIECE_BYTES, size - start))):
+            raise StoreError(f"{location}/{key} changed while it was being read. Try again.")
+        yield bytes(piece)
 
 
 def locate(path: "PathLike | Location") -> Location:

@@ -18,6 +18,7 @@ from slabwise.store.labels import Labels, read_labels, reading_bytes
 from slabwise.store.location import Location, PathLike, address, locate
 from slabwise.store.segments import LAST_LATE, Joined, joined_segments, read_index
 from slabwise.store.sources import DenseSource, SparseSource
+from slabwise.store.unread_labels import UnreadLabels
 from slabwise.views import html_view, label_text, text_view
 
 TENSOR_KINDS: dict[str, Any] = {dense.KIND: dense.DenseStore, sparse.KIND: sparse.SparseStore}
@@ -181,6 +182,10 @@ def source_of(tensor: Tensor) -> Stored:
 
 def unread_label_bytes(tensor: Tensor) -> int:
     return 0 if "labels" in vars(tensor) else reading_bytes(tensor._header)
+
+
+def unread_labels(tensor: Tensor) -> UnreadLabels:
+    return UnreadLabels(tensor._header)
 
 
 def store_id(tensor: Tensor) -> str:

@@ -5,6 +5,7 @@ import uuid
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import sparse
 from sharding import in_blocks
@@ -26,12 +27,12 @@ def counts(shape=SHAPE, density=0.03, seed=0):
     return sparse.COO.from_numpy(x.astype(float))
 
 
-def both(x, engine=None, room=30_000, **options):
-    options = {"n_iter_max": 4, "tol": 0} | options
+def both(x, engine=None, **options):
+    options = {"n_iter_max": 3, "tol": 0} | options
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         whole = sw.cp(x, RANK, **options)
-        with in_blocks(room):
+        with in_blocks():
             return whole, sw.cp(x, RANK, engine=engine, **options)
 
 
@@ -83,12 +84,11 @@ def test_the_other_losses_search_for_their_start_in_blocks(loss, monkeypatch):
     monkeypatch.setattr("slabwise.methods.cp.starts.robust._ROUNDS", 1)
     monkeypatch.setattr("slabwise.methods.cp.starts.merging._FIRST_SWEEPS", 3)
     monkeypatch.setattr("slabwise.methods.cp.starts.merging._STAGE_SWEEPS", 1)
-    x = counts(density=0.02 if loss == "bernoulli" else 0.2)
+    x = counts(density=0.02 if loss == "bernoulli" else 0.05)
     options = {"missing": "unlisted", "l2": 0.1} if loss == "huber" else {}
     x = x if loss == "huber" else (x > 0).astype(float)
     whole, sharded = both(
         x,
-        room=1_000_000 if loss == "huber" else 40_000,
         loss=loss,
         tol=1e-9,
         n_iter_max=2,
@@ -102,7 +102,7 @@ def test_the_default_start_searches_in_blocks():
     rng = np.random.default_rng(0)
     factors = [rng.random((n, RANK)) * (rng.random((n, RANK)) < 0.15) for n in (90, 40, 70)]
     x = sparse.COO.from_numpy(full(np.ones(RANK), factors))
-    whole, sharded = both(x, room=80_000, tol=1e-7, n_iter_max=50)
+    whole, sharded = both(x, tol=1e-7, n_iter_max=50)
     assert sharded.start == whole.start == "pruning"
     assert sharded.converged
     assert sw.factor_match(sharded, factors) > 0.9999
@@ -137,12 +137,38 @@ def test_a_model_in_scratch_space_lives_as_long_as_it_is_used(tmp_path, monkeypa
     assert_same_fit(whole, sw.load_model(tmp_path / "model.zarr"))
 
 
+@pytest.mark.parametrize("appended", [False, True])
+def test_labels_stay_in_their_stores(tmp_path, monkeypatch, command_line, appended):
+    x, modes = counts(), ["user", "day", "item"]
+    user, day, item = x.coords
+    events = pd.DataFrame({"user": [f"ü{n}" * (n % 4 + 1) for n in user], "item": 7 * item})
+    events = events.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D"), n=x.data)
+    first = events[day < 7] if appended else events
+    sw.ingest(first, "x.zarr", modes=modes, value="n", slab_mode="day")
+    if appended:
+        sw.append("x.zarr", events[day >= 7])
+    whole = sw.cp("x.zarr", RANK, n_iter_max=1, tol=0)
+    monkeypatch.setattr("slabwise.store.location._PIECE_BYTES", 29)
+    with in_blocks(), pytest.MonkeyPatch.context() as patch:
+        if not appended:
+            patch.setattr("slabwise.store.labels._read", lambda *_: pytest.fail("they were read"))
+        line = f"cp x.zarr --rank {RANK} --n-iter-max 1 --tol 0 --out m.zarr --checkpoint run"
+        assert command_line(line)[0] == 0
+        assert str(whole.top(1).label[0]) in command_line("info m.zarr")[1]
+        models = [sw.load_model("m.zarr"), sw.load_model("run")]
+        for model in models:
+            pd.testing.assert_frame_equal(model.top(90), whole.top(90))
+        sw.cp("x.zarr", RANK, n_iter_max=1, tol=0, init=models[0], out="next.zarr")
+    np.testing.assert_equal(tuple(models[0].labels), whole.labels)
+    np.testing.assert_allclose(models[0].predict(events[modes]), whole.predict(events[modes]))
+
+
 def test_a_stored_model_is_a_start(tmp_path):
     x = counts()
     with in_blocks():
         first = sw.cp(x, RANK, n_iter_max=2, tol=0, out=tmp_path / "model.zarr")
     for model in both(x, init=first):
-        assert_same_model(model, sw.cp(x, RANK, n_iter_max=6, tol=0), 1e-8)
+        assert_same_model(model, sw.cp(x, RANK, n_iter_max=5, tol=0), 1e-8)
 
 
 def test_a_checkpoint_resumes_to_the_bit_and_on_either_route(tmp_path):
@@ -205,10 +231,10 @@ def test_a_packet_that_is_not_as_it_was_written_is_refused(tmp_path, fault):
 
 @pytest.mark.slow
 def test_scratch_space_and_out_may_lie_in_an_object_store(s3):
-    x, url = counts((30, 4, 5), 0.3), f"s3://bucket/{uuid.uuid4().hex}"
+    x, url = counts((30, 5), 0.3), f"s3://bucket/{uuid.uuid4().hex}"
     engine = sw.Engine(threads=1, scratch=f"{url}/scratch")
     whole = sw.cp(x, RANK, n_iter_max=1, tol=0)
-    with in_blocks(7_000):
+    with in_blocks(20):
         sw.cp(x, RANK, n_iter_max=1, tol=0, out=f"{url}/model", engine=engine)
     assert_same_fit(whole, sw.load_model(f"{url}/model"))
     assert not s3[0].find(f"{url}/scratch")

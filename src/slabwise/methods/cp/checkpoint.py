@@ -22,7 +22,7 @@ from slabwise.readers.preprocessed import read_preprocessing
 from slabwise.store.checkpoints import new_state
 from slabwise.store.chunks import write_array
 from slabwise.store.header import Attributes
-from slabwise.store.labels import read_labels, write_labels
+from slabwise.store.labels import read_labels
 from slabwise.store.location import Location, PathLike
 from slabwise.store.matrices import SMALL_BYTES, read_if_small
 from slabwise.store.models import (
@@ -33,6 +33,7 @@ from slabwise.store.models import (
     write_group,
     write_history,
 )
+from slabwise.store.unread_labels import labels_on_demand, write_any_labels
 
 _SAME_DATA = 1e-11  # between fingerprints, in units of the data's norm
 
@@ -84,7 +85,7 @@ class SweepCheckpoint:
         with new_state(self._location, STATE_KIND) as (location, attributes):
             pairs = zip(modes, first.unobserved, strict=True)
             attributes |= write_unobserved(location, {m: rows for m, rows in pairs if len(rows)})
-            attributes |= write_labels(location, data.mode_names, data.read_labels())
+            attributes |= write_any_labels(location, data.mode_names, data.read_labels())
             attributes |= data.preprocessing.write(location) if data.preprocessing else {}
             attributes |= {
                 "transform": data.transform,
@@ -186,7 +187,7 @@ def _model_of(header: Attributes, placed: Callable[[Any], Any]) -> CPModel:
         start=start,
         n_reads=n_reads,
         mode_names=tuple(header["mode_names"]),
-        labels=read_labels(header),
+        labels=(labels_on_demand if header.get("sharded") else read_labels)(header),
         preprocessing=read_preprocessing(header),
     )
     return replace(model, transform=header.get("transform"), store_id=header.get("store_id"))

@@ -8,6 +8,7 @@ import numpy as np
 from slabwise.errors import warn
 from slabwise.methods.cp.factors import cancelling_pair
 from slabwise.store.matrices import column_products
+from slabwise.store.unread_labels import labels_at
 
 FAR_LARGER = 3.0  # than any observed cell: chance alone seldom hides such a cell in a gap
 _VANISHED = 1e-9  # of the fit, or of the largest weight
@@ -102,8 +103,7 @@ def unfounded_cells(model: Any) -> Iterator[str]:
 
 def unobserved_rows(model: Any) -> Iterator[str]:
     for mode, rows in model.unobserved.items():
-        labels = model.labels[mode]
-        shown = ", ".join(map(str, rows[:_SHOWN] if labels is None else labels[rows[:_SHOWN]]))
+        shown = ", ".join(map(str, labels_at(model.labels, mode, rows[:_SHOWN])))
         count = "1 row" if len(rows) == 1 else f"{len(rows):,} rows"
         filled = model.factors[mode][rows[:_SHOWN]].any()
         said = "come from the constraint alone" if filled else "are 0, and so are its predictions"

@@ -12,12 +12,12 @@ from slabwise.methods.cp.fitting import fit_models, sweep_plan
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import check_options
 from slabwise.methods.cp.output import at_hand, check_out, written_to
-from slabwise.methods.cp.sharded.planning import plan_whole_or_sharded
+from slabwise.methods.cp.sharded.planning import plan_whole_or_sharded, sparing_labels
 from slabwise.methods.cp.starts.named import check_start
 from slabwise.methods.cp.state import Stop
 from slabwise.methods.plan import Plan
 from slabwise.readers.opening import open_input
-from slabwise.store.location import PathLike
+from slabwise.store.location import PathLike, locate
 
 
 def cp(
@@ -140,7 +140,8 @@ def cp(
             accelerate=accelerate,
         )
         start = check_start(init, random_state, data, rank, tol == 0, options.fixed_modes)
-        saved = None
+        session.destination = None if out is None else locate(out)
+        data, saved = sparing_labels(data, rank, start, options, session), None
         if checkpoint is not None:
             # With accelerate as it was given, a resumed fit may have another tol, even 0.
             given = {"accelerate": None if accelerate is None else options.accelerate}
@@ -212,5 +213,6 @@ def plan_cp(
             accelerate=accelerate,
         )
         start = check_start(init, 0, data, rank, tol == 0, options.fixed_modes)
+        sparing_labels(data, rank, start, options, session)
         planned = plan_whole_or_sharded(data.source, [rank], start, options, session)
         return sweep_plan(data.source, [rank], options, planned)

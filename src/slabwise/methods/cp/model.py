@@ -20,6 +20,7 @@ from slabwise.store.labels import Labels
 from slabwise.store.location import PathLike
 from slabwise.store.matrices import largest_rows
 from slabwise.store.tensor import Tensor
+from slabwise.store.unread_labels import labels_at
 from slabwise.store.writing import new_store
 
 
@@ -275,17 +276,10 @@ class CPModel:
         import pandas as pd
 
         n, rows = check_count("n", n), []
-        indexes = list(map(self._index, range(len(self.factors))))
-        largest = [largest_rows(factor, n) for factor in self.factors]
-        loadings = [
-            f[best, np.arange(self.rank)] for f, best in zip(self.factors, largest, strict=True)
-        ]
+        largest = [self._largest(mode, n) for mode in range(len(self.factors))]
         for component in np.flatnonzero(self.weights > 0):
-            for name, best, own, index in zip(
-                self.mode_names, largest, loadings, indexes, strict=True
-            ):
-                pairs = zip(index[best[:, component]], own[:, component], strict=True)
-                rows += [(component, name, label, loading) for label, loading in pairs]
+            for name, own in zip(self.mode_names, largest, strict=True):
+                rows += [(component, name, label, loading) for label, loading in own[component]]
         table = pd.DataFrame(rows, columns=["component", "mode", "label", "loading"], dtype=object)
         return table.astype({"component": int, "mode": str, "loading": float})
 
@@ -295,6 +289,15 @@ class CPModel:
 
         mode = check_mode(mode, self.mode_names)
         return factor_frame(self.factors[mode], self.mode_names[mode], self.labels[mode])
+
+    def _largest(self, mode: int, n: int) -> list[list[tuple[Any, float]]]:
+        """For each component, the labels and loadings that are largest in size."""
+        import pandas as pd
+
+        best = largest_rows(factor := self.factors[mode], n).T
+        labels = iter(pd.Index(labels_at(self.labels, mode, best.ravel())))
+        loadings = factor[best, np.arange(self.rank)[:, None]]
+        return [[(next(labels), loading) for loading in own] for own in loadings]
 
     def _index(self, mode: int) -> Any:
         from slabwise.lookup import label_index

@@ -12,6 +12,7 @@ from slabwise.store.header import read_header
 from slabwise.store.location import PathLike, locate
 from slabwise.store.matrices import StoredMatrix, column_products
 from slabwise.store.models import stored_factor
+from slabwise.store.unread_labels import UnreadLabels
 from slabwise.store.writing import check_writable, overlaps, save_or_rescue
 
 
@@ -27,11 +28,14 @@ def check_out(out: PathLike | None, overwrite: bool, tensor: Any, checkpoint: An
 
 
 def at_hand(model: CPModel, session: Session) -> CPModel:
-    """With its factors in memory, if this process and each worker would have ample room."""
+    """With its factors and labels in memory, if this process and each worker has ample room."""
+    room = session.least_budget // 2
     stored = sum(f.nbytes for f in model.factors if isinstance(f, StoredMatrix))
-    if not 0 < stored <= session.least_budget // 2:
-        return model
-    return replace(model, factors=list(map(np.asarray, model.factors)))
+    if 0 < stored <= room:
+        model, room = replace(model, factors=list(map(np.asarray, model.factors))), room - stored
+    if isinstance(labels := model.labels, UnreadLabels) and labels.n_bytes <= room:
+        model = replace(model, labels=tuple(labels))
+    return model
 
 
 def written_to(model: CPModel, out: PathLike, overwrite: bool) -> CPModel:
@@ -39,4 +43,6 @@ def written_to(model: CPModel, out: PathLike, overwrite: bool) -> CPModel:
     save_or_rescue(model.save, out, overwrite)
     header = read_header(locate(out))
     pairs = enumerate(map(column_products, model.factors))
-    return replace(model, factors=[stored_factor(header, n, gram=gram) for n, gram in pairs])
+    factors = [stored_factor(header, mode, gram=gram) for mode, gram in pairs]
+    labels: Any = UnreadLabels(header) if isinstance(model.labels, UnreadLabels) else model.labels
+    return replace(model, factors=factors, labels=labels)

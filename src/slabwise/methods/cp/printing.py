@@ -5,7 +5,6 @@ from typing import Any
 
 from slabwise.methods.cp.doubts import unfinished, unfounded_cells, unsound_components
 from slabwise.sizes import shape_text
-from slabwise.store.matrices import largest_rows
 from slabwise.views import html_view, label_text, text_view
 
 _SAME = 0.99  # the factor match at which another start has found the same model
@@ -82,16 +81,14 @@ def model_text(model: Any) -> str:
 
 def model_html(model: Any) -> str:
     """The facts, and for each component its weight and each mode's largest loadings."""
-    indexes = list(map(model._index, range(len(model.shape))))
-    largest = [largest_rows(factor, _TOP) for factor in model.factors]
+    largest = [model._largest(mode, _TOP) for mode in range(len(model.shape))]
 
     def top(mode: int, component: int) -> str:
-        best = largest[mode][: _TOP * bool(model.weights[component]), component]
-        pairs = zip(indexes[mode][best], model.factors[mode][best, component], strict=True)
+        pairs = largest[mode][component] if model.weights[component] else []
         return ", ".join(f"{label_text(label)} ({loading:.2f})" for label, loading in pairs)
 
     rows = [
-        [str(component), f"{weight:.5g}", *(top(mode, component) for mode in range(len(indexes)))]
+        [str(component), f"{weight:.5g}", *(top(mode, component) for mode in range(len(largest)))]
         for component, weight in enumerate(model.weights[:_MOST_COMPONENTS])
     ]
     if model.rank > _MOST_COMPONENTS:

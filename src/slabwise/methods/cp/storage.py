@@ -8,7 +8,7 @@ import numpy as np
 from slabwise.methods.cp.constraints.named import named_as_json, named_from_json
 from slabwise.readers.preprocessed import read_preprocessing
 from slabwise.store.header import Attributes
-from slabwise.store.labels import read_labels, write_labels
+from slabwise.store.labels import read_labels
 from slabwise.store.location import Location
 from slabwise.store.matrices import StoredMatrix, column_products
 from slabwise.store.models import (
@@ -21,6 +21,7 @@ from slabwise.store.models import (
     write_history,
     write_members,
 )
+from slabwise.store.unread_labels import UnreadLabels, labels_on_demand, write_any_labels
 
 MODEL_KIND = "cp"
 STATE_KIND = "cp-state"
@@ -38,9 +39,9 @@ def write_fields(location: Location, model: Any) -> dict[str, Any]:
     write_members(location, weights=model.weights)
     write_history(location, model.history)
     write_factors(location, model.factors)
-    if any(isinstance(factor, StoredMatrix) for factor in model.factors):
+    if any(isinstance(own, StoredMatrix | UnreadLabels) for own in (*model.factors, model.labels)):
         write_members(location, grams=np.array(list(map(column_products, model.factors))))
-    attributes = write_labels(location, model.mode_names, model.labels)
+    attributes = write_any_labels(location, model.mode_names, model.labels)
     attributes |= write_unobserved(location, model.unobserved)
     attributes |= model.preprocessing.write(location) if model.preprocessing else {}
     attributes["constraints"] = named_as_json(model.constraints)
@@ -55,16 +56,20 @@ def read_fields(header: Attributes) -> dict[str, Any]:
         "weights": read_member(header, "weights", header["rank"]),
         "factors": read_factors(header),
         "history": read_history(header),
-        "labels": read_labels(header),
+        "labels": (labels_on_demand if _is_on_demand(header) else read_labels)(header),
         "constraints": named_from_json(header.get("non_negative", ()), header.get("constraints")),
         "unobserved": read_unobserved(header),
         "preprocessing": read_preprocessing(header),
     }
 
 
+def _is_on_demand(header: Attributes) -> bool:
+    return "grams" in header.get("members", ())
+
+
 def read_factors(header: Attributes) -> list[Any]:
     modes, rank = range(len(header["shape"])), header["rank"]
-    if "grams" not in header.get("members", ()):
+    if not _is_on_demand(header):
         return [read_factor(header, mode) for mode in modes]
     grams = read_member(header, "grams", len(modes), rank, rank)
     return [stored_factor(header, mode, gram=grams[mode]) for mode in modes]

@@ -13,7 +13,7 @@ from slabwise.engine.flow import Flow
 from slabwise.engine.passes import Memory
 from slabwise.engine.session import Session
 from slabwise.engine.workspace import OverBudgetError
-from slabwise.errors import InputError
+from slabwise.errors import InputError, note
 from slabwise.methods.cp.fitting import Planned, plan_runs
 from slabwise.methods.cp.losses.cells import SCRATCH_BYTES
 from slabwise.methods.cp.options import FitOptions, has_gaps
@@ -26,6 +26,8 @@ from slabwise.methods.cp.starts.merging import MergingStart
 from slabwise.methods.cp.starts.overfitting import PruningStart
 from slabwise.methods.cp.starts.robust import RobustStart
 from slabwise.methods.cp.starts.svd import SvdStart
+from slabwise.readers.opening import Opened, StoreLabels
+from slabwise.store import matrices
 from slabwise.store.sources import DenseSource, Source
 
 RELAYED_BYTES = 32 << 20  # of factors: above this, relaying them costs more than more graphs do
@@ -34,19 +36,50 @@ _USED_SHARE = 0.7  # of a thread's memory. The allocator keeps some of what a ta
 _STARTS = (Start, GivenStart, SvdStart, PruningStart, MergingStart, RobustStart)
 
 
+def sparing_labels(
+    data: Opened, rank: int, start: Start, options: FitOptions, session: Session
+) -> Opened:
+    """Many labels stay in their store, unless the budget holds them beside whole factors."""
+    is_stored = isinstance(reader := data.read_labels, StoreLabels)
+    if not (is_stored and session.held > matrices.SMALL_BYTES and (unread := reader.unread)):  # type: ignore[attr-defined]
+        return data
+    with suppress(OverBudgetError):
+        if _planned(data.source, rank, start, options, session).graph is not _outline:
+            return data
+    session.held -= unread.n_bytes
+    return replace(data, read_labels=lambda: unread)
+
+
 def plan_whole_or_sharded(
     source: Source, ranks: Sequence[int], start: Start, options: FitOptions, session: Session
 ) -> Planned:
     """``plan_runs`` for one rank, unless the factors do better in blocks."""
     (rank,) = ranks
+    planned = _planned(source, rank, start, options, session)
+    if _is_heavy(source, rank, session) and not session.shares_scratch:
+        note(
+            "The workers cannot see the scratch space, so the factors pass through this process in "
+            "every sweep. Name a shared folder or a URL with Engine(scratch=...) or --scratch."
+        )
+    return planned
+
+
+def _is_heavy(source: Source, rank: int, session: Session) -> bool:
+    """Whether relaying the factors would weigh on a cluster's sweeps."""
+    is_long = 8 * rank * sum(source.shape) > RELAYED_BYTES
+    return is_long and session.on_cluster and not isinstance(source, DenseSource)
+
+
+def _planned(
+    source: Source, rank: int, start: Start, options: FitOptions, session: Session
+) -> Planned:
     try:
-        whole = plan_runs(source, ranks, start, options, session)
+        whole = plan_runs(source, [rank], start, options, session)
     except OverBudgetError as refusal:
         if max(source.shape) <= LEAST_ROWS:
             raise
         return _beyond_budget(refusal, source, rank, start, options, session)
-    is_relayed = session.on_cluster and 8 * rank * sum(source.shape) > RELAYED_BYTES
-    if is_relayed and not isinstance(source, DenseSource) and type(whole.start) in _STARTS:
+    if _is_heavy(source, rank, session) and type(whole.start) in _STARTS:
         with suppress(InputError):
             sharded = _plan_sharded(source, rank, whole.start, options, session)
             if _moves_less(sharded) and session.shares_scratch:

@@ -22,6 +22,7 @@ from slabwise.methods.cp.state import Iterate
 from slabwise.readers.multipliers import row_labels
 from slabwise.readers.opening import Opened
 from slabwise.store.matrices import StoredMatrix, row_runs
+from slabwise.store.unread_labels import UnreadLabels
 
 _SIDES = ("init", "the data")
 
@@ -117,7 +118,8 @@ def _known_rows(known: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:
 
 def _by_label(model: Any, data: Opened, fixed: Sequence[int]) -> list[np.ndarray]:
     """A model of other days' data. Labels that have gone are dropped, and new ones start at 0."""
-    if len(model.factors) != len(data.shape):
+    same_store = data.store_id and getattr(model, "store_id", None) == data.store_id
+    if len(model.factors) != len(data.shape) or (same_store and _lies_as(model, data)):
         return model.factors
     matrices = []
     modes = match_modes(model.mode_names, data.mode_names, _SIDES)
@@ -134,6 +136,11 @@ def _by_label(model: Any, data: Opened, fixed: Sequence[int]) -> list[np.ndarray
             matrix[new] = 0
         matrices.append(matrix)
     return matrices
+
+
+def _lies_as(model: Any, data: Opened) -> bool:
+    """A model whose labels are still unread has the rows of the store that it was fitted to."""
+    return isinstance(model.labels, UnreadLabels) and model.shape == data.shape
 
 
 def _are_same(known: np.ndarray, wanted: np.ndarray) -> bool:
