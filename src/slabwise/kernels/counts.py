@@ -1,4 +1,4 @@
-"""The tuned kernel of the losses for counts, on runs of slices as ``sparse`` describes them.
+"""The tuned kernels of the losses for counts, on runs of slices as ``sparse`` describes them.
 
 An entry's *terms* are the product of its rows of all factors, and its *mean* ``m`` is their sum.
 Its count is shared among the components in proportion to the terms.
@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.extending import register_jitable
 
 from slabwise.kernels.jit import array, compile_kernel
+from slabwise.kernels.rows import aligned
 from slabwise.kernels.simd import (
     add_to_row,
     lane_sum,
@@ -30,6 +32,59 @@ LEAST_MEAN = 1e-150  # of the unit: a count in a cell that the model rules out i
 _AHEAD = 12
 _BATCH = 32  # entries whose weights are worked out together, as vectors
 _CACHED_BYTES = 256 << 10
+_LOG_SERIES = tuple(2 / n for n in range(21, 0, -2))
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, 0, -1))
+_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.uint64))
+_ONE, _WHOLE = (int(np.float64(x).view(np.uint64)) for x in (1, 2**52))
+
+
+@register_jitable(forceinline=True, error_model="numpy")
+def _log(x: float) -> float:
+    """Of a normal number above 0. The C library's is a call, which keeps a loop from vectors."""
+    bits = np.float64(x).view(np.uint64) + np.uint64(_ONE - _ROOT_HALF)
+    exponent = np.uint64(bits >> np.uint64(52) | np.uint64(_WHOLE)).view(np.float64)
+    rest = np.uint64((bits & np.uint64(2**52 - 1)) + np.uint64(_ROOT_HALF)).view(np.float64)
+    s, total = (rest - 1) / (rest + 1), 0.0
+    for coefficient in _LOG_SERIES:
+        total = total * (s * s) + coefficient
+    return (exponent - (2.0**52 + 1023)) * math.log(2) + s * total
+
+
+@register_jitable(forceinline=True, error_model="numpy")
+def _chance(m: float) -> float:
+    """``1 - exp(-m)``, from a series at ``m / 128`` and seven doublings."""
+    t, total = min(m, 40.0) / -128, 0.0
+    for coefficient in _EXP_SERIES:
+        total = (total + coefficient) * t
+    for _ in range(7):
+        total *= total + 2
+    return -total
+
+
+def weigh_counts(x: np.ndarray, means: np.ndarray, unit: float, *, binary: bool) -> float:
+    """The deviance. It turns ``means`` into the weights of `add_shares`. Both are contiguous."""
+    terms = np.empty(x.size)
+    _weighing_kernel()(x.reshape(-1), means.reshape(-1), LEAST_MEAN * unit, binary, terms)
+    return 2 * terms.sum()
+
+
+@functools.cache
+def _weighing_kernel() -> Any:
+    def weigh(x: Any, means: Any, least: float, binary: bool, terms: Any) -> None:
+        if binary:
+            for n in range(len(x)):
+                chance = _chance(means[n] + least)
+                terms[n] = means[n] * (1 - x[n]) - x[n] * _log(chance)
+                means[n] = x[n] / chance
+        else:
+            for n in range(len(x)):
+                ratio = x[n] / (means[n] + least)
+                terms[n] = x[n] * _log(ratio + 1e-300) + (means[n] - x[n])
+                means[n] = ratio
+
+    out = array(np.float64, 1, writable=True)
+    arguments = (array(np.float64, 1), out, types.float64, types.boolean, out)
+    return compile_kernel(weigh, arguments, fastmath={"contract"})
 
 
 def add_shares(
@@ -51,7 +106,7 @@ def add_shares(
     outs = tuple(np.empty((0, width)) if own is None else own for own in sums)
     far = sum(factor.nbytes for factor in factors[1:]) > _CACHED_BYTES
     kernel = _shares_kernel(width, len(factors) - 1)
-    scratch = np.empty((_BATCH, width)), np.empty(_BATCH)
+    scratch = aligned((_BATCH, width), zero=False), np.empty(_BATCH)
     first, rest = (factors[0], outs[0], wanted[0]), (tuple(factors[1:]), outs[1:], wanted[1:])
     kernel(run, first, rest, tuple(range(len(outs) - 1)), (unit, binary, far), means, scratch)
     return means
@@ -82,7 +137,7 @@ def _shares_kernel(width: int, n_columns: int) -> Any:
                 for n in range(count):
                     e, mean = np.uint64(top + n), max(weights[np.uint64(n)] * unit, least)
                     means[e] = weights[np.uint64(n)] * unit
-                    weights[np.uint64(n)] = values[e] / (-math.expm1(-mean) if binary else mean)
+                    weights[np.uint64(n)] = values[e] / (_chance(mean) if binary else mean)
                 for n in range(count):
                     share = times(load_row(terms, n, width), splat(weights[np.uint64(n)], width))
                     total = plus(total, share)
@@ -103,4 +158,4 @@ def _shares_kernel(width: int, n_columns: int) -> Any:
         vector,
         types.Tuple((out, vector)),
     )
-    return compile_kernel(share_out, arguments, width, n_columns, _nrt=False)
+    return compile_kernel(share_out, arguments, width, n_columns, _nrt=False, fastmath={"contract"})

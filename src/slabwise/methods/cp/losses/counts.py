@@ -14,7 +14,7 @@ import numpy as np
 
 from slabwise.engine.runs import Run
 from slabwise.errors import InputError
-from slabwise.kernels.counts import LEAST_MEAN, add_shares
+from slabwise.kernels.counts import add_shares, weigh_counts
 from slabwise.kernels.gaps import split_gaps
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.losses.cells import FAULTS, TALLY
@@ -80,17 +80,17 @@ class Counts(Majorised):
             means *= observed
             for sums, _, product in derived.mttkrps(observed):
                 sums += product
-        means += LEAST_MEAN * self.norm
-        for sums, rows, product in own.mttkrps(cells / self.expected(means)):
+        total, deviance = means.sum(), weigh_counts(cells, means, self.norm, binary=self.binary)
+        for sums, rows, product in own.mttkrps(means):
             sums += rows * product
-        return self.deviance(cells, means), means.sum()
+        return deviance, total
 
     def add_entries(self, run: Entries, own: CellRows, derived: CellRows | None) -> Any:
         means = add_shares(run, *own, self.norm, binary=self.binary)
         if derived is not None:
             derived.add_mttkrps(run, np.ones(len(means)))
-        means += LEAST_MEAN * self.norm
-        return self.deviance(run[2], means), means.sum()
+        total = means.sum()
+        return weigh_counts(run[2], means, self.norm, binary=self.binary), total
 
     def exposure(self, factors: Sequence[Factor], axis: int | None) -> np.ndarray | None:
         others = (f.matrix.sum(axis=0) for n, f in enumerate(factors) if n != axis)
