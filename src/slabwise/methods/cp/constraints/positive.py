@@ -5,16 +5,18 @@ import numpy as np
 from slabwise.methods.cp.constraints.base import Constraint, Layer
 from slabwise.methods.cp.systems import CountSystem, DiagonalSystem, System
 
-_LEAST_SHARE = 1e-12  # of one count, or of a row's counts if they are fewer
 _LEAST = 1e-10  # of a column's largest entry, within a constraint that ties entries together
 _FOR_ZERO = 1e-4  # of a column's mean: what a start has in place of a zero
 _STEPS = (1.0, 0.9, 0.5, 0.2, 0.05, 0.01)
 
 
 class Positive(Layer):
-    """Keeps the entries of a non-negative ``inner`` constraint above 0, but for empty rows."""
+    """Keeps the entries of a non-negative ``inner`` constraint above 0, but for empty rows.
 
-    def __init__(self, inner: Constraint, strength: float = 0.0) -> None:
+    Each has at least ``strength`` of one count, or of its row's counts if they are fewer.
+    """
+
+    def __init__(self, inner: Constraint, strength: float = 1e-12) -> None:
         super().__init__(inner, strength)
 
     def start(self, columns: np.ndarray) -> np.ndarray:
@@ -45,7 +47,7 @@ class Positive(Layer):
     def _best(self, system: CountSystem) -> np.ndarray:
         """Each entry by itself, where the slope is 0."""
         gram, totals = system.gram, system.sums @ np.ones(system.sums.shape[1])
-        shares = np.maximum(system.sums, _LEAST_SHARE * np.minimum(totals, system.scale)[:, None])
+        shares = np.maximum(system.sums, self.strength * np.minimum(totals, system.scale)[:, None])
         slope = system.exposure
         if (charges := self.charges(np.ones((1, len(gram.ridge))))) is not None:
             slope = slope + charges[0] * gram.sizes / (2 * system.scale)

@@ -1,39 +1,48 @@
-"""The start for counts: fit twice the components, then merge those that are most alike.
+"""The start for counts: fit more components than are wanted, and search for the best merger.
 
 From a random start, EM spends several components on one large pattern and one on several small
 ones. With components to spare it finds the small ones too.
 """
 
-import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from slabwise.engine.blocks import over_blocks
 from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
+from slabwise.engine.threads import task_setting
+from slabwise.kernels.rows import padded_width
 from slabwise.methods.cp.constraints.base import started
+from slabwise.methods.cp.constraints.non_negative import NonNegative
+from slabwise.methods.cp.constraints.positive import Positive
 from slabwise.methods.cp.factors import as_factor
 from slabwise.methods.cp.loop import Problem, als
 from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.objective import Loss
+from slabwise.methods.cp.starts import pooling
 from slabwise.methods.cp.starts.base import Start, searching
 from slabwise.methods.cp.starts.newton import Matrices
 from slabwise.methods.cp.state import Iterate, Stop
 from slabwise.store.sources import Source
 
-_FIRST_SWEEPS, _STAGE_SWEEPS, _STAGES = 25, 5, 4
-_SAMPLED_ROWS = 1024
+_WIDE_SWEEPS, _RACE_SWEEPS = 25, 4
+_CHEAP_READ = 1 << 24  # cells times columns: data under this gets further rounds
+_ROUNDS, _ROUND_SWEEPS = 6, 40
+_GAIN = 3e-3  # of the deviance: a round that gains less has failed
+_PER_CHANCE = 16  # so many components give the search one more round after a failure
 
 
 class MergingStart(Start):
     name = "merging"
 
     def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
-        held = 8 * sum(source.extents) * (4 * _grown(max(ranks)) + 2 * sum(ranks))
-        return list(loss.sweeps(source, (_grown(max(ranks)),), True, held))
+        wide = _grown(max(ranks))
+        held = 8 * sum(source.extents) * (4 * wide + 8 * max(ranks) + sum(ranks))
+        held += pooling.held_bytes(source.extents, wide)
+        return list(loss.sweeps(source, (wide,), True, held))
 
     def widest(self, rank: int) -> int:
         return _grown(rank)
@@ -46,99 +55,91 @@ class MergingStart(Start):
         session: Session,
         layout: Layout | None,
     ) -> list[Iterate]:
-        found = {}
+        if max(ranks) == 1:  # which has no local minimum
+            return super().states(problem, ranks, count, session, None)
+        loose = [Positive(NonNegative(), pooling.LEAST)] * len(problem.extents)
         with (
             searching(problem, session, layout) as wide,
             session.progress("Searching", None) as progress,
         ):
-            (state,) = super().states(wide, [_grown(max(ranks))], 1, session, None)
-            state = _swept(wide, state, _FIRST_SWEEPS, progress)
-            for rank in sorted(ranks, reverse=True):
-                found[rank] = state = _narrowed(wide, state, rank, progress)
+            wide = wide._replace(constraints=loose)
+            found = _MergerSearch(wide, _grown(max(ranks)), self.rng, progress).models(ranks)
         states = []
         for rank in ranks:
-            axes = zip(problem.constraints, found.pop(rank).matrices, strict=True)
-            own = [m if c.is_entrywise else started(c, m) for c, m in axes]
-            states.append(Iterate(list(map(as_factor, own)), rank))
+            axes = zip(problem.constraints, found.pop(0), strict=True)
+            states.append(_state([started(c, matrix) for c, matrix in axes]))
             states += super().states(problem, [rank], count - 1, session, None)
         return states
 
 
 def _grown(rank: int) -> int:
-    return max(2 * rank, 8)
+    return padded_width(min(max(2 * rank, rank + 12), 4 * rank))
 
 
-def _swept(problem: Problem, state: Iterate, n_sweeps: int, progress: Progress) -> Iterate:
-    states, stepper = [state], Momentum(-1, problem.constraints, problem.run.layout.threads)
-    del state
-    als(problem, states, Stop(n_sweeps, 0), stepper, progress=progress)
-    return Iterate(states[0].onward, states[0].rank, penalty=states[0].penalty)
+def _state(matrices: Matrices) -> Iterate:
+    return Iterate(list(map(as_factor, matrices)), matrices[0].shape[1])
 
 
-def _narrowed(problem: Problem, state: Iterate, rank: int, progress: Progress) -> Iterate:
-    step = math.ceil((state.rank - rank) / _STAGES)
-    while state.rank > rank:
-        count = max(state.rank - step, rank)
-        state = Iterate(list(map(as_factor, merged(state.matrices, count))), count)
-        if count > rank:
-            state = _swept(problem, state, _STAGE_SWEEPS, progress)
-    return state
+class _Found(NamedTuple):
+    cost: float
+    matrices: Matrices
 
 
-def merged(matrices: Sequence[np.ndarray], rank: int) -> Matrices:
-    """Pool the counts of two components at a time: of the two that lose least likelihood so."""
-    totals = np.array([matrix.sum(axis=0) for matrix in matrices])
-    masses = totals.prod(axis=0)
-    scales = masses / np.where(totals > 0, totals, np.inf)
-    shares = np.hstack([_sampled(m, s).T for m, s in zip(matrices, scales, strict=True)])
-    pools, ndim = np.eye(len(masses)), len(matrices)
+class _MergerSearch(NamedTuple):
+    problem: Problem
+    width: int
+    rng: np.random.Generator
+    progress: Progress
 
-    def likelihood(own: np.ndarray, mass: np.ndarray) -> np.ndarray:
-        return _xlogx(own).sum(axis=-1) - (ndim - 1) * _xlogx(mass)
+    def models(self, ranks: Sequence[int]) -> list[Matrices]:
+        """In a further round, the wide model comes from splitting the components of the best."""
+        is_cheap = self.problem.n_entries * self.width < _CHEAP_READ
+        n_sweeps = _ROUND_SWEEPS if is_cheap else _WIDE_SWEEPS
+        drawn = [
+            [self.problem.drawn(self.rng.random, (n, self.width)) for n in self.problem.extents]
+        ]
+        (wide,) = self._swept(drawn, n_sweeps)
+        found = self._narrowed(wide.matrices, ranks, None)
+        if len(ranks) > 1 or not is_cheap:
+            return found
+        (best,) = self._swept(found, _ROUND_SWEEPS // 2)
+        failures = 0
+        for _ in range(_ROUNDS - 1):
+            split = pooling.split(best.matrices, self.width - ranks[0], self.rng)
+            (wide,) = self._swept([split], n_sweeps)
+            found = self._narrowed(wide.matrices, ranks, best.matrices)
+            before, (trial,) = best.cost, self._swept(found, _ROUND_SWEEPS // 2)
+            best = trial if trial.cost < before else best
+            failures = 0 if trial.cost < (1 - _GAIN) * before else failures + 1
+            if failures > ranks[0] // _PER_CHANCE:
+                break
+        return [best.matrices]
 
-    def costs_with(r: int) -> np.ndarray:
-        own = alone[r] + alone - likelihood(shares[r] + shares, masses[r] + masses)
-        return np.where(pools.any(axis=0) & (np.arange(len(own)) != r), own, np.inf)
+    def _narrowed(
+        self, wide: Matrices, ranks: Sequence[int], best: Matrices | None
+    ) -> list[Matrices]:
+        """For each rank, the search's model. Pooling may hide what a plain merger keeps."""
+        shares, total = pooling.shares_of(wide), np.prod([m.sum(axis=0) for m in wide], 0).sum()
+        work, rivals = self.problem.n_entries * self.width, []
+        with task_setting(1):
+            table = pooling.PooledTable(shares)
+            for rank in ranks:
+                rivals.append(table.searched(rank, work, self.rng, best))
+                if best is None:
+                    pools = pooling.mergers(shares, rank)
+                    rivals.append([own @ pools for own in shares])
+        del shares, table
+        rivals = [pooling.matrices_from(own, total) for own in rivals]
+        if best is not None:
+            return rivals
+        raced = self._swept(rivals, _RACE_SWEEPS)
+        pairs = zip(raced[::2], raced[1::2], strict=True)
+        return [min(pair, key=lambda found: found.cost).matrices for pair in pairs]
 
-    alone = likelihood(shares, masses)
-    costs = np.array([costs_with(r) for r in range(len(masses))])
-    for _ in range(len(masses) - rank):
-        kept, gone = np.unravel_index(costs.argmin(), costs.shape)
-        for each in (shares, masses, pools.T):
-            each[kept] += each[gone]
-        pools[:, gone], costs[gone], costs[:, gone] = 0, np.inf, np.inf
-        alone[kept] = likelihood(shares[kept], masses[kept])
-        costs[kept] = costs[:, kept] = costs_with(int(kept))
-    left = pools.any(axis=0)
-    pools = pools[:, left] * np.maximum(masses[left], np.finfo(float).tiny) ** (1 / ndim - 1)
-    return [
-        matrix @ (scale[:, None] * pools) for matrix, scale in zip(matrices, scales, strict=True)
-    ]
-
-
-def _sampled(matrix: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    """Rows drawn in proportion to their counts, and scaled so that they stand for all."""
-    if len(matrix) <= _SAMPLED_ROWS:
-        return matrix[: len(matrix)] * scales
-    firsts, totals = zip(*over_blocks(_counted, matrix, range(len(matrix)), scales), strict=True)
-    befores = dict(zip(firsts, np.cumsum([0, *totals]), strict=False))
-    step = sum(totals) / _SAMPLED_ROWS
-    return np.vstack(over_blocks(_drawn_rows, matrix, range(len(matrix)), scales, befores, step))
-
-
-def _counted(rows: np.ndarray, places: range, scales: np.ndarray) -> list[tuple[int, float]]:
-    return [(places.start, (rows @ scales).sum())]
-
-
-def _drawn_rows(
-    rows: np.ndarray, places: range, scales: np.ndarray, befores: dict[int, float], step: float
-) -> list[np.ndarray]:
-    counts, before = rows @ scales, befores[places.start]
-    ends, marks = before + counts.cumsum(), step * np.arange(0.5, _SAMPLED_ROWS)
-    marks = marks[(marks > before) & (marks <= ends[-1])]
-    drawn, times = np.unique(ends.searchsorted(marks), return_counts=True)
-    return [rows[drawn] * scales * (times * step / counts[drawn])[:, None]]
-
-
-def _xlogx(x: np.ndarray) -> np.ndarray:
-    return x * np.log(np.maximum(x, np.finfo(float).tiny))
+    def _swept(self, models: list[Matrices], n_sweeps: int) -> list[_Found]:
+        """It empties ``models``."""
+        problem, states = self.problem, list(map(_state, models))
+        models.clear()
+        stepper = Momentum(-1, problem.constraints, problem.run.layout.threads)
+        als(problem, states, Stop(n_sweeps, 0), stepper, progress=self.progress)
+        return [_Found(s.cost, [f.matrix[:, : s.rank] for f in s.onward]) for s in states]
