@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 import slabwise as sw
+from slabwise.methods.cp.losses.named import expected
 
 try:
     from sklearn.base import (
@@ -146,7 +147,7 @@ class CP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         *others, last = self.components_
         for factor in others:
             scores = scores[..., None, :] * factor
-        return scores @ last.T
+        return expected(self.model_.loss, scores @ last.T)
 
     def _slices(self, X: Any, reset: bool) -> Any:
         """What scikit-learn would load, or strip of its labels, is left for `cp` to check."""

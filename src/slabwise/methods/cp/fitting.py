@@ -23,6 +23,7 @@ from slabwise.methods.cp.examining import examined
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.loop import Problem, Repair, als, sweep, turns
 from slabwise.methods.cp.losses.cells import TALLY
+from slabwise.methods.cp.losses.named import refuse_saturated
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.momentum import Momentum, Stepper
 from slabwise.methods.cp.options import FitOptions, has_gaps
@@ -190,6 +191,7 @@ def _opened(
         options.loss(gaps, norm).against(run),
         options.constraints(source.modes, norm),
     )
+    refuse_saturated(loss)
     chosen = planned.sweeps.chosen
     problem = Problem(run, chosen, source.extents, source.n_cells, loss, constraints)
     return planned.problem(problem), planned

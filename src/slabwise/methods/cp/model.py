@@ -192,6 +192,9 @@ class CPModel:
         their count, ``n_observed``. Its ``leverage`` says how far its loadings lie from those of
         the model's n slices, where it averages ``(rank + 1) / n``. An outlier has a large residual
         or a large leverage. Labels are matched as in `project`, and new slices are projected.
+
+        A loss other than ``"gaussian"`` adds each slice's ``deviance``. Under ``"bernoulli"`` the
+        residual is its root, and the fit is against the slice's best constant.
         """
         from slabwise.methods.cp.diagnostics.residuals import residuals
 
@@ -242,7 +245,8 @@ class CPModel:
         mode : int or str, optional
             The mode of the new slices, if several have grown. For a store, its slab mode.
         half_life : float, optional
-            Forget gradually: a slice counts half once so many have come after it.
+            Forget gradually: a slice counts half once so many have come after it. Under a loss
+            other than ``"gaussian"``, the slices that one call reads all count alike.
         n_iter_max : int
             The sweeps over the new slices.
         reread : bool

@@ -7,6 +7,7 @@ from its factors alone, so the state is the saved model itself.
 import functools
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,14 @@ from slabwise.errors import InputError, note
 from slabwise.kernels.rows import realigned
 from slabwise.methods.cp.constraints.base import presented
 from slabwise.methods.cp.constraints.penalties import slopes
-from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal, even_shares, options_of
+from slabwise.methods.cp.diagnostics.against import (
+    Fitted,
+    Kruskal,
+    as_visited,
+    even_shares,
+    options_of,
+)
+from slabwise.methods.cp.diagnostics.deviances import settled_rows
 from slabwise.methods.cp.diagnostics.soaring import grown_ratio
 from slabwise.methods.cp.factors import (
     FLOAT64,
@@ -31,10 +39,13 @@ from slabwise.methods.cp.factors import (
 )
 from slabwise.methods.cp.growth import Arrivals, arrivals
 from slabwise.methods.cp.loop import solve, sums_for
+from slabwise.methods.cp.losses.counts import Counts
 from slabwise.methods.cp.objective import Objective, Read
 from slabwise.methods.cp.options import has_gaps
 from slabwise.methods.surveying import survey_of
 from slabwise.store.sources import DenseSource
+
+_PLACING_READS = 40
 
 
 def updated_fields(
@@ -52,14 +63,17 @@ def updated_fields(
         if new is None:
             note("The data has no slice that the model lacks, so the model stays as it is.")
             return {}
+        new = new._replace(data=replace(new.data, source=as_visited(model, new.data.source)))
         source, decay = new.data.source, _decay(model, new, half_life)
         objective, share = _objective(model, new, session)
-        held = 8 * 5 * objective.columns.width * sum(new.shape)
+        held = 8 * (5 + 5 * objective.loss.lags) * objective.columns.width * sum(new.shape)
         sweeps = objective.loss.sweeps(source, (model.rank,), False, held)
         layout = session.plan(source, sweeps, f"Updating CP at rank {model.rank}")
         with session.open(layout) as run, session.progress("Updating", n_iter) as progress:
+            if source.survey and source.survey.norm:
+                objective = objective._replace(loss=objective.loss.against(run))
             joined = JoinedFit(run, objective, StandIn.of(model, new, objective, share), new, decay)
-            joined.step(joined.axis)
+            joined.place_slices()
             history = []
             for _ in range(n_iter):
                 history.append(joined.sweep())
@@ -70,6 +84,7 @@ def updated_fields(
     is_whole = len(new.slices) == new.shape[new.mode]
     return fields | {
         "fit": history[-1],
+        "deviance": joined.deviance if math.isfinite(joined.deviance) else None,
         "history": history,
         "n_iter": n_iter,
         "n_reads": session.n_reads,
@@ -155,6 +170,17 @@ class StandIn(NamedTuple):
                 parts.append(own)
         return stand_in
 
+    def shares(self, axis: int, norm: float) -> np.ndarray:
+        """The counts that the old model's components had of each row's cells."""
+        totals = zip(self.weights, self.matrices, strict=True)
+        exposure = _product(w @ matrix for n, (w, matrix) in enumerate(totals) if n != axis)
+        slopes = self.weights[axis][:, None] * exposure + self.pulls[axis] * norm
+        return self.matrices[axis] * np.maximum(slopes, 0)
+
+    def faded(self, axis: int, decay: np.ndarray) -> "StandIn":
+        weights = [w * decay[:, 0] if n == axis else w for n, w in enumerate(self.weights)]
+        return self._replace(weights=weights)
+
     def sums(self, factors: Sequence[Factor], axis: int, objective: Objective) -> np.ndarray:
         """What a read of these cells would gather for the rows of ``axis``."""
         (own,), derived = objective.columns.blocks, slice(objective.columns.span, None)
@@ -165,9 +191,11 @@ class StandIn(NamedTuple):
         ]
         cross = _product((old.T * weights) @ now[:, own] for old, weights, now in sides)
         sums, weights = np.zeros(factors[axis].matrix.shape), self.weights[axis][:, None]
-        sums[:, own] = (
-            self.matrices[axis] @ cross * weights + self.pulls[axis]
-        ) * objective.loss.norm
+        norm = objective.loss.norm
+        if isinstance(objective.loss, Counts):
+            sums[:, own] = self.shares(axis, norm)
+        else:
+            sums[:, own] = (self.matrices[axis] @ cross * weights + self.pulls[axis]) * norm
         sums[:, derived] = weights * _product(each @ now[:, derived] for _, each, now in sides)
         return sums
 
@@ -190,7 +218,28 @@ class JoinedFit:
         self._run, self._objective, self._stand_in = run, objective, stand_in
         self._slices, self._decay = new.slices, decay
         self.axis = new.data.source.modes.index(new.mode)
-        self.factors = objective.joined([list(map(as_factor, stand_in.matrices))])
+        matrices, self.deviance = stand_in.matrices, math.nan
+        if isinstance(objective.loss, Counts):  # which could not leave the zeros of new rows
+            matrices = [
+                c.start(m.copy()) for c, m in zip(objective.constraints, matrices, strict=True)
+            ]
+        if decay is not None and objective.loss.lags:  # its read cannot weigh slices apart
+            decay[new.slices] = decay[new.slices].mean()
+        self.factors = objective.joined([list(map(as_factor, matrices))])
+
+    def place_slices(self) -> None:
+        """Find the new slices' rows, with the other factors held."""
+        objective, axis, (own,) = self._objective, self.axis, self._objective.columns.blocks
+
+        def step(rows: np.ndarray) -> np.ndarray:
+            self.factors[axis].matrix[:, own] = rows
+            self.step(axis)
+            return self.factors[axis].matrix[:, own].copy()
+
+        self.step(axis)
+        if objective.loss.lags:
+            rows = self.factors[axis].matrix[:, own].copy()
+            settled_rows(step, rows, objective.constraints[axis], _PLACING_READS)
 
     def sweep(self) -> float:
         """Update the other factors, and then that of the slices. Gives the new slices' fit."""
@@ -199,23 +248,33 @@ class JoinedFit:
                 self.step(axis)
         sums, (loss, columns) = self.step(self.axis), self._objective[:2]
         factors = self._for_read(self.factors)
-        found = self._run.layout.source.survey
+        found, planned = self._run.layout.source.survey, self._run.layout.chosen
         if found is None or found.norm == 0:
+            self.deviance = 0.0
             return 1.0
-        return loss.fits(factors, overlap_of(sums, factors[self.axis].matrix), columns)[0]
+        overlap = overlap_of(sums, factors[self.axis].matrix)
+        if loss.lags:
+            overlap = planned.measure(
+                self._run.reduce(planned, factors, Read(()), self._objective, None)
+            )
+        (fit,), (misfit,) = (each(factors, overlap, columns) for each in (loss.fits, loss.misfits))
+        self.deviance = ((1 - fit) ** 2 if misfit is None else misfit) * loss.norm * loss.norm
+        return fit
 
     def step(self, axis: int) -> np.ndarray:
         """Update one factor. Gives the sums of the new slices."""
         objective, factors = self._objective, list(self.factors)
+        stand_in, shown, weight = self._stand_in, factors, 1.0
         if self._decay is not None and axis != self.axis:
+            if objective.loss.lags:
+                shown, weight = self.factors, self._decay[self._slices[0], 0]
+                stand_in = stand_in.faded(self.axis, self._decay)
             matrix, span = factors[self.axis].matrix, slice(objective.columns.span)
             faded = matrix * self._decay
             factors[self.axis] = Factor(faded, faded[:, span].T @ matrix[:, span])
-        read = sums_for(
-            self._run, self._run.layout.chosen, self._for_read(factors), axis, objective
-        )
-        sums = self._stand_in.sums(factors, axis, objective)
-        sums[self._slices if axis == self.axis else slice(None)] += read
+        read = sums_for(self._run, self._run.layout.chosen, self._for_read(shown), axis, objective)
+        sums = stand_in.sums(shown, axis, objective)
+        sums[self._slices if axis == self.axis else slice(None)] += weight * read
         arguments = (factors, Read((axis,)), axis, objective, False)
         self.factors[axis] = solve(lambda *_: sums, None, *arguments)
         return read

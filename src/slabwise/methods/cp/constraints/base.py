@@ -62,7 +62,7 @@ class Constraint:
         return np.where(np.square(kept).sum(0) >= np.square(flipped).sum(0), kept, flipped)
 
     def beyond(
-        self, now: np.ndarray, earlier: np.ndarray, share: float, out: np.ndarray
+        self, now: np.ndarray, earlier: np.ndarray, share: Any, out: np.ndarray
     ) -> np.ndarray:
         """Rows in the set, moved on by that share of their last move. It may use ``out``."""
         np.subtract(now, earlier, out=out)
@@ -129,7 +129,7 @@ class Layer(Constraint):
         return self.inner.start(columns)
 
     def beyond(
-        self, now: np.ndarray, earlier: np.ndarray, share: float, out: np.ndarray
+        self, now: np.ndarray, earlier: np.ndarray, share: Any, out: np.ndarray
     ) -> np.ndarray:
         return self.inner.beyond(now, earlier, share, out)
 

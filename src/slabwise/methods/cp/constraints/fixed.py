@@ -1,5 +1,7 @@
 """Columns that keep the directions which the start gave them."""
 
+from typing import Any
+
 import numpy as np
 
 from slabwise.methods.cp.constraints.base import Constraint, Free
@@ -19,7 +21,7 @@ class Fixed(Constraint):
         return rows
 
     def beyond(
-        self, now: np.ndarray, earlier: np.ndarray, share: float, out: np.ndarray
+        self, now: np.ndarray, earlier: np.ndarray, share: Any, out: np.ndarray
     ) -> np.ndarray:
         return now
 

@@ -1,5 +1,7 @@
 """Factors under a loss for counts. EM moves an entry by a ratio, so a zero would stay for ever."""
 
+from typing import Any
+
 import numpy as np
 
 from slabwise.methods.cp.constraints.base import Constraint, Layer
@@ -28,7 +30,7 @@ class Positive(Layer):
         return self._lifted(columns + fill * ~columns.all(axis=0))
 
     def beyond(
-        self, now: np.ndarray, earlier: np.ndarray, share: float, out: np.ndarray
+        self, now: np.ndarray, earlier: np.ndarray, share: Any, out: np.ndarray
     ) -> np.ndarray:
         """About ``now * (now / earlier) ** share``, with no logarithm to pay for."""
         total, change = now + earlier, now - earlier

@@ -10,9 +10,11 @@ import numpy as np
 from slabwise.kernels.rows import khatri_rao
 from slabwise.methods.cp.constraints.named import ByMode
 from slabwise.methods.cp.options import FitOptions
+from slabwise.readers.derived import DensifiedSource
 from slabwise.readers.preprocessed import Preprocessing
 from slabwise.store.labels import Labels
 from slabwise.store.matrices import column_products, largest_rows
+from slabwise.store.sources import Source, SparseSource
 
 _ENTRY_CELLS = 1 << 17  # of the rows that are gathered for a run of entries
 
@@ -37,6 +39,10 @@ class Fitted(Protocol):
     @property
     def constraints(self) -> ByMode: ...
     @property
+    def loss(self) -> str: ...
+    @property
+    def delta(self) -> float | None: ...
+    @property
     def l2(self) -> float: ...
     @property
     def missing(self) -> str: ...
@@ -51,7 +57,15 @@ class Fitted(Protocol):
 def options_of(model: Fitted) -> FitOptions:
     """What the model was fitted under, for its loss and its constraints."""
     named = dict.fromkeys(model.non_negative, ("non_negative",)) | model.constraints
-    return FitOptions(named=named, l2=model.l2, missing=model.missing)
+    return FitOptions(
+        named=named, l2=model.l2, missing=model.missing, loss_name=model.loss, delta=model.delta
+    )
+
+
+def as_visited(model: Fitted, source: Source) -> Source:
+    """Huber's loss must visit the zeros of sparse data too."""
+    has_zeros = isinstance(source, SparseSource) and model.missing != "unlisted"
+    return DensifiedSource(source.prepared(), 0.0) if has_zeros and model.delta else source
 
 
 def even_shares(model: Fitted, norm: float) -> np.ndarray:

@@ -15,12 +15,14 @@ _LEVEL = 1.01  # held-out squares within this factor of the least differ by chan
 _MUCH = 1 / 4  # of the squared error: a component that explains this outweighs a sound core
 
 
-def suggest(table: Any, shape: Sequence[int], n_observed: int) -> tuple[int, str]:
-    """A rank of ``table``, and the reason for it."""
+def suggest(
+    table: Any, shape: Sequence[int], n_observed: int, noise: tuple[float, float] = (0, 1)
+) -> tuple[int, str]:
+    """A rank of ``table``, and the reason for it. ``noise`` bounds a cell's squared error."""
     if len(exact := table[table["fit"] > 1 - _EXACT]):
         return int(exact["rank"].iloc[0]), "It is the lowest rank tried that fits the data exactly."
     squares, table = (1 - table["fit"]) ** 2, table.assign(stable=_stable(table, len(shape)))
-    useful = table[_beats_noise(table, shape, n_observed)]
+    useful = table[_beats_noise(table, noise, shape, n_observed)]
     if useful.empty:
         return int(table["rank"].iloc[0]), "No rank explains more than it would of pure noise."
     top, highest = useful.iloc[-1], table["rank"].iloc[-1]
@@ -115,13 +117,17 @@ def by_holdout(table: Any, order: int) -> tuple[int, str]:
     return int(best), reason
 
 
-def _beats_noise(table: Any, shape: Sequence[int], n_observed: int) -> list[bool]:
+def _beats_noise(
+    table: Any, noise: tuple[float, float], shape: Sequence[int], n_observed: int
+) -> list[bool]:
     """For each rank, an F-test of its gain over the best of the lower ones."""
     per_component = sum(shape) - len(shape) + 1
     found, lower, least = [], 0, 1.0
     for rank, fit in zip(table["rank"], table["fit"], strict=True):
         squares, freedom = (1 - fit) ** 2, max(n_observed - rank * per_component, 1)
         gain = (least - squares) / ((rank - lower) * per_component)
-        found.append(gain > _OVER_NOISE * len(shape) * squares / freedom)
+        found.append(
+            gain > _OVER_NOISE * len(shape) * min(max(squares / freedom, noise[0]), noise[1])
+        )
         lower, least = rank, min(least, squares)
     return found

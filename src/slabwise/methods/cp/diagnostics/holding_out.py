@@ -12,8 +12,10 @@ import numpy as np
 from slabwise.checks import check_random_state
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
-from slabwise.methods.cp.diagnostics.against import Kruskal
+from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal
+from slabwise.methods.cp.diagnostics.deviances import slice_deviances
 from slabwise.methods.cp.diagnostics.residuals import slice_errors
+from slabwise.methods.cp.examining import n_observed
 from slabwise.methods.cp.options import has_gaps
 from slabwise.methods.surveying import survey_of
 from slabwise.readers.derived import DensifiedSource, DerivedSource
@@ -25,6 +27,7 @@ from slabwise.store.boxes import Box
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource
 
 _FEW_CELLS, _CELLS_PER_ENTRY = 1 << 22, 8  # within either, a sparse tensor's zeros are visited
+_HEDGE = 1e-3
 
 
 def check_holdout(share: Any) -> float:
@@ -76,11 +79,19 @@ class HeldCells:
 
     A large sparse tensor has too many zeros to leave out one by one. Its drawn entries are set to
     zero instead, and the others are scaled up, so that the expected tensor stays the same.
+    Cells that must stay 0 or 1 are not scaled.
     """
 
     def __init__(
-        self, data: Opened, share: float, missing: str, random_state: Any, session: Session
+        self,
+        data: Opened,
+        share: float,
+        missing: str,
+        random_state: Any,
+        session: Session,
+        loss: Any = None,
     ) -> None:
+        scales = loss != "bernoulli"
         source, self._missing, self._session = data.source.prepared(), missing, session
         has_zeros = isinstance(source, SparseSource) and missing != "unlisted"
         if has_zeros and math.prod(source.shape) <= max(
@@ -98,13 +109,16 @@ class HeldCells:
         if isinstance(source, DenseSource):
             kept, held = (DrawnSource(source, lottery, drawn) for drawn in (False, True))
             kept.survey, self._held = survey_of(kept, session), held
-            held_norm = survey_of(held, session).norm
+            held.survey = survey_of(held, session)
+            held_norm = held.survey.norm
         else:
-            kept = _entries(source, lottery, False, 1 / (1 - share * has_zeros), session)
+            kept = _entries(source, lottery, False, 1 / (1 - share * has_zeros * scales), session)
+            self._thinned /= 1 - share * has_zeros * (not scales)
             self._held = _entries(source, lottery, True, 1.0, session)
             held_norm = survey_of(self._held, session).norm
         if held_norm == 0:
             raise InputError(f"holdout={share:g} leaves out no cell but zeros and gaps. Raise it.")
+        self._first: tuple[Fitted, float] | None = None
         self.kept = replace(data, source=kept, store_id=None)
 
     def error(self, weights: np.ndarray, factors: Sequence[np.ndarray]) -> float:
@@ -115,6 +129,26 @@ class HeldCells:
         if self._thinned == 1:
             return error
         return math.sqrt(max(1 + (error**2 - 1) / self._thinned, 0))  # M is spread over the share
+
+    def error_of(self, fitted: Fitted) -> float:
+        """``error``, or under another loss the root of the deviance over that of the mean.
+
+        A little of the mean is added to a model of counts, as one count in a row that was left
+        empty would otherwise cost it everything.
+        """
+        if fitted.loss == "gaussian":
+            return self.error(fitted.weights, fitted.factors)
+        held, session, mode = self._held, self._session, int(np.argmin(self._held.shape))
+        model = Kruskal(fitted.weights * self._thinned, fitted.factors)
+        mean = survey_of(held, session).total / n_observed(held, self._missing)
+        flat = Kruskal(np.array([mean]), [np.ones((length, 1)) for length in held.shape])
+        if self._first is None:  # one delta judges all of Huber's models
+            self._first = fitted, slice_deviances(fitted, flat, held, mode, session).sum()
+        if fitted.loss != "huber":
+            factors = list(map(np.hstack, zip(model.factors, flat.factors, strict=True)))
+            model = Kruskal(np.append(model.weights, _HEDGE * mean), factors)
+        judge, null = self._first
+        return math.sqrt(slice_deviances(judge, model, held, mode, session).sum() / (null or 1))
 
 
 def _gaps_run_along(source: Source, session: Session) -> int | None:

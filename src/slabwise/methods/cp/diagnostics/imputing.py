@@ -15,6 +15,7 @@ from slabwise.lookup import labels_text
 from slabwise.methods.cp.diagnostics import matching
 from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal
 from slabwise.methods.cp.diagnostics.projection import projected
+from slabwise.methods.cp.losses.named import expected
 from slabwise.readers.derived import DensifiedSource, DerivedSource
 from slabwise.readers.inputs import DenseInput
 from slabwise.readers.opening import Opened, temporary_store
@@ -50,7 +51,7 @@ def impute(
                     'Fit it with missing="unlisted", or pass dense data with NaN in the gaps.'
                 )
             source = DensifiedSource(source, np.nan)
-        filled = ImputedSource(source, *_for_data(model, data, new, session))
+        filled = ImputedSource(source, *_for_data(model, data, new, session), model.loss)
         cells = DenseInput(
             SourceArray(filled, max(session.memory // 256, _BLOCK_CELLS)),
             data.mode_names,
@@ -93,10 +94,10 @@ def _for_data(
 class ImputedSource(DerivedSource):
     """``inner``, with the cells of ``model`` where it has NaN."""
 
-    def __init__(self, inner: DenseSource, model: Kruskal, units: Preprocessing) -> None:
+    def __init__(self, inner: DenseSource, model: Kruskal, units: Preprocessing, loss: str) -> None:
         super().__init__(inner, inner.shape, np.result_type(inner.dtype, np.float32), inner.modes)
         self._model = Kruskal(model.weights, [model.factors[mode] for mode in self.modes])
-        self._units = units
+        self._units, self._loss = units, loss
 
     def read(self, spans: Iterable[Box]) -> Iterator[DenseSlab]:
         for box, cells in self.inner.read(spans):
@@ -107,6 +108,7 @@ class ImputedSource(DerivedSource):
         for part in boxes.tiles(boxes.whole(cells.shape), steps):
             if (gaps := np.isnan(cells[part])).any():
                 own = boxes.shifted(part, box)
-                values = self._units.within(own, self.modes).restored(self._model.cells(own))
+                means = expected(self._loss, self._model.cells(own))
+                values = self._units.within(own, self.modes).restored(means)
                 np.copyto(cells[part], values, where=gaps)
         return cells

@@ -10,6 +10,7 @@ from slabwise.lookup import label_index
 from slabwise.methods.compress.residuals import slice_residuals
 from slabwise.methods.cp.diagnostics import matching
 from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal
+from slabwise.methods.cp.diagnostics.deviances import slice_deviances
 from slabwise.methods.cp.diagnostics.projection import projected
 from slabwise.readers.opening import Opened
 from slabwise.store.sources import Source, SparseSource
@@ -57,11 +58,25 @@ def _table(
         Kruskal(model.weights, factors), data.source, mode, model.missing, session
     )
     del columns["error"]
+    if model.loss != "gaussian":
+        network = Kruskal(model.weights, factors)
+        columns["deviance"] = slice_deviances(model, network, data.source, mode, session)
+    if model.loss == "bernoulli":
+        columns |= _by_deviance(columns["deviance"], columns["norm"] ** 2, columns["n_observed"])
     labels = data.labels[mode]
     if labels is None and not first:
         labels = model.labels[mode]
     index = label_index(labels, len(loadings), model.mode_names[mode])
     return pd.DataFrame(first | columns | {"leverage": leverage(model, mode, loadings)}, index)
+
+
+def _by_deviance(deviance: np.ndarray, ones: np.ndarray, n_cells: np.ndarray) -> dict[str, Any]:
+    """For 0/1 cells, whose squared error would take a visit to every zero."""
+    from scipy.special import entr
+
+    share = (ones.round() / np.maximum(n_cells, 1)).clip(0, 1)
+    null = 2 * n_cells * (entr(share) + entr(1 - share))
+    return {"residual": np.sqrt(deviance), "fit": 1 - deviance / np.where(null > 0, null, np.nan)}
 
 
 def slice_errors(

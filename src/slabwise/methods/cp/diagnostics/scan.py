@@ -126,7 +126,8 @@ def scan_ranks(
         Starts for each rank. One is ``init="auto"``, and the others are random.
     holdout : float, optional
         A share of the cells, such as 0.1, to leave out of the fits. The suggestion then follows the
-        error on them, ``‖X - M‖ / ‖X‖``.
+        error on them, ``‖X - M‖ / ‖X‖``, or under another loss the root of their deviance over that
+        of their mean.
     l2 : float or list of float
         As in `cp`. With ``holdout``, each rank gets the one of a list that predicts best.
     loss, n_iter_max, tol, random_state, non_negative, constraints, missing, accelerate, engine
@@ -166,7 +167,11 @@ def scan_ranks(
             lambda: plan_runs(source, ranks, start, options, session),
             lambda: CoreFinder(source, ranks, missing, session),
         )
-        held = None if holdout is None else HeldCells(data, holdout, missing, random_state, session)
+        held = (
+            None
+            if holdout is None
+            else HeldCells(data, holdout, missing, random_state, session, loss)
+        )
         kept, stop = held.kept if held else data, Stop(n_iter_max, tol)
         fits = (
             fit_models(kept, ranks, start, replace(options, l2=each), stop, session)
@@ -175,12 +180,13 @@ def scan_ranks(
         models, errors = (next(fits), []) if held is None else _best_predictors(fits, held)
         table = _table(models, finder.consistencies(models))
     if held is None:
-        rank, reason = suggest(table, source.shape, n_observed(source, missing))
+        squared, noise = _as_squares(table, models[0])
+        rank, reason = suggest(squared, source.shape, n_observed(source, missing), noise)
     else:
         table["holdout_error"] = errors
         if len(strengths) > 1:
             table["l2"] = [model.l2 for model in models]
-        rank, reason = by_holdout(table, len(data.shape))
+        rank, reason = by_holdout(_as_squares(table, models[0])[0], len(data.shape))
         if held.along is not None:
             reason += (
                 f' Like the gaps, whole fibres along "{data.mode_names[held.along]}" were left out.'
@@ -190,6 +196,16 @@ def scan_ranks(
     return RankScan(
         table=table, models=by_rank, suggested_rank=rank, reason=reason, n_reads=session.n_reads
     )
+
+
+def _as_squares(table: pd.DataFrame, model: CPModel) -> tuple[pd.DataFrame, tuple[float, float]]:
+    """With the fits that least squares would give for these deviances, and the bounds that the
+    loss puts on a cell's noise, as a share of the deviance at a fit of 0."""
+    if model.loss == "gaussian":
+        return table, (0, math.inf)
+    unit = (1 - model.fit) / model.deviance if model.deviance else 0
+    noise = (0, model.delta**2 * unit) if model.delta else (unit, math.inf)
+    return table.assign(fit=1 - np.sqrt(1 - table["fit"])), noise
 
 
 def _check_ranks(ranks: Any) -> list[int]:
@@ -214,7 +230,7 @@ def _best_predictors(
     """At each rank the model of least error, and that error. One that is in doubt comes last."""
     best: dict[int, tuple[bool, float, CPModel]] = {}
     for model in itertools.chain.from_iterable(fits):
-        entry = any(unfounded_cells(model)), held.error(*model), model
+        entry = any(unfounded_cells(model)), held.error_of(model), model
         best[model.rank] = min(best.get(model.rank, entry), entry, key=lambda each: each[:2])
     return [entry[2] for entry in best.values()], [entry[1] for entry in best.values()]
 

@@ -30,7 +30,7 @@ _CONSTANT = 1e-13  # of the data's sum: a deviance under this is rounding
 class Counts(Majorised):
     """With gaps, a copy of the model's columns gathers what each row is exposed to."""
 
-    binary = stores_all = False
+    binary = stores_all = is_saturated = False
     allowed: str
 
     @abstractmethod
@@ -50,6 +50,8 @@ class Counts(Majorised):
         if n_refused:
             self.check(run)
         n_cells = n_seen if self.gaps else math.prod(run.layout.source.shape)
+        if self.binary and total == n_cells:
+            return self.changed(null=float(total), is_saturated=True)
         best = self.constant(float(total / n_cells))
         null = float(run.reduce(TALLY, best, self.deviance) + 2 * best * (n_cells - n_seen))
         null = null if null > _CONSTANT * total else float(total)
@@ -143,11 +145,6 @@ class Bernoulli(Counts):
         return -np.expm1(-m)
 
     def constant(self, mean: float) -> float:
-        if mean == 1:
-            raise InputError(
-                'Every observed cell is 1, so loss="bernoulli" has nothing to fit. It needs zeros '
-                'too: a sparse tensor has them unless missing="unlisted".'
-            )
         return -math.log1p(-mean)
 
     def deviances(self, x: np.ndarray, m: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory
+from slabwise.engine.runs import Run
 from slabwise.engine.threads import BLOCK_ROWS, by_row_blocks
 from slabwise.kernels.rows import aligned, padded_width
 from slabwise.kernels.sparse import add_mttkrp
@@ -87,6 +88,9 @@ class Majorised(Loss):
     @abstractmethod
     def add_entries(self, run: Entries, own: CellRows, derived: CellRows | None) -> Any:
         """The same for listed cells."""
+
+    def check(self, run: Run) -> None:
+        """Refuse the first cell that no model can give."""
 
     def changed(self, **fields: Any) -> Self:
         vars(other := copy.copy(self)).update(fields)

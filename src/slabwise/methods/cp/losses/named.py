@@ -58,6 +58,14 @@ def loss_of(name: str, gaps: bool, norm: float, delta: float | None) -> Loss:
     return COUNTS[name](norm, gaps) if name in COUNTS else Huber(norm, gaps, delta or 0.0)
 
 
+def refuse_saturated(loss: Loss) -> None:
+    if isinstance(loss, Bernoulli) and loss.is_saturated:
+        raise InputError(
+            'Every observed cell is 1, so loss="bernoulli" has nothing to fit. It needs zeros '
+            'too: a sparse tensor has them unless missing="unlisted".'
+        )
+
+
 def expected(name: str, m: Any) -> Any:
     """The mean of a cell whose model is ``m``."""
     return COUNTS[name]().expected(m) if name in COUNTS else m
