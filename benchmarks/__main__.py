@@ -16,6 +16,7 @@ SUITES = [
     "shapes",
     "startup",
     "analysis",
+    "counts",
     "updating",
     "cluster",
     "sharded",

@@ -13,7 +13,6 @@ from slabwise.cli.reports import model_report
 from slabwise.errors import note
 
 _RANK = 6
-_STARTS = 4
 _SLICES_PER_TASK = 64  # left to itself, the engine would run so small a job without a graph
 
 
@@ -23,13 +22,15 @@ def demo(engine: Any) -> Report:
     """Find airlines and their hubs in the 336,776 flights that left New York in 2013."""
     from slabwise.plots.figures import save_figure
 
-    flights, folder = _flights(), _new_folder()
-    note(f"Counting {len(flights):,} flights by date, carrier and destination, and fitting CP.")
+    flights, folder = flight_table(), _new_folder()
+    note(
+        f"Counting {len(flights):,} flights by date, carrier and destination, and fitting Poisson CP."
+    )
     tensor = sw.ingest(flights, folder / "flights.zarr", modes=list(flights), engine=engine)
     engine = sw.Engine(
         **vars(engine) | {"slices_per_task": engine.slices_per_task or _SLICES_PER_TASK}
     )
-    model = sw.cp(tensor, _RANK, non_negative=True, n_starts=_STARTS, engine=engine)
+    model = sw.cp(tensor, _RANK, loss="poisson", engine=engine)
     model.save(folder / "model.zarr")
     save_figure(model.plot(), folder / "components.png", overwrite=False)
     report = model_report(model, n_top=4)
@@ -40,7 +41,7 @@ def demo(engine: Any) -> Report:
     return Report(f"{report.text}\n\nWrote {files}", fields)
 
 
-def _flights() -> Any:
+def flight_table() -> Any:
     """The package's data files are read directly, as importing it needs an old setuptools."""
     import pandas as pd
 
