@@ -17,7 +17,7 @@ SHOWN = {
     "ragged": ["PARAFAC2 model of rank 3", "same cross-products: True"],
     "recommend": ["Recommender of rank 8", "jazz-", "10 of the newcomer's ten are jazz"],
     "regression": ["purpose[travel]", "lbfgs agrees: True", "gd agrees: True", '"boat" in column'],
-    "flights": ["fit: 0.6884", "Saturday", "2013-11-28"],
+    "flights": ["fit: 0.96", "Saturday", "2013-11-28"],
     "flights_daily": ["08 Feb, 09 Feb,", "on the slice of the last update"],
     "fluorescence": ["Suggested rank: 3", "find the same components", "true amounts: True"],
     "cluster": ["of a budget of 60MB", "needs a memory budget of at least", "(converged)"],

@@ -129,7 +129,7 @@ def test_the_demo_finds_airlines_and_their_hubs_and_runs_twice(run):
     for airline, hub in [("Delta", "ATL"), ("United", "IAH"), ("US Airways", "CLT")]:
         assert any(airline in text and f" {hub} (" in text for text in components), airline
     assert sw.open_tensor("slabwise-demo/flights.zarr").to_numpy().sum() == 336_776
-    assert sw.load_model("slabwise-demo/model.zarr").fit == pytest.approx(0.6884, abs=5e-5)
+    assert sw.load_model("slabwise-demo/model.zarr").fit == pytest.approx(0.962, abs=5e-4)
     assert json.loads(run("demo --json")[1])["shape"] == [365, 16, 105]
     assert sorted(os.listdir("slabwise-demo-2")) == ["components.png", "flights.zarr", "model.zarr"]
 

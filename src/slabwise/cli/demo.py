@@ -12,7 +12,7 @@ from slabwise.cli.options import Report, data_command
 from slabwise.cli.reports import model_report
 from slabwise.errors import note
 
-_RANK = 6
+_RANK = 10
 _SLICES_PER_TASK = 64  # left to itself, the engine would run so small a job without a graph
 
 
@@ -23,9 +23,7 @@ def demo(engine: Any) -> Report:
     from slabwise.plots.figures import save_figure
 
     flights, folder = flight_table(), _new_folder()
-    note(
-        f"Counting {len(flights):,} flights by date, carrier and destination, and fitting Poisson CP."
-    )
+    note(f"Counting {len(flights):,} flights by date, carrier and destination, and fitting CP.")
     tensor = sw.ingest(flights, folder / "flights.zarr", modes=list(flights), engine=engine)
     engine = sw.Engine(
         **vars(engine) | {"slices_per_task": engine.slices_per_task or _SLICES_PER_TASK}

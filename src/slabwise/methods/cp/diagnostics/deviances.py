@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from slabwise.engine.passes import Memory, Pass
+from slabwise.engine.passes import Memory
 from slabwise.engine.session import Session
 from slabwise.methods.cp.constraints.base import Constraint
 from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal, as_visited, options_of
-from slabwise.methods.cp.losses.cells import SCRATCH_BYTES, tally_slices
+from slabwise.methods.cp.losses.cells import BY_SLICE, SCRATCH_BYTES
 from slabwise.methods.cp.losses.counts import Counts
 from slabwise.methods.cp.losses.majorised import Majorised
 from slabwise.store.sources import Source, SparseSource
@@ -26,7 +27,7 @@ def slice_deviances(
     has_zeros = isinstance(source, SparseSource) and model.missing != "unlisted"
     length, held = source.shape[mode], 8 * sum(array.size for array in network.arrays)
     memory = Memory(3 * held * session.on_cluster + 32 * length, 8 * length, SCRATCH_BYTES)
-    a_pass = Pass(tally_slices, np.add, lambda _: memory, seconds_per_cell=3e-8)
+    a_pass = replace(BY_SLICE, memory=lambda _: memory)
     by_axis = Kruskal(network.weights, [network.factors[n] for n in source.modes])
     term, axis = functools.partial(_term, loss, has_zeros), source.modes.index(mode)
     with session.open(session.plan(source, [a_pass], "Finding the deviances")) as run:

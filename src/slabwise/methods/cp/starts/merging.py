@@ -18,8 +18,11 @@ from slabwise.kernels.rows import padded_width
 from slabwise.methods.cp.constraints.base import started
 from slabwise.methods.cp.constraints.non_negative import NonNegative
 from slabwise.methods.cp.constraints.positive import Positive
+from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.factors import as_factor
 from slabwise.methods.cp.loop import Problem, als
+from slabwise.methods.cp.losses.cells import BY_SLICE
+from slabwise.methods.cp.losses.majorised import Majorised
 from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.starts import pooling
@@ -30,9 +33,9 @@ from slabwise.store.sources import Source
 
 _WIDE_SWEEPS, _RACE_SWEEPS = 25, 4
 _CHEAP_READ = 1 << 24  # cells times columns: data under this gets further rounds
-_ROUNDS, _ROUND_SWEEPS = 6, 40
+_ROUNDS, _ROUND_SWEEPS = 10, 40
 _GAIN = 3e-3  # of the deviance: a round that gains less has failed
-_PER_CHANCE = 16  # so many components give the search one more round after a failure
+_PER_CHANCE = 12  # so many components give the search one more round after a failure
 
 
 class MergingStart(Start):
@@ -76,6 +79,10 @@ def _grown(rank: int) -> int:
     return padded_width(min(max(2 * rank, rank + 12), 4 * rank))
 
 
+def _total(matrices: Matrices) -> float:
+    return np.prod([matrix.sum(axis=0) for matrix in matrices], axis=0).sum()
+
+
 def _state(matrices: Matrices) -> Iterate:
     return Iterate(list(map(as_factor, matrices)), matrices[0].shape[1])
 
@@ -92,7 +99,7 @@ class _MergerSearch(NamedTuple):
     progress: Progress
 
     def models(self, ranks: Sequence[int]) -> list[Matrices]:
-        """In a further round, the wide model comes from splitting the components of the best."""
+        """In a further round, the wide model grows from the best one."""
         is_cheap = self.problem.n_entries * self.width < _CHEAP_READ
         n_sweeps = _ROUND_SWEEPS if is_cheap else _WIDE_SWEEPS
         drawn = [
@@ -105,8 +112,7 @@ class _MergerSearch(NamedTuple):
         (best,) = self._swept(found, _ROUND_SWEEPS // 2)
         failures = 0
         for _ in range(_ROUNDS - 1):
-            split = pooling.split(best.matrices, self.width - ranks[0], self.rng)
-            (wide,) = self._swept([split], n_sweeps)
+            (wide,) = self._swept([self._widened(best.matrices)], n_sweeps)
             found = self._narrowed(wide.matrices, ranks, best.matrices)
             before, (trial,) = best.cost, self._swept(found, _ROUND_SWEEPS // 2)
             best = trial if trial.cost < before else best
@@ -115,11 +121,36 @@ class _MergerSearch(NamedTuple):
                 break
         return [best.matrices]
 
+    def _widened(self, best: Matrices) -> Matrices:
+        """Some spare components go to rows that the model explains worst, and the rest to splits.
+
+        Such a row may have so few counts that no random component would ever settle on it.
+        """
+        problem, spare = self.problem, self.width - best[0].shape[1]
+        if not isinstance(best[0], np.ndarray):  # in blocks, no process could hold the rows' sums
+            return pooling.split(best, spare, self.rng)
+        loss = problem.loss
+        assert isinstance(loss, Majorised)
+        model, shares = Kruskal(np.full(best[0].shape[1], loss.norm), best), pooling.shares_of(best)
+        counts, odds = [own.sum(axis=1) for own in shares], []
+        for axis, own in enumerate(counts):
+            deviances = problem.run.reduce(BY_SLICE, model, loss.deviances, axis, len(own))
+            odds.append(np.maximum(deviances - own * deviances.sum(), 0) ** 2 * (own > 0))
+        keys = np.concatenate(odds) / self.rng.exponential(size=sum(problem.extents))
+        chosen = np.argsort(-keys)[: min(spare // 2, np.count_nonzero(keys > 0))]
+        seeds = [np.tile(own[:, None], len(chosen)) for own in counts]
+        firsts, total = np.cumsum([0, *problem.extents]), _total(best)
+        for n, place in enumerate(chosen):
+            axis = firsts.searchsorted(place, side="right") - 1
+            seeds[axis][:, n] *= total * (np.arange(len(seeds[axis])) == place - firsts[axis])
+        grown = pooling.split(best, spare - len(chosen), self.rng)
+        return [np.hstack(pair) for pair in zip(grown, seeds, strict=True)]
+
     def _narrowed(
         self, wide: Matrices, ranks: Sequence[int], best: Matrices | None
     ) -> list[Matrices]:
         """For each rank, the search's model. Pooling may hide what a plain merger keeps."""
-        shares, total = pooling.shares_of(wide), np.prod([m.sum(axis=0) for m in wide], 0).sum()
+        shares, total = pooling.shares_of(wide), _total(wide)
         work, rivals = self.problem.n_entries * self.width, []
         with task_setting(1):
             table = pooling.PooledTable(shares)

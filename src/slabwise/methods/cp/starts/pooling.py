@@ -220,7 +220,7 @@ class PooledTable:
         least, best = min((self._swept(start, 20) for start in starts), key=lambda own: own[0])
         odds, spare = np.sqrt(self.wide.sum(axis=0)) + _TINY, self.wide.shape[1] - rank
         affordable = max(work // 4, _LEAST_WORK) // (len(self._run[2]) * padded_width(rank))
-        for trial in range(min(3 * (rank - 1), affordable)):
+        for trial in range(min((rank - 1) * (1 if rival else 3), affordable)):
             count = min(2 + trial % 5, spare)
             if trial % 2:
                 grown = np.vstack(shares_of(split(matrices_from(self._axes(best)), count, rng)))
