@@ -64,6 +64,7 @@ class MergingStart(Start):
         with (
             searching(problem, session, layout) as wide,
             session.progress("Searching", None) as progress,
+            task_setting(1),
         ):
             wide = wide._replace(constraints=loose)
             found = _MergerSearch(wide, _grown(max(ranks)), self.rng, progress).models(ranks)
@@ -133,17 +134,19 @@ class _MergerSearch(NamedTuple):
         assert isinstance(loss, Majorised)
         model, shares = Kruskal(np.full(best[0].shape[1], loss.norm), best), pooling.shares_of(best)
         counts, odds = [own.sum(axis=1) for own in shares], []
+        blame = np.zeros(len(model.weights))
         for axis, own in enumerate(counts):
             deviances = problem.run.reduce(BY_SLICE, model, loss.deviances, axis, len(own))
+            blame += (deviances / np.where(own > 0, own, np.inf)) @ shares[axis]
             odds.append(np.maximum(deviances - own * deviances.sum(), 0) ** 2 * (own > 0))
         keys = np.concatenate(odds) / self.rng.exponential(size=sum(problem.extents))
-        chosen = np.argsort(-keys)[: min(spare // 2, np.count_nonzero(keys > 0))]
+        chosen = np.argsort(-keys)[: min(spare // 4, np.count_nonzero(keys > 0))]
         seeds = [np.tile(own[:, None], len(chosen)) for own in counts]
         firsts, total = np.cumsum([0, *problem.extents]), _total(best)
         for n, place in enumerate(chosen):
             axis = firsts.searchsorted(place, side="right") - 1
             seeds[axis][:, n] *= total * (np.arange(len(seeds[axis])) == place - firsts[axis])
-        grown = pooling.split(best, spare - len(chosen), self.rng)
+        grown = pooling.split(best, spare - len(chosen), self.rng, np.maximum(blame, 0))
         return [np.hstack(pair) for pair in zip(grown, seeds, strict=True)]
 
     def _narrowed(
@@ -152,13 +155,12 @@ class _MergerSearch(NamedTuple):
         """For each rank, the search's model. Pooling may hide what a plain merger keeps."""
         shares, total = pooling.shares_of(wide), _total(wide)
         work, rivals = self.problem.n_entries * self.width, []
-        with task_setting(1):
-            table = pooling.PooledTable(shares)
-            for rank in ranks:
-                rivals.append(table.searched(rank, work, self.rng, best))
-                if best is None:
-                    pools = pooling.mergers(shares, rank)
-                    rivals.append([own @ pools for own in shares])
+        table = pooling.PooledTable(shares)
+        for rank in ranks:
+            rivals.append(table.searched(rank, work, self.rng, best))
+            if best is None:
+                pools = pooling.mergers(shares, rank)
+                rivals.append([own @ pools for own in shares])
         del shares, table
         rivals = [pooling.matrices_from(own, total) for own in rivals]
         if best is not None:

@@ -4,6 +4,7 @@ A sum of Poisson counts is a Poisson count. So rows that load alike can be poole
 the pooled table takes a small share of the time of a read.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -43,9 +44,11 @@ def matrices_from(shares: Sequence[np.ndarray], total: float = 1.0) -> Matrices:
     return [own * (lengths / (own.sum(axis=0) + _TINY)) for own in shares]
 
 
-def split(matrices: Sequence[np.ndarray], count: int, rng: np.random.Generator) -> Matrices:
-    """With ``count`` more components: random variants of others, mostly of the large ones."""
-    odds = np.sqrt(shares_of(matrices)[0].sum(axis=0)) + _TINY
+def split(
+    matrices: Sequence[np.ndarray], count: int, rng: np.random.Generator, odds: Any = None
+) -> Matrices:
+    """With ``count`` more components: random variants of others, by default of the large ones."""
+    odds = (np.sqrt(shares_of(matrices)[0].sum(axis=0)) if odds is None else odds) + _TINY
     parents = np.append(np.arange(len(odds)), rng.choice(len(odds), count, p=odds / odds.sum()))
     sizes = np.bincount(parents)[parents]
     draws = (drawn_beside(matrix, rng.random, len(sizes)) for matrix in matrices)
@@ -169,7 +172,7 @@ class PooledTable:
         self._floors = LEAST * self.wide.sum(axis=1, keepdims=True) + _TINY
         cells = model_cells(matrices_from(pooled))
         ordered = np.sort(cells, axis=None)
-        kept = np.nonzero(cells >= ordered[ordered.cumsum().searchsorted(_DROPPED)])
+        self._cells = kept = np.nonzero(cells >= ordered[ordered.cumsum().searchsorted(_DROPPED)])
         offsets = kept[0].searchsorted(np.arange(len(cells) + 1)).astype(np.int64)
         self._run = offsets, np.column_stack(kept[1:]).astype(np.uint32), cells[kept]
 
@@ -206,32 +209,54 @@ class PooledTable:
         while model.shape[1] > rank + step:
             model = model @ mergers(self._axes(model), model.shape[1] - step, rng)
             model = self._swept(model, 4)[1]
-        return self._swept(model @ mergers(self._axes(model), rank, rng), 8)
+        if model.shape[1] > rank:
+            model = model @ mergers(self._axes(model), rank, rng)
+        return self._swept(model, 8)
 
     def searched(
         self, rank: int, work: int, rng: np.random.Generator, rival: Matrices | None
     ) -> Matrices:
         """Shares for the rows that were pooled. ``work`` is a read's, in cells times columns.
 
-        A trial adds components, of the wide model or by splitting, and merges as many pairs.
+        A trial adds components, from the wide model where the best one lacks counts or by
+        splitting, and then merges or drops as many.
         """
         starts = [self._narrowed(self.wide, rank, None)[1]]
         starts += [np.vstack(self._pooled(shares_of(rival)))] if rival else []
         least, best = min((self._swept(start, 20) for start in starts), key=lambda own: own[0])
-        odds, spare = np.sqrt(self.wide.sum(axis=0)) + _TINY, self.wide.shape[1] - rank
+        wide_terms, spare = self._terms(self.wide), self.wide.shape[1] - rank
         affordable = max(work // 4, _LEAST_WORK) // (len(self._run[2]) * padded_width(rank))
         for trial in range(min((rank - 1) * (1 if rival else 3), affordable)):
-            count = min(2 + trial % 5, spare)
-            if trial % 2:
+            count = min(1 + trial % 5, spare)
+            if trial % 3 == 2:
                 grown = np.vstack(shares_of(split(matrices_from(self._axes(best)), count, rng)))
             else:
+                lacking = np.log(self._run[2] / self._terms(best).sum(axis=1)) @ wide_terms
+                odds = np.maximum(lacking, 1e-3 * np.abs(lacking).max()) + _TINY
                 extra = rng.choice(len(odds), count, replace=False, p=odds / odds.sum())
                 grown = np.hstack([best, self.wide[:, extra]])
-            cost, model = self._narrowed(self._swept(grown, 12)[1], rank, rng)
+            grown = self._swept(grown, 12)[1]
+            for _ in range((count + 1) // 2 * (trial % 2)):
+                grown = self._swept(self._without_one(grown, rng), 4)[1]
+            cost, model = self._narrowed(grown, rank, rng)
             if cost < _CLOSE * least:
                 cost, model = self._swept(model, 12)
             least, best = (cost, model) if cost < least else (least, best)
         return self._unpooled(np.maximum(best, self._floors))
+
+    def _terms(self, model: np.ndarray) -> np.ndarray:
+        """Each component's counts in each cell."""
+        axes = zip(
+            matrices_from(self._axes(np.maximum(model, self._floors))), self._cells, strict=True
+        )
+        return functools.reduce(np.multiply, (matrix[rows] for matrix, rows in axes))
+
+    def _without_one(self, model: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A component that corrects several others merges with none, yet may be cheap to drop."""
+        terms = self._terms(model)
+        parts = terms / (1.001 * terms.sum(axis=1, keepdims=True))
+        costs = self._run[2] @ (-np.log(1 - parts) - parts)
+        return np.delete(model, (costs * rng.lognormal(0, 2 * _NOISE, len(costs))).argmin(), axis=1)
 
     def _unpooled(self, model: np.ndarray) -> Matrices:
         rank, fractions = model.shape[1], np.zeros(self.wide.shape)
