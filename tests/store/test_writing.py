@@ -100,7 +100,11 @@ def test_a_replaced_store_keeps_its_permissions(path):
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [(Path("s3://bucket/x"), "is a URL"), ("~no-such-user/x", "no user"), ("a\0b", "as a path")],
+    [
+        (Path("s3://bucket/x"), "is a URL"),
+        pytest.param("~no-such-user/x", "no user", marks=unix_only),
+        ("a\0b", "as a path"),
+    ],
 )
 def test_a_path_that_is_not_what_it_seems_is_refused(given, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -39,12 +39,12 @@ class Folder:
 
     def names(self) -> list[str] | None:
         """What is directly inside, or None if there is no such folder."""
-        with self.reporting("read"), suppress(FileNotFoundError, NotADirectoryError):
+        with self.reporting("read"), _unless_absent():
             return sorted(os.listdir(self.path))
         return None
 
     def read(self, key: str) -> bytes | None:
-        with self.reporting("read"), suppress(FileNotFoundError, NotADirectoryError):
+        with self.reporting("read"), _unless_absent():
             return (self.path / key).read_bytes()
         return None
 
@@ -263,6 +263,17 @@ class Remote:
 
 
 Location = Folder | Remote
+
+
+@contextmanager
+def _unless_absent() -> Iterator[None]:
+    """Windows calls a name invalid that cannot exist, as a pattern cannot, or a file's child."""
+    try:
+        yield
+    except OSError as error:
+        is_invalid = sys.platform == "win32" and error.errno == errno.EINVAL
+        if not (is_invalid or isinstance(error, FileNotFoundError | NotADirectoryError)):
+            raise
 
 
 @contextmanager

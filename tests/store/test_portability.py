@@ -1,0 +1,80 @@
+"""What differs on Windows. Its refusals are imitated, so that these run everywhere."""
+
+import errno
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import run_python
+
+import slabwise as sw
+from slabwise.store import location, writing
+
+X = np.arange(24.0).reshape(2, 3, 4)
+
+
+@pytest.fixture
+def refusing(monkeypatch):
+    """Makes the next ``n`` renames of what lies at ``path`` fail, as if a file in it were open."""
+
+    def refuse(path, n):
+        turns, rename = iter(range(n)), os.rename
+
+        def guarded(old, new):
+            if old == path and next(turns, None) is not None:
+                raise PermissionError(13, "Access is denied")
+            rename(old, new)
+
+        monkeypatch.setattr(os, "rename", guarded)
+
+    monkeypatch.setattr(location, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(location, "RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(writing, "_exchange", lambda *_: False)
+    return refuse
+
+
+def test_a_store_that_is_open_for_a_moment_is_replaced(refusing, tmp_path):
+    sw.save_tensor(X, path := tmp_path / "x")
+    refusing(path, 3)
+    np.testing.assert_array_equal(sw.save_tensor(-X, path, overwrite=True).to_numpy(), -X)
+    assert os.listdir(tmp_path) == ["x"]
+
+
+def test_a_store_that_stays_open_is_kept(refusing, tmp_path):
+    sw.save_tensor(X, path := tmp_path / "x")
+    refusing(path, 4)
+    with pytest.raises(sw.StoreError, match="Close whatever has its files open"):
+        sw.save_tensor(-X, path, overwrite=True)
+    np.testing.assert_array_equal(sw.open_tensor(path).to_numpy(), X)
+    assert os.listdir(tmp_path) == ["x"]
+
+
+def test_a_file_url_may_name_a_drive(monkeypatch):
+    monkeypatch.setattr(location, "sys", SimpleNamespace(platform="win32"))
+    assert location.expanded("file:///C:/data/x.zarr") == "C:/data/x.zarr"
+
+
+def test_a_pattern_is_no_valid_name_and_is_read_all_the_same(monkeypatch, tmp_path):
+    def read_bytes(path, read=Path.read_bytes):
+        if "*" in str(path):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        return read(path)
+
+    monkeypatch.setattr(location, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(Path, "read_bytes", read_bytes)
+    for number, matrix in enumerate(X):
+        np.save(tmp_path / f"{number}.npy", matrix)
+    np.testing.assert_array_equal(sw.ingest(str(tmp_path / "*.npy"), tmp_path / "x").to_numpy(), X)
+
+
+def test_the_command_takes_a_pattern_whole_and_pipes_any_label(tmp_path):
+    sw.cp(pd.DataFrame([[1.0, 2.0]], ["東京"], ["a", "b"]), 1).save(tmp_path / "model")
+    for column in "ab":
+        (tmp_path / f"{column}.csv").write_text(f"row,column\n東京,{column}\n", encoding="utf-8")
+    line = ["predict", "model", "*.csv", "--modes", "row,column"]
+    code = "from slabwise.cli.main import main; main()"
+    result = run_python(code, *line, cwd=tmp_path, encoding="utf-8")
+    assert result.stdout.count("東京") == 2, result.stderr
