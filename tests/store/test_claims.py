@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import fsspec
 import numpy as np
 import pytest
-from support import KILLED, assert_same_model, planted, play_counts, run_forked
+from support import KILLED, assert_same_model, planted, play_counts, run_forked, unix_only
 
 import slabwise as sw
 from slabwise.store import claims, writing
@@ -37,7 +37,9 @@ def test_of_two_writers_exactly_one_succeeds(place, monkeypatch):
     assert locate(place).names() == ["0", "1", "2"]
 
 
-@pytest.mark.parametrize("pattern", ["run[1]", "run*", "ru?1"])
+@pytest.mark.parametrize(
+    "pattern", ["run[1]", *(pytest.param(name, marks=unix_only) for name in ("run*", "ru?1"))]
+)
 def test_a_failed_write_removes_its_own_keys_alone(place, pattern):
     def slices():
         yield from np.ones((8, 60, 60))

@@ -6,7 +6,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 from support import run_python
 
@@ -71,7 +70,8 @@ def test_a_pattern_is_no_valid_name_and_is_read_all_the_same(monkeypatch, tmp_pa
 
 
 def test_the_command_takes_a_pattern_whole_and_pipes_any_label(tmp_path):
-    sw.cp(pd.DataFrame([[1.0, 2.0]], ["東京"], ["a", "b"]), 1).save(tmp_path / "model")
+    tensor = sw.save_tensor([[1.0, 2.0]], tmp_path / "x", labels=[["東京"], ["a", "b"]])
+    sw.cp(tensor, 1).save(tmp_path / "model")
     for column in "ab":
         (tmp_path / f"{column}.csv").write_text(f"row,column\n東京,{column}\n", encoding="utf-8")
     line = ["predict", "model", "*.csv", "--modes", "row,column"]

@@ -133,7 +133,7 @@ def test_a_model_whose_output_cannot_be_written_is_saved_elsewhere(command_line,
     os.mkdir("model")
     monkeypatch.setattr(sw, "cp", fit_while_the_path_is_taken)
     status, _, errors = command_line(f"cp x.npy --rank 1 {flag}")
+    assert (status, Path("model").read_text()) == (1, "someone else's"), errors
     (rescued,) = Path.cwd().glob("rescued-*")
-    assert (status, Path("model").read_text()) == (1, "someone else's")
     assert str(rescued) in errors
     assert sw.load_model(rescued).fit > 0.999

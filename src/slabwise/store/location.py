@@ -321,10 +321,11 @@ def locate(path: "PathLike | Location") -> Location:
     text = expanded(os.fsdecode(path).removeprefix("local://"))
     if "://" in text:
         return Remote(text)
-    if not os.path.exists(first := text.partition("/")[0]):
-        if _FLATTENED_URL.match(text):
+    slashed = text.replace(os.sep, "/")
+    if not os.path.exists(first := slashed.partition("/")[0]):
+        if _FLATTENED_URL.match(slashed):
             raise InputError(
-                f"{text.replace(':/', '://', 1)} is a URL, but it came with a single slash, as "
+                f"{slashed.replace(':/', '://', 1)} is a URL, but it came with a single slash, as "
                 "pathlib writes it. Pass the URL as a string."
             )
         if first.startswith("~"):
@@ -333,6 +334,8 @@ def locate(path: "PathLike | Location") -> Location:
                 "Write ~/ for your home folder, or ./ before a name that starts with ~."
             )
     try:
+        if "\0" in text:  # which realpath lets pass on Windows
+            raise ValueError("embedded null byte")
         return Folder(Path(os.path.realpath(text)))
     except (OSError, ValueError) as error:
         raise InputError(f"{text!r} cannot be used as a path: {error}. Choose another.") from error
