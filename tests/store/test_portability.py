@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -67,6 +68,15 @@ def test_a_pattern_is_no_valid_name_and_is_read_all_the_same(monkeypatch, tmp_pa
     for number, matrix in enumerate(X):
         np.save(tmp_path / f"{number}.npy", matrix)
     np.testing.assert_array_equal(sw.ingest(str(tmp_path / "*.npy"), tmp_path / "x").to_numpy(), X)
+
+
+def test_a_file_can_be_removed_as_soon_as_it_has_been_read(tmp_path):
+    """Windows removes no file that is mapped, so no map may wait for the garbage collector."""
+    np.save(file := tmp_path / "x.npy", X)
+    sw.ingest(file, tmp_path / "x")
+    if sys.platform == "linux":
+        assert str(file) not in Path("/proc/self/maps").read_text()
+    file.unlink()
 
 
 def test_the_command_takes_a_pattern_whole_and_pipes_any_label(tmp_path):

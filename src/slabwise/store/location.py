@@ -39,14 +39,12 @@ class Folder:
 
     def names(self) -> list[str] | None:
         """What is directly inside, or None if there is no such folder."""
-        with self.reporting("read"), _unless_absent():
-            return sorted(os.listdir(self.path))
-        return None
+        with self.reporting("read"):
+            return _unless_absent(lambda path: sorted(os.listdir(path)), self.path)
 
     def read(self, key: str) -> bytes | None:
-        with self.reporting("read"), _unless_absent():
-            return (self.path / key).read_bytes()
-        return None
+        with self.reporting("read"):
+            return _unless_absent(Path.read_bytes, self.path / key)
 
     def size(self, key: str) -> int:
         """The bytes at ``key``, or 0 if that cannot be told. Reading it will say why."""
@@ -265,15 +263,15 @@ class Remote:
 Location = Folder | Remote
 
 
-@contextmanager
-def _unless_absent() -> Iterator[None]:
+def _unless_absent(read: Callable[[Path], Any], path: Path) -> Any:
     """Windows calls a name invalid that cannot exist, as a pattern cannot, or a file's child."""
     try:
-        yield
+        return read(path)
     except OSError as error:
         is_invalid = sys.platform == "win32" and error.errno == errno.EINVAL
-        if not (is_invalid or isinstance(error, FileNotFoundError | NotADirectoryError)):
-            raise
+        if is_invalid or isinstance(error, FileNotFoundError | NotADirectoryError):
+            return None
+        raise
 
 
 @contextmanager
