@@ -50,7 +50,7 @@ def test_the_public_interface_is_as_pinned():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: sw.cp(x, 2, n_iter_max=2),
+        lambda x: sw.cp(x, 2, n_iter_max=1),
         lambda x: sw.hopm(x, n_iter_max=1),
         lambda x: sw.linear_regression(x[0][:, [0, 0]], x[1, :, 0]),
     ],

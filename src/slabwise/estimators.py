@@ -127,10 +127,10 @@ class CP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         scores, squares = self._scores(X), np.zeros(2)
         if (model := self.model_).loss != "gaussian":
             loss = model.loss if model.delta is None else (model.loss, model.delta)
-            start = np.ones(model.rank), [np.nan_to_num(scores), *self.components_]
+            init = np.ones(model.rank), [np.nan_to_num(scores), *self.components_]
             options: dict[str, Any] = {"n_iter_max": 1, "tol": 0, "engine": self.engine}
             options |= {"missing": model.missing, "fixed_modes": list(range(1, len(model.shape)))}
-            return sw.cp(X, model.rank, loss=loss, init=start, **options).fit
+            return sw.cp(X, model.rank, loss=loss, init=init, **options).fit
         step = max(_BLOCK_CELLS // math.prod(X.shape[1:]), 1)
         for start in range(0, len(scores), step):
             block = X[start : start + step]

@@ -111,7 +111,7 @@ def test_notes_go_to_standard_error_unless_quiet(run):
         "cp",
         "x.zarr",
         "--rank=2",
-        "--n-iter-max=2",
+        "--n-iter-max=1",
         "--json",
     ]
     loud, quiet = (

@@ -67,6 +67,8 @@ def test_every_budget_and_thread_count_gives_one_result(stores, name, never_inli
         assert_same_model(model, reference, 1e-9)
         assert plan.peak_memory <= plan.memory == (memory or plan.memory)
         assert model.n_reads - 5 * plan.n_reads in (0, 1)  # sharding takes one
+        if model.n_reads > 5 * plan.n_reads:  # mttkrp gives a whole matrix, so cannot shard
+            engine = sw.Engine(threads=threads, memory=2 * memory)
         for mode in range(x.ndim):
             product = sw.mttkrp(tensor, model.factors, mode, engine=engine)
             np.testing.assert_allclose(product, einsum_mttkrp(x, model.factors, mode), atol=1e-10)

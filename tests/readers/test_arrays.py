@@ -96,6 +96,7 @@ WRITERS = {
 @settings(max_examples=8)
 @given(hnp.arrays(st.sampled_from(["f8", "f4", "i2"]), hnp.array_shapes(min_dims=2, max_dims=4)))
 def test_arrays_read_back(tmp_path_factory, name, array):
+    array = np.where(array == -32767, 0, array)  # which NetCDF keeps for cells never written
     path = tmp_path_factory.mktemp("arrays") / name
     WRITERS[name](path, {"X": array})
     np.testing.assert_array_equal(read(path).dense, array, strict=True)

@@ -125,9 +125,12 @@ def test_output_beyond_the_free_space_is_refused_before_it_is_begun(tmp_path):
 )
 def test_a_model_whose_output_cannot_be_written_is_saved_elsewhere(command_line, monkeypatch, flag):
     def fit_while_the_path_is_taken(*arguments, fit=sw.cp, **options):
-        Path("model").rmdir()
-        Path("model").write_text("someone else's")
-        return fit(*arguments, **options)
+        def take(_):
+            Path("model").rmdir()
+            Path("model").write_text("someone else's")
+            return True
+
+        return fit(*arguments, callback=take, **options)
 
     np.save("x.npy", OLD)
     os.mkdir("model")

@@ -110,7 +110,8 @@ def _scored_pairs(
         if len(modes) != 2:
             raise sw.InputError("--modes must name two columns: of the users, and of the items.")
         options["user"], options["item"] = modes
-    return pair_predictions(model, table, session, **{"keep": ()} | options)
+    options.setdefault("keep", ())
+    return pair_predictions(model, table, session, **options)
 
 
 def _json_fields(frame: Any) -> dict[str, Any]:

@@ -34,11 +34,11 @@ class Run(ABC):
 
         Each may take the memory that was planned for a fold, and may be run twice.
         """
-        shares = shared_out(items, _TASKS_A_THREAD * self.n_threads())  # type: ignore[arg-type]
+        shares = shared_out(items, _TASKS_A_THREAD * self.n_threads())
 
         def build(flow: Flow) -> Handle[T]:
             parts = [flow.work(function, own, merge, *args) for own in shares]
-            return flow.call(functools.reduce, merge, parts)  # type: ignore[arg-type]
+            return flow.call(functools.reduce, merge, parts)
 
         return self.compute(build)
 

@@ -17,7 +17,7 @@ from slabwise.engine.runs import InlineRun, Run, ThreadRun
 from slabwise.engine.state import State
 from slabwise.engine.workspace import Workspace, clear_abandoned
 from slabwise.errors import SlabwiseError, note
-from slabwise.machine import core_count, memory_limit
+from slabwise.machine import core_count, memory_limit, return_freed_memory
 from slabwise.store.location import Location
 from slabwise.store.sources import Source
 from slabwise.store.writing import place_beside
@@ -151,12 +151,16 @@ class Session(Workspace):
             run: Run = ClusterRun(self._cluster, source, layout, self.count_read)
         else:
             run = (InlineRun if layout.inline else ThreadRun)(source, layout, self.count_read)
+        if is_tight := 2 * layout.peak_memory > layout.budget:
+            return_freed_memory()  # or what one run has freed would add to the next one's peak
         try:
             yield run
             if self._client is not None:
                 self._cluster.lineage.snapshot()  # the graphs of an ended run cannot run again
         finally:
             run.close()
+            if is_tight:
+                return_freed_memory()
 
     def state(self, values: Sequence[Any]) -> State:
         """A value for each task, which graphs use and replace where it lies."""

@@ -3,8 +3,9 @@
 import math
 from bisect import bisect, bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +120,8 @@ class Entries:
         return np.dtype(np.float64)
 
 
-class _FinalCheck(NamedTuple):
+@dataclass(frozen=True)
+class _FinalCheck:
     """Turns a merged part into what is stored: coordinates, values, slices and their counts."""
 
     modes: Sequence[int]

@@ -107,7 +107,7 @@ def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     from_file = isinstance(tensor, str | os.PathLike)
     if isinstance(data, SparseInput):
         slab_mode = choose_slab_mode(data.shape, names, None, sparse=True)
-        source = sparse_source(data, slab_mode, session, from_file)
+        source: Source = sparse_source(data, slab_mode, session, from_file)
     else:
         source = _dense_source(data, names, session, from_file)
     return Opened(source, names, lambda: labels)

@@ -123,13 +123,14 @@ def write_mode_labels(
 def _encoded(values: np.ndarray, mode_name: str) -> tuple[dict[str, Any], bytes]:
     """The metadata and the one chunk of a Zarr array."""
     import zarr
+    from zarr.codecs import Crc32cCodec
 
     files: dict[str, Any] = {}
     zarr.create_array(
         zarr.storage.MemoryStore(files),
         data=values.astype(np.dtypes.StringDType()) if values.dtype == object else values,
         chunks=values.shape,
-        compressors=zarr.codecs.Crc32cCodec(),
+        compressors=Crc32cCodec(),
         dimension_names=[mode_name],
         zarr_format=3,
         config={"write_empty_chunks": True},

@@ -178,10 +178,11 @@ def _small_ones_read(model: CPModel) -> CPModel:
 
 def _model_of(header: Attributes, placed: Callable[[Any], Any]) -> CPModel:
     (states, n_reads, start, delta), settings = read_reached(header, placed), header["settings"]
+    options = FitOptions.from_settings(settings)
     model = best_model(
         states,
         [False] * len(states),
-        replace(FitOptions.from_settings(settings), delta=delta or None),
+        replace(options, accelerate=start not in ("", Start.name), delta=delta or None),
         modes=tuple(header["modes"]),
         norm=header["norm"],
         start=start,

@@ -39,7 +39,13 @@ def best_model(
     axes = np.argsort(modes)
     factors = [best.factors[axis] for axis in axes]
     columns = np.argsort(-column_lengths(factors, best.rank).prod(axis=0), kind="stable")
-    weights, matrices = _normalised(factors, columns, options.constraints(range(len(modes))))
+    constraints = options.constraints(range(len(modes)))
+    weights, matrices = _normalised(factors, columns, constraints)
+    # Plain ALS is left alone, since programs that count its sweeps rely on its signs too.
+    free = [n for n, constraint in enumerate(constraints) if constraint.signed]
+    if options.accelerate and len(free) > 1 and len(matrices[free[-1]]) >= _FEWEST_ROWS:
+        for mode, turns in zip(free, _upright([matrices[n] for n in free]), strict=True):
+            matrices[mode] *= turns
     final = np.argsort(columns if options.fixed_modes else -weights, kind="stable")
     if (np.diff(final) < 0).any():
         columns, weights, matrices = columns[final], weights[final], [m[:, final] for m in matrices]
@@ -76,7 +82,7 @@ def best_model(
 def _normalised(
     factors: list[Factor], order: np.ndarray, constraints: Sequence[Constraint]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Weights and unit columns, in ``order``. As a rule the last signed mode has the signs."""
+    """Weights and unit columns, in ``order``. The last signed mode has the signs."""
     lengths, flipped = column_lengths(factors, len(order))[:, order], np.ones(len(order))
     matrices, signed = [], [constraint.signed for constraint in constraints]
     last = max(np.flatnonzero(signed), default=None)
@@ -92,10 +98,6 @@ def _normalised(
         matrix *= np.where(vanished, 0, signs) / np.where(vanished, 1, lengths[mode])
         matrix, lengths[mode] = presented(matrix, lengths[mode], constraints[mode])
         matrices.append(matrix)
-    free = np.flatnonzero(signed)
-    if len(free) > 1 and len(matrices[free[-1]]) >= _FEWEST_ROWS:
-        for mode, turns in zip(free, _upright([matrices[mode] for mode in free]), strict=True):
-            matrices[mode] *= turns
     return lengths.prod(axis=0), matrices
 
 

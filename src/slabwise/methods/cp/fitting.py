@@ -133,7 +133,7 @@ def plan_runs(
         if own := route.passes(source, ranks, loss):
             runs.append((source, own, f'{what} with init="{route.name}"'))
         sweeps, *others = session.plan_all(runs)
-        return Planned(sweeps, route, *others)
+        return Planned(sweeps, route, others[0] if own else None)
 
     counts = [max(int(np.searchsorted(np.cumsum(every), _MOST_COLUMNS, side="right")), 1)]
     while counts[-1] > 1:

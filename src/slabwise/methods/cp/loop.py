@@ -223,7 +223,8 @@ def _grams(factors: Sequence[Factor], axis: int, objective: Objective) -> list[G
     coupled = coupling(factors, objective.constraints, axis, objective.first)
     exposure = objective.loss.exposure(factors, axis)
     for block in objective.columns.blocks:
-        own, pays = product[..., block, block], np.True_
+        own = product[..., block, block]
+        pays: Any = np.True_
         ridge = objective.constraints[axis].ridge(own, objective.first)
         if coupled is not None:
             pays, shares = (each[block] for each in coupled)

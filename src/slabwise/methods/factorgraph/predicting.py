@@ -28,7 +28,7 @@ def node_predictions(
     """``options`` are those of `read_graph`."""
     kept: dict[str, Any] = {}
     if "edges" in options:
-        text = {name: options.get(name) for name in ("encoding", "decimal", "sep", "header")}
+        text: dict[str, Any] = {n: options.get(n) for n in ("encoding", "decimal", "sep", "header")}
         named = [options[role] for role in ("node", "label") if role in options]
         parts = open_table(find_files(nodes), Options(**text), workspace, [*named, *keep])
         options = _known_columns(model, parts[0], options) | options

@@ -303,8 +303,9 @@ def read_regression(header: Attributes) -> Regression:
     shape = [len(design.names) + 1, *([len(classes)] if classes and len(classes) > 2 else [])]
     coef, stderr = (read_member(header, name, *shape) for name in ("coef", "stderr"))
     fields: dict[str, Any] = {name: header[name.lstrip("_")] for name in _ATTRIBUTES}
+    fields["classes"] = classes
     return Regression(
-        **fields | {"classes": classes},
+        **fields,
         **named_estimates(coef, stderr, design, classes),
         features=features,
         categories=categories,

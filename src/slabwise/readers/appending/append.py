@@ -160,7 +160,7 @@ def _record_content(source: Any, options: dict[str, Any], again: bool, header: A
     cure = "To count it twice, pass again=True or --again."
     marks = [store_id(source)] if isinstance(source, Tensor) else fingerprints(source)
     known = {*record["files"], *header["earlier_ids"]}
-    for mark, what in zip(marks, files or ["this data"], strict=False):
+    for mark, what in zip(marks, [*map(str, files or ())] or ["this data"], strict=False):
         if mark in known and not again:
             raise InputError(f"{header.location} already holds {what}, or a copy of it. {cure}")
     record["files"] += sorted(set(marks) - set(record["files"]))

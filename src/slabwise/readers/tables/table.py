@@ -98,7 +98,8 @@ def read_rows(
     The ids at the positions in ``times`` become the starts of their buckets, once that is certain.
     """
     options: dict[str, Any] = {"text_cure": text_cure, "gap_advice": gap_advice}
-    scan_of = partial(Scan, ids=ids, numbers=numbers, drop_missing=drop_missing, **options)
+    options |= {"ids": ids, "numbers": numbers, "drop_missing": drop_missing}
+    scan_of: Callable[..., Scan] = partial(Scan, **options)
     scan, times = scan_of(parts), times or {}
     crew, size = readers_of([part.file for part in parts], workspace)
     shares = [Share(parts, 0)]

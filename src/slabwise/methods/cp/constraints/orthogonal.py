@@ -45,7 +45,7 @@ def _nearest(targets: np.ndarray, lengths: np.ndarray, bounds: np.ndarray) -> np
     """Lowers ``Σ bounds ‖a‖² - 2 a·target``: the best directions at ``lengths``, then lengths."""
     left, _, right = np.linalg.svd(targets * lengths, full_matrices=False)
     units = left @ right
-    return units * (np.vecdot(units, targets, axis=0) / np.where(bounds > 0, bounds, np.inf))
+    return units * ((units * targets).sum(axis=0) / np.where(bounds > 0, bounds, np.inf))
 
 
 class Disjoint(Constraint):

@@ -206,7 +206,7 @@ def _moves_less(planned: Planned) -> bool:
 
 def _outline(flow: Flow, factors: Any, planned: ShardedSweep, objective: Any) -> None:
     """For a plan's picture. The true counts of parts and blocks are known only after a read."""
-    before = None
+    before: Any = None
     for _ in planned.reads:
-        summed = flow.call(list, flow.each(sum_part, before))
+        summed: Any = flow.call(list, flow.each(sum_part, before))
         before = flow.call(list, flow.map(solve_block, summed))

@@ -57,8 +57,10 @@ class ShardedProblem(Problem):
             measures.append(measure)
             if progress is not None:
                 progress.advance(1 / len(planned.reads))
-        scored = (departed, measures[0]) if self.loss.lags else (factors, factors[axis].overlap)
-        return AfterSweep(*scored, [factors], (unobserved[n] for n in sorted(unobserved)))
+        rows = (unobserved[n] for n in sorted(unobserved))
+        if self.loss.lags:
+            return AfterSweep(departed, measures[0], [factors], rows)
+        return AfterSweep(factors, factors[axis].overlap, [factors], rows)
 
     def reduce(self, a_pass: Pass, model: Any, *args: Any) -> Any:
         return self.sweep.exchange.reduced(a_pass, model, args)

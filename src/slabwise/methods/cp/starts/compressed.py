@@ -187,7 +187,7 @@ class SketchedSearchStart(Start):
 
         def memory(size: SlabSize) -> Memory:
             block, own = block_extents(size.extents, block_cells([widths])), sketch.memory(size)
-            filling = 16 * math.prod(block) * isinstance(loss, WithGaps)
+            filling = 24 * math.prod(block) * isinstance(loss, WithGaps)
             return own._replace(scratch=own.scratch + filling + 24 * widths[0] * half_rows(block))
 
         return [replace(sketch, memory=memory)]

@@ -121,7 +121,7 @@ def _by_label(model: Any, data: Opened, fixed: Sequence[int]) -> list[np.ndarray
     same_store = data.store_id and getattr(model, "store_id", None) == data.store_id
     if len(model.factors) != len(data.shape) or (same_store and _lies_as(model, data)):
         return model.factors
-    matrices = []
+    matrices: list[np.ndarray] = []
     modes = match_modes(model.mode_names, data.mode_names, _SIDES)
     for mode, wanted, name in zip(modes, data.labels, data.mode_names, strict=True):
         matrix, known = model.factors[mode], model.labels[mode]
