@@ -22,6 +22,7 @@ SUITES = [
     "sharded",
     "file_to_model",
     "tables",
+    "ingesting",
     "fuzzing",
     "large_dense",
     "large_sparse",

@@ -16,10 +16,12 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import slabwise as sw
 from slabwise.engine import blocks, cluster, cluster_run
+from slabwise.engine.cluster_crew import ClusterCrew
 from slabwise.engine.passes import Pass
 from slabwise.engine.settings import open_session
 from slabwise.engine.state import PerTask
 from slabwise.methods.cp.sharded import exchange
+from slabwise.readers import shares
 from slabwise.store.tensor import source_of
 
 pytestmark = pytest.mark.slow
@@ -182,3 +184,27 @@ def test_a_worker_that_retires_hands_its_state_over(store, monkeypatch, caplog):
         run.compute(build)
         assert sum(state.fetch()) == pytest.approx(2 * X.sum())
     assert "was lost" not in caplog.text
+
+
+def test_an_ingest_goes_on_when_its_only_worker_makes_way_for_a_new_one(tmp_path, monkeypatch):
+    cells = np.argwhere(X)
+    np.savetxt(tmp_path / "x.tns", np.column_stack([cells + 1, X[X != 0]]), "%.17g")
+    monkeypatch.setattr(shares, "LEAST_BYTES", 1000)
+    send, swapped = ClusterCrew.map, []
+
+    def swapping(crew, function, items, title):
+        for result in send(crew, function, items, title):
+            if title not in swapped and title in ("Reading", "Writing"):
+                swapped.append(title)
+                old = list(client.nthreads())
+                client.cluster.scale(len(client.cluster.worker_spec) + 1)
+                client.wait_for_workers(2)
+                client.retire_workers(old)
+            yield result
+
+    monkeypatch.setattr(ClusterCrew, "map", swapping)
+    with in_process(1) as client:
+        tensor = sw.ingest(tmp_path / "x.tns", tmp_path / "x", engine=sw.Engine(client))
+    assert swapped == ["Reading", "Writing"]
+    np.testing.assert_array_equal(tensor.to_numpy(), X)
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["x", "x.tns"]

@@ -43,16 +43,22 @@ def ingest(ids, path, memory, **options):
     return sw.ingest(frame, path, modes=["a", "b"], value="n", engine=engine, **options)
 
 
+def notes_in(caplog):
+    """Which two spellings stand as the example of one id may differ."""
+    notes = [text for name, _, text in caplog.record_tuples if name == "slabwise"]
+    return [text.split('"')[0] if "Took" in text else text for text in notes]
+
+
 @pytest.mark.parametrize("kind", IDS)
 def test_spilled_ids_give_the_same_store_and_notes(kind, heavy_ids, tmp_path, caplog):
     held = ingest(IDS[kind], tmp_path / "held", "1GB", slab_mode=0)
-    notes = [text.split('"')[0] if "Took" in text else text for text in caplog.messages]
+    notes = notes_in(caplog)
     caplog.clear()
     assert not heavy_ids
     spilled = ingest(IDS[kind], tmp_path / "spilled", "2MB", slab_mode=0)
     assert len(heavy_ids) > 5
     assert store_files(spilled) == store_files(held)
-    assert [text.split('"')[0] if "Took" in text else text for text in caplog.messages] == notes
+    assert notes_in(caplog) == notes
 
 
 def test_spilled_ids_are_summed_as_pandas_sums_them(heavy_ids, tmp_path):
