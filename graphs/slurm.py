@@ -30,6 +30,8 @@ def main():
     job = {name: getattr(options, name) for name in names} | {
         "processes": 1,
         "job_name": "slabwise",
+        # A worker's status page would listen on every interface, whatever --interface says.
+        "worker_extra_args": ["--dashboard-address", "127.0.0.1:0"],
     }
     if options.dry_run:
         print(SLURMJob("tcp://SCHEDULER", name="slabwise-0", **job).job_script())

@@ -16,6 +16,7 @@ import pandas as pd
 from slabwise.engine.crew import Crew
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import held_notes, note
+from slabwise.machine import return_freed_memory
 from slabwise.readers import labels as rules
 from slabwise.readers.tables.numbering import Numbering, check_room
 from slabwise.store.labels import ShelvedIds, ShelvedLabels
@@ -133,7 +134,9 @@ def _as_type(ids: np.ndarray, dtype: np.dtype) -> np.ndarray:
 def _each(crew: Crew, function: Callable, items: Sequence[Any]) -> list[Any]:
     """``function(workspace, shelf, item)`` for each item, in a few tasks."""
     found = crew.map(partial(_for_group, function), crew.groups(items), "Numbering")
-    return list(itertools.chain.from_iterable(found))
+    results = list(itertools.chain.from_iterable(found))
+    return_freed_memory()
+    return results
 
 
 def _for_group(function: Callable, workspace: Workspace, items: Sequence[Any]) -> list[Any]:

@@ -13,6 +13,7 @@ import pandas as pd
 from slabwise.engine.crew import Crew
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
+from slabwise.machine import return_freed_memory
 from slabwise.readers.inputs import Batch, SharedBatches
 from slabwise.readers.options import Options
 from slabwise.readers.paths import is_parquet
@@ -145,6 +146,7 @@ class _ColumnLots:
         if self.numbering.n_bytes:
             self.lots.append(shelve_lot(self.numbering, shelf, memory))
             self.n_batches.append(0)
+            return_freed_memory()
 
 
 class _ParsedShare(NamedTuple):
