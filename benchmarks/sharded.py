@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
+import dask
 import numpy as np
 import sparse
 from distributed import Client, LocalCluster
@@ -48,6 +49,7 @@ def _cluster(n_workers):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     options |= {"memory_limit": "2GB", "silence_logs": 50}
     with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(n_workers=n_workers, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -56,7 +58,7 @@ def _cluster(n_workers):
 
 def _warm():
     """Load the code, and give the memory from which a new peak is measured."""
-    x = sparse.random((30_000, 300, 30), nnz=20_000, random_state=0)
+    x = sparse.random((30, 300, 30_000), nnz=20_000, random_state=0)
     engine = sw.Engine(threads=1, memory="8MB", progress=False)
     sw.cp(x, _RANK, n_iter_max=1, tol=0, engine=engine).top()
     Path("/proc/self/clear_refs").write_text("5")
@@ -123,7 +125,7 @@ def _count_bytes():
 
 
 def _bytes_a_sweep(address, store, out):
-    """In the caller, the scheduler and each worker: a fit of three sweeps, less a fit of one."""
+    """In the caller, the scheduler and each worker: a fit of two sweeps, less a fit of one."""
     with Client(address, set_as_default=False) as client:
 
         def counts():
@@ -132,10 +134,10 @@ def _bytes_a_sweep(address, store, out):
             return np.array([[own["network"], own["files"]] for own in found])
 
         marks = [counts()]
-        for n_sweeps in (1, 3):
+        for n_sweeps in (1, 2):
             _fit(store, n_sweeps, client, out)
             marks.append(counts())
-    return np.diff(marks, 2, axis=0)[0] / 2
+    return np.diff(marks, 2, axis=0)[0]
 
 
 def _traffic_rows(settings, folder):
@@ -143,7 +145,7 @@ def _traffic_rows(settings, folder):
         for n_workers in (2, 4, 8):
             client.cluster.scale(n_workers)
             client.wait_for_workers(n_workers)
-            for store in (_store(settings, 0.25), _store(settings)):
+            for store in (_store(settings, 0.125), _store(settings, 0.5)):
                 arguments = (client.scheduler.address, store, folder / "sharded.zarr")
                 caller, scheduler, *workers = in_new_process(_bytes_a_sweep, *arguments)[2] / 1e6
                 sizes = (caller.sum(), scheduler.sum(), *np.mean(workers, axis=0))
@@ -167,9 +169,9 @@ def _disturb(client, step, event, done):
 
 
 def _fault_rows(settings, folder):
-    store = _store(settings, 0.25)
+    store = _store(settings, 0.125)
     options = {"memory": _budget(store), "scratch": folder / "scratch"}
-    undisturbed = _fit(store, 3, threads=settings.threads)
+    undisturbed = _fit(store, 2, threads=settings.threads)
     with _cluster(2) as client:
         for event in ("killed", "added", "retired"):
             for during, step in (("a sweep", "solve_block"), ("a checkpoint", "copy_out")):
@@ -177,7 +179,7 @@ def _fault_rows(settings, folder):
                 done, checkpoint = threading.Event(), folder / f"{event}-{step}"
                 thread = threading.Thread(target=_disturb, args=(client, step, event, done))
                 thread.start()
-                _fit(store, 3, client, folder / "sharded.zarr", checkpoint, **options)
+                _fit(store, 2, client, folder / "sharded.zarr", checkpoint, **options)
                 happened = done.is_set()
                 done.set()
                 thread.join()
