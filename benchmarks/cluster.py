@@ -12,7 +12,7 @@ def _row(name, settings, client):
     store = store_of(name, settings)
     threads = our_sweep(store, 16, sw.Engine(threads=settings.threads, progress=False))
     cluster = our_sweep(store, 16, sw.Engine(client, progress=False), long=21)
-    return name, threads, cluster, 1.5 * threads + 0.1
+    return name, threads, cluster, f"{cluster / threads:.2f}×"
 
 
 def run(settings):
@@ -20,6 +20,6 @@ def run(settings):
     with LocalCluster(n_workers=settings.threads, **options) as cluster, Client(cluster) as client:
         print_table(
             "Threads and a cluster: seconds a sweep at rank 16",
-            ["Workload", "Threads", "Cluster", "Target: 1.5 × threads + 0.1"],
+            ["Workload", "Threads", "Cluster", "Ratio (target: 1.25×)"],
             (_row(name, settings, client) for name in settings.only or ["dense", "text"]),
         )
