@@ -174,6 +174,10 @@ class _Planner:
 
     def _sized(self, pairs: list[tuple[Pass, int]], keeps_slabs: bool) -> Iterator[_Candidate]:
         for (a_pass, threads), n_bytes in itertools.product(pairs, _SLAB_BYTES):
+            # Slabs leave most of the budget to the heap, which keeps what earlier runs freed.
+            most = max(self.budget // (9 * threads), _SLAB_BYTES[-1])
+            if n_bytes > most and not (keeps_slabs or self.source.in_memory):
+                continue
             cells = n_bytes // self.source.cell_bytes
             if not a_pass.whole_slices and not self.small:  # enough slabs to share out evenly
                 cells = min(cells, self.source.n_cells // (8 * threads * self.processes) + 1)

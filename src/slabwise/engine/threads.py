@@ -1,4 +1,4 @@
-"""The one pool of threads, the ways to use it, and the limit on BLAS's own threads."""
+"""The threads, the ways to use them, and the limit on BLAS's own threads."""
 
 import functools
 import math
@@ -73,19 +73,22 @@ class _Pool:
         finish(outcome)
 
 
-_pool = _Pool()
+# Each thread has a heap that keeps its largest size, so those that read ahead never fold.
+_pool, _readers = _Pool(), _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.idle.clear)
+    os.register_at_fork(after_in_child=_readers.idle.clear)
 
 
 class ThreadGroup:
     """Work on the pool that does not outlive a ``with`` block: leaving it waits for what runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, pool: _Pool = _pool) -> None:
+        self._pool = pool
         self._unfinished: set[Future] = set()
 
     def submit(self, function: Callable[..., T], *args: Any) -> Future[T]:
-        future = _pool.submit(function, *args)
+        future = self._pool.submit(function, *args)
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         return future
@@ -117,7 +120,7 @@ def ordered_map(function: Callable[[T], U], items: Iterable[T], threads: int) ->
 def read_ahead(items: Iterator[T]) -> Iterator[T]:
     """``items``, each made on another thread while the one before is in use."""
     item = next(items, None)
-    with ThreadGroup() as group:
+    with ThreadGroup(_readers) as group:
         while item is not None:
             coming = group.submit(next, items, None)
             yield item

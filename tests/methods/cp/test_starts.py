@@ -150,7 +150,7 @@ def work(path, missing, memory):
     model = sw.cp(tensor, 2, **options, **on)
     model.project(tensor, 0, **on), model.residuals(tensor, 1, **on)
     sw.core_consistency(tensor, model, **on)
-work(sys.argv[1], sys.argv[3], None)
+work(sys.argv[1], sys.argv[3], 30_000_000)  # which takes the same start, so loads its kernels
 """
 
 
