@@ -1,7 +1,7 @@
 """Poisson CP: how good the default model is, and how soon it reaches a peer's last deviance.
 
-Each peer runs from memory with its default settings, until it ends or its time is up. ``--only``
-takes workloads, methods, and ``quality`` or ``large``, which are run only if they are named.
+Each peer runs from memory with its default settings, until it ends or, for pyttb, its time is up.
+``--only`` takes workloads and methods, or ``quality`` or ``large``, which run only if named.
 """
 
 import contextlib
@@ -67,9 +67,9 @@ def pyttb_model(entries, rank, method, limit):
     return seconds, model.weights, model.factor_matrices
 
 
-def genten_model(store, rank, method, limit, threads):
+def genten_model(store, rank, method, threads):
     with tempfile.TemporaryDirectory() as folder:
-        arguments = map(str, (store, rank, method, limit, out := Path(folder, "model.npz")))
+        arguments = map(str, (store, rank, method, out := Path(folder, "model.npz")))
         command = [sys.executable, "-m", "benchmarks.genten_counts", *arguments]
         output = subprocess.check_output(command, env=genten_environment(threads), text=True)
         with np.load(out) as arrays:
@@ -99,7 +99,7 @@ def races(name, settings, engine):
                 if _METHODS[method] == "pyttb":
                     seconds, *theirs = pyttb_model(entries, rank, method, limit)
                 else:
-                    seconds, *theirs = genten_model(store, rank, method, limit, settings.threads)
+                    seconds, *theirs = genten_model(store, rank, method, settings.threads)
             except (AssertionError, MemoryError, subprocess.CalledProcessError) as error:
                 yield name, rank, method, f"failed: {error!s:.40}", "", "", "", ""
                 continue

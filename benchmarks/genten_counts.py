@@ -1,6 +1,6 @@
 """Fit GenTen's Poisson model, and print its seconds. GenTen reads its threads at import.
 
-python -m benchmarks.genten_counts STORE RANK METHOD SECONDS OUT
+python -m benchmarks.genten_counts STORE RANK METHOD OUT
 """
 
 import os
@@ -12,7 +12,7 @@ import slabwise as sw
 from benchmarks.harness import timed
 
 
-def main(store, rank, method, limit, out):
+def main(store, rank, method, out):
     import pygenten
 
     tensor = sw.open_tensor(store)
@@ -22,7 +22,7 @@ def main(store, rank, method, limit, out):
         entries = tensor.to_sparse()
         coords = np.ascontiguousarray(entries.coords.T, np.uint64)
         x = pygenten.Sptensor(tensor.shape, coords, entries.data.astype(float))
-    options = {"rank": int(rank), "loss_function_type": "poisson", "maxsecs": float(limit)}
+    options = {"rank": int(rank), "loss_function_type": "poisson"}
     seconds, (model, *_) = timed(getattr(pygenten, method), x, printitn=0, **options)
     factors = (np.array(model[mode]) for mode in range(len(tensor.shape)))
     np.savez(out, np.array(model.weights), *factors)

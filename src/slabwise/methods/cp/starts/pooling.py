@@ -226,7 +226,7 @@ class PooledTable:
         least, best = min((self._swept(start, 20) for start in starts), key=lambda own: own[0])
         wide_terms, spare = self._terms(self.wide), self.wide.shape[1] - rank
         affordable = max(work // 4, _LEAST_WORK) // (len(self._run[2]) * padded_width(rank))
-        for trial in range(min((rank - 1) * (1 if rival else 3), affordable)):
+        for trial in range(min((rank - 1) * (2 if rival else 3), affordable)):
             count = min(1 + trial % 5, spare)
             if trial % 3 == 2:
                 grown = np.vstack(shares_of(split(matrices_from(self._axes(best)), count, rng)))
