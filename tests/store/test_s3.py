@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from types import SimpleNamespace
 
 import fsspec
 import numpy as np
@@ -12,6 +13,7 @@ import zarr
 from support import assert_same_model, planted
 
 import slabwise as sw
+from slabwise.store import connections
 from slabwise.store.borrowed import ZarrSource
 
 X = planted((20, 30, 40), 2, noise=0.1)
@@ -98,6 +100,7 @@ def test_a_bucket_with_no_right_to_delete_takes_a_model(s3, command_line, monkey
         raise PermissionError("Access Denied")
 
     monkeypatch.setattr(s3fs.S3FileSystem, "_rm_file", refuse)
+    monkeypatch.setattr(connections, "_kept", {})  # a client binds its methods when it is made
     np.save("x.npy", X)
     for sweeps, out in [(2, "kept-for-ever"), (3, "model[r2]")]:
         status, _, errors = command_line(
@@ -120,3 +123,24 @@ def test_no_key_travels_with_a_foreign_array(s3, monkeypatch):
     (slab,) = sent.read([tuple(slice(0, length) for length in X.shape)])
     np.testing.assert_array_equal(slab.cells, X)
     assert sent.unreachable() is None
+
+
+def test_calls_share_a_client_until_the_credentials_may_have_changed(s3, monkeypatch):
+    def fail():
+        with pytest.raises(sw.StoreError):
+            sw.save_tensor(X, "s3://absent/x")
+
+    later = SimpleNamespace(monotonic=lambda: 1e12)
+    changes = [
+        fail,
+        lambda: monkeypatch.setenv("AWS_ACCESS_KEY_ID", "another"),
+        lambda: monkeypatch.setitem(fsspec.config.conf, "s3", {"key": "name", "secret": "sesame"}),
+        lambda: monkeypatch.setattr(connections, "time", later),
+    ]
+    monkeypatch.setattr(connections, "_kept", {})
+    for change in changes:
+        before, _ = connections.connect("s3://bucket/a")
+        assert connections.connect("s3://other/b") == (before, "other/b")
+        assert connections.connect("s3://bucket/a")[0] is before
+        change()
+        assert connections.connect("s3://bucket/a")[0] is not before

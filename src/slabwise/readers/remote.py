@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, SlabwiseError, without_secrets
+from slabwise.store.connections import connect, forget_clients
 from slabwise.store.spill import writing_scratch
 
 _BLOCK = 2**22
@@ -72,6 +73,7 @@ def _reporting(name: object) -> Iterator[None]:
     except (SlabwiseError, UnicodeError, MemoryError):
         raise
     except Exception as error:
+        forget_clients()
         cure = "Check the URL and credentials, and that the file is whole"
         if isinstance(error, ImportError) and str(name).startswith("s3"):
             cure = "Install Slabwise's s3 extra"
@@ -81,12 +83,8 @@ def _reporting(name: object) -> Iterator[None]:
 
 def find_remote(url: str) -> tuple[list[RemoteFile], RemoteFile | None]:
     """The file at ``url`` or the matches of a pattern; or a folder's files, and that folder."""
-    import fsspec
-
     with _reporting(url):
-        filesystem, key = fsspec.core.url_to_fs(
-            url, skip_instance_cache=True, use_listings_cache=False
-        )
+        filesystem, key = connect(url)
         place = RemoteFile(filesystem, key)
         try:
             facts = filesystem.info(key)

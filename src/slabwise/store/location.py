@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from slabwise.errors import InputError, SlabwiseError, StoreError, without_secrets
+from slabwise.store.connections import connect, forget_clients
 
 PathLike = str | os.PathLike[str]
 
@@ -140,13 +141,9 @@ class Remote:
     @functools.cached_property
     def _opened(self) -> tuple[Any, str, Any]:
         """The file system, the path in it, and a lock if it is one connection, as for FTP."""
-        import fsspec
-
         with self.reporting("reach"):
             try:
-                filesystem, root = fsspec.core.url_to_fs(
-                    self.url, skip_instance_cache=True, use_listings_cache=False
-                )
+                filesystem, root = connect(self.url)
             except (ImportError, ValueError) as error:
                 cure = "Install Slabwise's s3 extra" if self.url[:2] == "s3" else "Check the URL"
                 raise InputError(f"Cannot use {self}: {error}. {cure}.") from None
@@ -254,6 +251,7 @@ class Remote:
         except SlabwiseError:
             raise
         except Exception as error:  # object stores' clients raise types of their own
+            forget_clients()
             raise StoreError(
                 f"Cannot {verb} {self}: {str(error) or type(error).__name__}. "
                 "Check the URL and credentials."
