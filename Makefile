@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # Or each process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-quick bench
+.PHONY: demo docs test types suite test-quick bench
 
 demo: .venv/has-demo
 	$(BIN)/slabwise demo
@@ -12,24 +13,30 @@ demo: .venv/has-demo
 docs: .venv/has-docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
 
-test: .venv/has-dev docs
+# Two at a time, so that no core waits for mypy.
+test: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(MAKE) --no-print-directory --jobs 2 types docs suite
+
+types: .venv/has-dev
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+suite: .venv/has-dev
+	$(PYTEST) $(ARGS)
 
 test-quick: .venv/has-dev
 	$(BIN)/ruff check .
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --quick $(ARGS)
+	$(PYTEST) --quick $(ARGS)
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# uv resolves, fetches and compiles in parallel, where pip takes several minutes.
+# uv resolves and fetches in parallel, where pip takes several minutes.
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
 
 .venv/has-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$*]"
-	touch $@
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$*]"
+	touch $@ $(if $(filter dev,$*),.venv/has-docs)

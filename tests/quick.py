@@ -1,6 +1,7 @@
 """``--quick``: as many tests as fit in the loop of editing, by their times in earlier runs."""
 
 import itertools
+from collections import defaultdict
 
 import pytest
 
@@ -21,6 +22,8 @@ class Timings:
     def pytest_collection_modifyitems(self, items):
         for item in filter(starts_something, items):
             item.add_marker(pytest.mark.slow)
+        if hasattr(self._config, "workerinput"):
+            items[:] = slow_files_first(items)
         if self._config.getoption("quick"):
             names = [item.nodeid for item in items if not item.get_closest_marker("slow")]
             chosen = cheapest(names, self._seconds, BUDGET_SECONDS)
@@ -47,6 +50,14 @@ def starts_something(item):
     code = getattr(getattr(item, "function", None), "__code__", None)
     fixtures, names = getattr(item, "fixturenames", ()), code.co_names if code else ()
     return not (SLOW_FIXTURES.isdisjoint(fixtures) and SLOW_NAMES.isdisjoint(names))
+
+
+def slow_files_first(items):
+    """Files are handed out in order, and a long one at the end would leave a worker idle."""
+    marks = defaultdict(list)
+    for item in items:
+        marks[item.path].append(item.get_closest_marker("slow") is not None)
+    return sorted(items, key=lambda item: -sum(marks[item.path]) / len(marks[item.path]))
 
 
 def cheapest(names, seconds, budget):
