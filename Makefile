@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+# Idle threads sleep, where they would spin on the other worker's core.
+PYTEST := OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive \
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # Or each process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -1,6 +1,11 @@
 """What the tests and the docstrings' examples share."""
 
+import ctypes
 import gc
+import os
+import sys
+from collections.abc import Iterator
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,10 +21,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "cache"):
         config.pluginmanager.register(Timings(config))
+    if sys.platform == "linux":  # freed arrays are reused, where new ones would fault in each page
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+    gc.disable()  # until the imports are done
 
 
 def pytest_collection_finish() -> None:
     gc.freeze()  # or each full collection would walk through every library that the tests import
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def _no_wait_for_the_disk(request: pytest.FixtureRequest) -> Iterator[None]:
+    """A sync takes milliseconds, and the tests write many thousands of files."""
+    syncs = request.node.get_closest_marker("syncs")
+    with mock.patch.object(os, "fsync", os.fsync if syncs else os.fstat):
+        yield
 
 
 @pytest.fixture(autouse=True)

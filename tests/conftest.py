@@ -19,6 +19,18 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# These tick many times a second in each process of a cluster, whoever starts it.
+TICKS = {
+    "worker.profile.enabled": False,
+    "admin.system-monitor.gil.enabled": False,
+    "admin.tick.interval": "1s",
+    "admin.system-monitor.interval": "5s",
+    "worker.memory.monitor-interval": "2s",
+}
+for name, value in TICKS.items():
+    variable = name.upper().replace(".", "__").replace("-", "_")
+    os.environ[f"DASK_DISTRIBUTED__{variable}"] = str(value)
+
 
 @pytest.fixture
 def command_line(tmp_path, monkeypatch, capsys):
@@ -54,13 +66,7 @@ def two_workers(**options):
         "distributed.worker.multiprocessing-method": start_method(),
         # On a busy machine a new worker may take longer than the 15 s that it is given.
         "distributed.deploy.lost-worker-timeout": "300s",
-        # These tick many times a second in each process, for as long as the tests run.
-        "distributed.worker.profile.enabled": False,
-        "distributed.admin.system-monitor.gil.enabled": False,
-        "distributed.admin.tick.interval": "1s",
-        "distributed.admin.system-monitor.interval": "5s",
-        "distributed.worker.memory.monitor-interval": "2s",
-    }
+    } | {f"distributed.{name}": value for name, value in TICKS.items()}
     with (
         dask.config.set(settings),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,

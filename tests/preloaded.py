@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 
 from numba.core.registry import cpu_target
 
@@ -12,4 +13,5 @@ for module in ("dask.array", "pandas", "scipy.linalg", "sparse", "zarr", "pytest
 for name in slabwise.__all__:
     getattr(slabwise, name)
 cpu_target.target_context.refresh()  # as the first kernel to be loaded would
+os.fsync = os.fstat  # as in the tests' own process
 gc.freeze()

@@ -19,6 +19,7 @@ from slabwise.engine.workspace import Workspace
 from slabwise.readers.exporting import write_tables
 from slabwise.readers.tensor_files import write_tensor
 
+pytestmark = pytest.mark.syncs
 TABLE = pd.DataFrame({"x": [0.1, -2.0]})
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import xarray
 from reading import write
+from support import run_forked
 
 import slabwise as sw
 
@@ -108,6 +109,8 @@ def test_files_larger_than_the_budget_stay_within_it(tmp_path, ending):
         form = {"tns": "(FORMAT csv, DELIMITER ' ', HEADER false)"}.get(ending, "")
         rows = f"SELECT i % 2000 + 1 AS a, i // 2000 + 1 AS b, 0.5 AS v FROM range({n}) t(i)"
         duckdb.execute(f"COPY ({rows}) TO '{path}' {form}")
-    nnz, growth = map(int, run(MEASURE, *paths.values(), tmp_path / "x.zarr"))
+    result = run_forked(MEASURE, *paths.values(), tmp_path / "x.zarr")
+    assert result.returncode == 0, result.stderr
+    nnz, growth = map(int, result.stdout.split())
     assert nnz == 4_000_000 * (3 if ending == "h5" else 1)
     assert growth < 48e6

@@ -16,6 +16,7 @@ from slabwise.readers.inputs import SparseInput
 from slabwise.readers.saving import write_input
 
 X = with_zeros((50, 60, 70))
+NO_ENTRIES = sparse.COO(np.zeros((0, 0, 0)))
 
 
 def tiny(scratch=None, threads=2):
@@ -45,7 +46,7 @@ SOURCES = {
     "fortran npy": lambda folder: npy(np.asfortranarray(X), folder),
     "reversed memmap": lambda folder: np.load(npy(X[::-1], folder), mmap_mode="r")[::-1],
     "dask": lambda _: da.from_array(X, ((7, 30, 13), (60,), (11, 1, 29, 29))),
-    "sparse dask": lambda _: da.from_array(sparse.COO(X), (30, 60, 25), asarray=False),
+    "sparse dask": lambda _: da.from_array(X, (30, 60, 25)).map_blocks(sparse.COO, meta=NO_ENTRIES),
     "zarr": lambda folder: zarr.create_array(folder / "z", data=X, chunks=(50, 7, 70)),
     "sliceable": lambda _: Sliceable(X),
     "store": lambda folder: sw.save_tensor(X, folder / "first", slab_mode=1),

@@ -13,6 +13,7 @@ from support import run_python
 import slabwise as sw
 from slabwise.store import location, writing
 
+pytestmark = pytest.mark.syncs
 X = np.arange(24.0).reshape(2, 3, 4)
 
 

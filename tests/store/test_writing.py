@@ -8,6 +8,7 @@ from support import KILLED, run_forked, unix_only
 import slabwise as sw
 from slabwise.store import writing
 
+pytestmark = pytest.mark.syncs
 OLD, NEW = np.ones((3, 4, 5)), np.arange(24.0).reshape(2, 3, 4)
 
 
