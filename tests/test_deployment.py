@@ -106,6 +106,7 @@ def test_the_slurm_script_asks_for_what_was_given():
         assert f"#SBATCH {part}\n" in script
     for part in ("tcp://SCHEDULER", "--nthreads 6", "--memory-limit 12.00GiB", "--interface lo"):
         assert part in script
+    assert "--dashboard-address 127.0.0.1:0" in script
 
 
 def test_the_recommender_s_job_runs_on_the_services(ports, tmp_path):

@@ -147,7 +147,7 @@ class ClusterCrew(Crew):
             while stalled < _STALLED_POLLS:
                 with suppress(TimeoutError):
                     found = futures[number].result(clusters.POLL_SECONDS)
-                    del futures[number]
+                    futures.pop(number).release()
                     return found
                 stalled = stalled + 1 if self._is_stuck(futures[number].key) else 0
             raise ConnectionError("the worker that had the task paused")

@@ -38,6 +38,8 @@ class Entries:
         cure = ", or cut along a shorter mode with slab_mode" if held > LEAST_BUDGET else ""
         workspace.require(LEAST_BUDGET + 2 * held, "Sorting the entries", cure)
         mean = data.aggregate == "mean"
+        if any(isinstance(own, ShelvedLabels) for own in self._labels):
+            held = max(held, workspace.memory // 2)  # not all that the ids took leaves the process
         self._sorted = SortedEntries(data.batches, data.shape, self._modes, workspace, mean, held)
         self.is_remote = self._sorted.crew.is_remote
         if dtype is None and self.dtype.kind != "f":

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from slabwise.engine.crew import Crew
 from slabwise.engine.workspace import Workspace
@@ -22,6 +23,7 @@ from slabwise.readers.tables.numbering import Numbering, check_room
 from slabwise.store.labels import ShelvedIds, ShelvedLabels
 from slabwise.store.spill import Shelf, SpilledArray
 
+_RANGES_A_BUDGET = 8  # putting text in order takes a few times its size
 _LEAST_BYTES = 32 << 20  # of ids, for a range to be worth a task of its own
 
 
@@ -34,13 +36,19 @@ class Lot(NamedTuple):
     witnesses: Sequence[str] = ()
 
 
+def return_freed_ids() -> None:
+    """Arrow, through which text passes, has a pool of its own."""
+    pa.default_memory_pool().release_unused()
+    return_freed_memory()
+
+
 def shelve_lot(numbering: Numbering, shelf: Shelf, memory: int) -> Lot:
     """Empty ``numbering``."""
     n_bytes, is_plain = numbering.n_bytes, numbering.is_plain
     if not is_plain:
         return Lot(numbering.take(), n_bytes)
     ids = rules.plain_labels(numbering.take())
-    per_range = len(ids) * (memory // 4) // n_bytes
+    per_range = len(ids) * (memory // _RANGES_A_BUDGET) // n_bytes
     sample = ids[:: min(per_range // 64 + 1, 4096)].copy()
     witnesses = rules.witnesses(ids if ids.dtype == object else [str(ids[0])])
     return Lot(ShelvedIds.put(ids, shelf), n_bytes, sample, witnesses)
@@ -104,7 +112,7 @@ class _OrderedRange(NamedTuple):
 
 def _find_split(lots: Sequence[Lot], crew: Crew) -> _RangeSplit | None:
     """None if one range will do, or if the ids' order can be told only from them all."""
-    n_bytes, room = sum(lot.n_bytes for lot in lots), crew.workspace.memory // 4
+    n_bytes, room = sum(lot.n_bytes for lot in lots), crew.workspace.memory // _RANGES_A_BUDGET
     count = max(-(-n_bytes // room), crew.n_tasks(n_bytes, _LEAST_BYTES, room))
     samples = [lot.sample for lot in lots if lot.sample is not None]
     if count == 1 or len(samples) < len(lots):
@@ -135,7 +143,7 @@ def _each(crew: Crew, function: Callable, items: Sequence[Any]) -> list[Any]:
     """``function(workspace, shelf, item)`` for each item, in a few tasks."""
     found = crew.map(partial(_for_group, function), crew.groups(items), "Numbering")
     results = list(itertools.chain.from_iterable(found))
-    return_freed_memory()
+    return_freed_ids()
     return results
 
 

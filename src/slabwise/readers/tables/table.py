@@ -13,14 +13,13 @@ import pandas as pd
 from slabwise.engine.crew import Crew
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
-from slabwise.machine import return_freed_memory
 from slabwise.readers.inputs import Batch, SharedBatches
 from slabwise.readers.options import Options
 from slabwise.readers.paths import is_parquet
 from slabwise.readers.remote import File
 from slabwise.readers.shares import Share, gathered, read_shares, readers_of
 from slabwise.readers.tables.frames import Frame
-from slabwise.readers.tables.lots import Lot, number_lots, shelve_lot
+from slabwise.readers.tables.lots import Lot, number_lots, return_freed_ids, shelve_lot
 from slabwise.readers.tables.numbering import Numbering, check_room, has_room
 from slabwise.readers.tables.partitions import with_partitions
 from slabwise.readers.tables.parts import MAX_COLUMNS, Distinct, Part
@@ -146,7 +145,7 @@ class _ColumnLots:
         if self.numbering.n_bytes:
             self.lots.append(shelve_lot(self.numbering, shelf, memory))
             self.n_batches.append(0)
-            return_freed_memory()
+            return_freed_ids()
 
 
 class _ParsedShare(NamedTuple):
@@ -175,7 +174,11 @@ def _parse_share(
         spool.add(_batch(numberings, run))
         for column in sorted(columns, key=lambda column: -column.numbering.n_bytes):
             column.n_batches[-1] += 1
-            if not has_room(numberings, workspace) and column.numbering.is_plain:
+            # What a lot frees is not all given back, so those after the first are smaller.
+            is_full = not has_room(
+                [*numberings, *[column.numbering] * bool(column.lots)], workspace
+            )
+            if is_full and column.numbering.is_plain:
                 column.shelve(shelf, workspace.memory)
         check_room(numberings, workspace)
     for column in columns:
