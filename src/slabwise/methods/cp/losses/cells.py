@@ -62,7 +62,7 @@ def find_fault(
 
 TALLY = Pass(tally, np.add, lambda _: Memory(scratch=SCRATCH_BYTES), seconds_per_cell=5e-9)
 """``(model, term)`` gives the sum of ``term(x, m)`` over the runs."""
-BY_SLICE = Pass(tally_slices, np.add, TALLY.memory, seconds_per_cell=3e-8)
+BY_SLICE: Pass[Any] = Pass(tally_slices, np.add, TALLY.memory, seconds_per_cell=3e-8)
 """``(model, term, axis, length)`` gives a sum for each slice. Its memory is without those."""
 FAULTS = Pass(find_fault, list.__add__, TALLY.memory, seconds_per_cell=2e-8)
 """``(model, test, modes)`` gives each task's first cell where ``test(x, m)``, with its value."""
