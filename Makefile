@@ -31,6 +31,8 @@ test-quick: .venv/has-dev
 	$(BIN)/ruff check .
 	$(PYTEST) --quick $(ARGS)
 
+# No first import is to be timed while it compiles.
+.venv/has-bench: INSTALLING := --compile-bytecode
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -40,5 +42,5 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 .venv/has-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$*]"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$*]" $(INSTALLING)
 	touch $@ $(if $(filter dev,$*),.venv/has-docs)
