@@ -52,14 +52,17 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each mode."""
         return self._source.shape
 
     @property
     def ndim(self) -> int:
+        """The count of modes."""
         return len(self.shape)
 
     @property
     def dtype(self) -> np.dtype:
+        """The type in which values are stored."""
         return self._source.dtype
 
     @property
@@ -69,14 +72,17 @@ class Tensor:
 
     @property
     def is_sparse(self) -> bool:
+        """Whether the store lists entries, and not every cell."""
         return isinstance(self._source, SparseSource)
 
     @property
     def slab_mode(self) -> int:
+        """The mode along which the store is cut."""
         return self._source.slab_mode
 
     @property
     def mode_names(self) -> tuple[str, ...]:
+        """The name of each mode."""
         return tuple(self._header["mode_names"])
 
     @property
