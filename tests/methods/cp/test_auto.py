@@ -7,7 +7,7 @@ from scipy.io import loadmat
 from support import assert_same_model, full, planted
 
 import slabwise as sw
-from slabwise.methods.cp.starts import auto, newton, pruning
+from slabwise.methods.cp.starts import auto, newton, worth
 
 pytestmark = pytest.mark.filterwarnings("ignore::slabwise.ConvergenceWarning")
 KINDS = {
@@ -182,7 +182,7 @@ def test_a_step_solves_the_damped_normal_equations(monkeypatch):
 def test_pruning_merges_a_doubled_component_and_keeps_a_weak_one():
     a, b, c = (np.random.default_rng(n).standard_normal((6, 3)) for n in range(3))
     b[:, 1], c[:, 1], a[:, 2] = b[:, 0], c[:, 0], 1e-3 * a[:, 2]
-    kept = pruning.pruned([a, b, c], 2)
+    kept = worth.pruned([a, b, c], 2)
     np.testing.assert_allclose(full(np.ones(2), kept), full(np.ones(3), [a, b, c]), atol=1e-8)
 
 

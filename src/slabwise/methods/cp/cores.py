@@ -27,7 +27,7 @@ from slabwise.methods.cp.systems import System
 _RIDGE = 1e-13  # keeps a singular Gram product solvable; columns have norm 1
 _ROUNDING = 2e-15  # of a squared error
 _TOL = 1e-7  # the gain of a sweep, as a share of the squared error
-_EXTRA_COLUMNS = 10
+EXTRA_COLUMNS = 10
 _ROUNDS = ((8, 150), (3, 600), (1, 2000))  # the starts that go on, and for how many sweeps
 
 
@@ -159,7 +159,7 @@ def unit_tensors(tensors: np.ndarray, norm: float) -> tuple[np.ndarray, np.ndarr
 
 def best_fit(x: np.ndarray, rank: int, rng: np.random.Generator) -> Fits:
     """The best of several starts on one tensor of norm 1. They run on its Tucker core."""
-    widths = tuple(min(length, rank + _EXTRA_COLUMNS) for length in x.shape)
+    widths = tuple(min(length, rank + EXTRA_COLUMNS) for length in x.shape)
     if widths != x.shape:
         bases = hosvd(x, widths)
         core = chain(x, bases)
@@ -178,6 +178,6 @@ def fitting_bytes(shape: Sequence[int], rank: int, count: int) -> int:
 
 
 def best_fit_bytes(shape: Sequence[int], rank: int) -> int:
-    widths = [min(length, rank + _EXTRA_COLUMNS) for length in shape]
+    widths = [min(length, rank + EXTRA_COLUMNS) for length in shape]
     starts = max(fitting_bytes(widths, rank, _ROUNDS[0][0]), fitting_bytes(shape, rank, 1))
     return 8 * (3 * math.prod(shape) + 4 * max(shape) ** 2) + starts

@@ -10,10 +10,11 @@ from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import OverBudgetError
 from slabwise.errors import note, warn
-from slabwise.methods.cp.fitting import fit_models, plan_runs
+from slabwise.methods.cp.fitting import fit_models
 from slabwise.methods.cp.lanczos import top_singular_vectors
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import FitOptions
+from slabwise.methods.cp.planning import plan_runs
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.starts.given import GivenStart
 from slabwise.methods.cp.starts.named import check_start

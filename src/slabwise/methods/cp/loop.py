@@ -169,8 +169,8 @@ def _swept(
         if departed:
             own, ahead = departed[n], own
             penalty = penalty_of(own, problem.constraints)
-        memory = (None, 0, runaways[n], state.restarts, misfits[n], ahead)
-        results.append(Iterate(own, state.rank, history, penalty, unobserved, *memory))
+        after = Iterate(own, state.rank, history, penalty, unobserved, restarts=state.restarts)
+        results.append(replace(after, runaways=runaways[n], misfit=misfits[n], ahead=ahead))
     return results
 
 

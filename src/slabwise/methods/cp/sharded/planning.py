@@ -14,16 +14,16 @@ from slabwise.engine.passes import Memory
 from slabwise.engine.session import Session
 from slabwise.engine.workspace import OverBudgetError
 from slabwise.errors import InputError, note
-from slabwise.methods.cp.fitting import Planned, plan_runs
 from slabwise.methods.cp.losses.cells import SCRATCH_BYTES
 from slabwise.methods.cp.options import FitOptions, has_gaps
+from slabwise.methods.cp.planning import Planned, plan_runs
 from slabwise.methods.cp.sharded.exchange import solve_block, sum_part
 from slabwise.methods.cp.sharded.parts import Costs, grid_for, sort_into_cells
 from slabwise.methods.cp.sharded.problem import ShardedSweep, check_scratch, sharded_problem
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.starts.given import GivenStart
 from slabwise.methods.cp.starts.merging import MergingStart
-from slabwise.methods.cp.starts.overfitting import PruningStart
+from slabwise.methods.cp.starts.pruning import PruningStart
 from slabwise.methods.cp.starts.robust import RobustStart
 from slabwise.methods.cp.starts.svd import SvdStart
 from slabwise.readers.opening import Opened, StoreLabels

@@ -9,7 +9,7 @@ from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.starts.compressed import SearchStart, SketchedSearchStart
 from slabwise.methods.cp.starts.merging import MergingStart
-from slabwise.methods.cp.starts.overfitting import PruningStart
+from slabwise.methods.cp.starts.pruning import PruningStart
 from slabwise.methods.cp.starts.robust import RobustStart
 from slabwise.methods.cp.starts.svd import SvdStart
 from slabwise.store.sources import DenseSource, Source

@@ -26,6 +26,7 @@ from slabwise.methods.compress.cores import leading_vectors
 from slabwise.methods.compress.dense_blocks import block_cells, block_extents, blocks
 from slabwise.methods.compress.passes import add_arrays
 from slabwise.methods.compress.subspaces import Subspaces, subspace_pass
+from slabwise.methods.cp.cores import EXTRA_COLUMNS
 from slabwise.methods.cp.factors import FLOAT64
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.gaps import WithGaps
@@ -35,7 +36,6 @@ from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.starts.base import Start, first_factors
 from slabwise.methods.cp.starts.constraining import RIVALS, constrained
 from slabwise.methods.cp.starts.newton import Found, Matrices, Surface, gauss_newton
-from slabwise.methods.cp.starts.pruning import within
 from slabwise.methods.cp.starts.search import (
     CLEAR,
     WORTHWHILE,
@@ -46,10 +46,10 @@ from slabwise.methods.cp.starts.search import (
     searched,
     slopes_of,
 )
+from slabwise.methods.cp.starts.trials import within
 from slabwise.methods.cp.state import Iterate
 from slabwise.store.sources import DenseSlab, Source
 
-_EXTRA_COLUMNS = 10
 _CORE_CELLS = 1 << 18  # spare columns give way beyond this
 _MOST_CORE_CELLS = 1 << 20  # at order 4 and up, so do others: such a core holds a higher rank
 _EXACT_BASIS = 128  # the longest mode whose Gram matrix is cheaper than power steps
@@ -63,7 +63,7 @@ def core_widths(extents: Sequence[int], rank: int) -> tuple[int, ...]:
     def widths(most: int) -> tuple[int, ...]:
         return tuple(min(length, most) for length in extents)
 
-    most = rank + _EXTRA_COLUMNS
+    most = rank + EXTRA_COLUMNS
     while most > rank + 2 and math.prod(widths(most)) > _CORE_CELLS:
         most -= 1
     while len(extents) > 3 and most > 2 and math.prod(widths(most)) > _MOST_CORE_CELLS:

@@ -15,16 +15,9 @@ from slabwise.methods.cp.losses.least_squares import LeastSquares
 from slabwise.methods.cp.mttkrp.halves import half_product, halves, narrowed_half
 from slabwise.methods.cp.objective import Columns, Objective, Read, Sweep
 from slabwise.methods.cp.starts.newton import Matrices
-from slabwise.methods.cp.starts.pruning import (
-    beside,
-    drawn,
-    grams_of,
-    pruned,
-    swept,
-    within,
-    worths,
-)
 from slabwise.methods.cp.starts.search import CLEAR, TOL, WORTHWHILE, HeldTensor, gain_of
+from slabwise.methods.cp.starts.trials import beside, drawn, swept, within
+from slabwise.methods.cp.starts.worth import grams_of, pruned, worths
 from slabwise.methods.cp.state import Stop
 
 RIVALS = 3

@@ -33,9 +33,9 @@ from slabwise.store.sources import Source
 
 _WIDE_SWEEPS, _RACE_SWEEPS = 25, 4
 _CHEAP_READ = 1 << 24  # cells times columns: data under this gets further rounds
-_ROUNDS, _ROUND_SWEEPS = 10, 40
+_ROUNDS, _ROUND_SWEEPS = 16, 40
 _GAIN = 3e-3  # of the deviance: a round that gains less has failed
-_PER_CHANCE = 7  # so many components give the search one more round after a failure
+_PER_CHANCE = 4  # so many components give the search one more round after a failure
 
 
 class MergingStart(Start):

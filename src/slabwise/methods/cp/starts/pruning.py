@@ -1,134 +1,139 @@
-"""Out of a bad minimum: fit more components than are wanted, and drop those that matter least.
-
-A component that is dead, or doubles another, costs nothing to drop, and the spare ones find what
-the model had missed.
-"""
+"""The route of ``init="auto"`` that needs no core of the data: too many components, pruned."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from slabwise.engine.blocks import BlockMatrix, by_blocks, widened
+from slabwise.engine.blocks import BlockMatrix
+from slabwise.engine.passes import Pass
+from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
-from slabwise.methods.cp.constraints.base import projected, started
-from slabwise.methods.cp.constraints.penalties import penalty_of
-from slabwise.methods.cp.factors import FLOAT64, as_factor, directions
-from slabwise.methods.cp.loop import Problem, als
-from slabwise.methods.cp.momentum import Momentum
-from slabwise.methods.cp.repairs import Reviving
-from slabwise.methods.cp.starts.newton import Matrices, evened, gram_products
+from slabwise.engine.session import Session
+from slabwise.engine.threads import task_setting
+from slabwise.methods.cp.loop import Problem
+from slabwise.methods.cp.losses.least_squares import LeastSquares
+from slabwise.methods.cp.mttkrp.halves import model_cells
+from slabwise.methods.cp.objective import Loss
+from slabwise.methods.cp.starts.base import Start, kernel_dtype, searching
+from slabwise.methods.cp.starts.compressed import core_widths, search_bytes
+from slabwise.methods.cp.starts.newton import Matrices, gram_products
+from slabwise.methods.cp.starts.search import WORTHWHILE, HeldTensor, gain_of, searched
+from slabwise.methods.cp.starts.trials import beside, drawn, swept, within
+from slabwise.methods.cp.starts.worth import grams_of, pruned, pruning_loss
 from slabwise.methods.cp.state import Iterate, Stop
-from slabwise.store.matrices import column_products, squared_lengths
+from slabwise.store.sources import Source
 
-_RIDGE = 1e-10  # on cosines, so that components that depend on each other can be told apart
-_DOUBLED = 0.02  # of its own squared norm: what such a component is worth
-_PLATEAU_SWEEPS = 30
-_PLATEAU_GAIN, _LEAST_GAIN = 300, 1e-5  # times tol, and in all
+_LEAST_SWEEPS, _MOST_SWEEPS = 4, 20
+_LEVEL = 0.04
+_WASTED = 0.02  # of what a round has gained
+_LOW_RANK = 0.25  # of the squared norm: data of which less is explained has components to spare
+_ROOT_ERROR = 1e-7  # the root of a Gram matrix's rounding
+_MARGIN = 1e6  # a model has no noise, so a swap may help however little it leaves
 
 
-def worths(grams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As (axis, component): what a model loses with a component, if that factor makes up for it.
+class PruningStart(Start):
+    """A few sweeps over the data at twice the rank, of which the best components stay."""
 
-    Row r of the second result says how much of column r each other column then takes over.
+    name = "pruning"
+
+    def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
+        held = 8 * sum(source.extents) * (6 * _grown(max(ranks)) + sum(ranks))
+        widths = core_widths([min(n, _grown(max(ranks))) for n in source.extents], max(ranks))
+        held += search_bytes(widths, widths, max(ranks), LeastSquares())
+        return list(loss.sweeps(source, (_grown(max(ranks)),), True, held))
+
+    def widest(self, rank: int) -> int:
+        return _grown(rank)
+
+    def states(
+        self,
+        problem: Problem,
+        ranks: Sequence[int],
+        count: int,
+        session: Session,
+        layout: Layout | None,
+    ) -> list[Iterate]:
+        with (
+            searching(problem, session, layout) as wide,
+            session.progress("Searching", None) as progress,
+        ):
+            found = self._grown_model(wide, max(ranks), progress)
+        states = []
+        for rank in ranks:
+            states.append(within(problem, pruned(found, rank), kernel_dtype(problem)))
+            states += super().states(problem, [rank], count - 1, session, None)
+        return states
+
+    def _grown_model(self, problem: Problem, rank: int, progress: Progress) -> Matrices:
+        """If the spare components cost next to nothing to drop, they may have doubled strong ones
+        and so missed weak ones. Then fresh ones try again, on what is left."""
+        kept, cost = [np.empty((length, 0)) for length in problem.extents], 1.0
+        for _ in range(rank + 1):
+            spare = drawn(problem, _grown(rank) - kept[0].shape[1], self.rng)
+            start = within(problem, beside(kept, spare), kernel_dtype(problem))
+            stop = _Levelled(_MOST_SWEEPS, 0, 1 - math.sqrt(cost))
+            (state,) = swept(problem, [start], stop, progress)
+            nearest, lost = _nearest(state.matrices, rank, self.rng)
+            before, reached = cost, state.cost + max(lost, 0)
+            if reached < cost or not kept[0].size:
+                kept, cost = nearest, reached
+            gains = gain_of(before, state.cost), gain_of(cost, 0)  # made, and left to make
+            if lost > _WASTED * (before - state.cost) or min(gains) < WORTHWHILE:
+                break
+        return kept
+
+
+@dataclass(frozen=True)
+class _Levelled(Stop):
+    """Ends once a sweep gains little beside what the sweeps have gained over ``first_fit``."""
+
+    first_fit: float
+
+    def __call__(self, state: Iterate) -> bool:
+        if len(state.history) < _LEAST_SWEEPS:
+            return False
+        least = _LEVEL * (state.history[-1] - self.first_fit) + state.resolution
+        return super().__call__(state) or max(state.changes) < least
+
+
+def _grown(rank: int) -> int:
+    return max(2 * rank, 8)
+
+
+def _nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[Matrices, float]:
+    """A model of that rank, and its squared distance from this one.
+
+    Components that share a column can stand for one together, though none can be dropped alone.
+    A search on the model's own core sees through that.
     """
-    products = gram_products(grams)[0]
-    diagonals = np.einsum("nrr->nr", products)
-    diagonals += _RIDGE * diagonals + np.finfo(float).tiny ** 0.25
-    inverses = np.linalg.inv(products)
-    pivots = np.einsum("nrr->nr", inverses)
-    return np.einsum("nrr->nr", grams) / pivots, -inverses / pivots[:, :, None]
+    kept, grams = pruned(matrices, rank), grams_of(matrices)
+    widths = core_widths([min(matrix.shape) for matrix in matrices], rank)
+    bases, total = [], float(grams.prod(axis=0).sum())
+    if total < _LOW_RANK or max(widths) < rank:
+        return kept, pruning_loss(matrices, rank)
+    if isinstance(matrices[0], BlockMatrix):
+        return _nearest_by_roots(matrices, rank, rng)
+    for matrix, product, width in zip(matrices, gram_products(grams)[0], widths, strict=True):
+        span, inner = np.linalg.qr(matrix.astype(np.float64))
+        bases.append(span @ np.linalg.eigh(inner @ product @ inner.T)[1][:, -width:])
+    cells = model_cells([basis.T @ matrix for basis, matrix in zip(bases, matrices, strict=True)])
+    size = math.sqrt(total)
+    core = HeldTensor(cells / size, bases, margin=_MARGIN)
+    with task_setting(1):
+        found = core.outside(searched(core, rank, rng, [kept[0] / size, *kept[1:]], 2)[0])
+    return [found.matrices[0] * size, *found.matrices[1:]], found.cost * total
 
 
-def grams_of(matrices: Sequence[np.ndarray]) -> np.ndarray:
-    return np.array(list(map(column_products, matrices)), np.float64)
-
-
-def pruned(matrices: Sequence[np.ndarray], rank: int) -> Matrices:
-    """The model with ``rank`` components that is nearest to this one, by dropping one at a time."""
-    return list(map(np.matmul, matrices, _dropped(grams_of(matrices), rank)[0]))
-
-
-def pruning_loss(matrices: Sequence[np.ndarray], rank: int) -> float:
-    """About the squared distance to the ``pruned`` model."""
-    return _dropped(grams_of(matrices), rank)[1]
-
-
-def _dropped(grams: np.ndarray, rank: int) -> tuple[np.ndarray, float]:
-    mixes, lost = np.tile(np.eye(grams.shape[1]), (len(grams), 1, 1)), 0.0
-    while mixes.shape[2] > rank:
-        losses, shares = worths(mixes.mT @ grams @ mixes)
-        axis, dropped = np.unravel_index(losses.argmin(), losses.shape)
-        mixes[axis] += np.outer(mixes[axis, :, dropped], shares[axis, dropped])
-        mixes, lost = np.delete(mixes, dropped, axis=2), lost + float(losses.min())
-    return mixes, lost
-
-
-def within(problem: Problem, matrices: Sequence[np.ndarray], dtype: np.dtype = FLOAT64) -> Iterate:
-    """A model brought within the constraints. Each component takes the signs that lose least."""
-    constraints, matrices = problem.constraints, evened(matrices)
-    pairs = list(zip(constraints, matrices, strict=True))
-    sides = np.array([[squared_lengths(projected(c, m * s)) for s in (1, -1)] for c, m in pairs])
-    signs = np.where(sides[:, 0] >= sides[:, 1], 1, -1)
-    signs[np.abs(sides[:, 0] - sides[:, 1]).argmin(0), np.arange(signs.shape[1])] *= signs.prod(0)
-    factors = [
-        as_factor(projected(c, m * s), dtype) for (c, m), s in zip(pairs, signs, strict=True)
-    ]
-    return Iterate(factors, signs.shape[1], penalty=penalty_of(factors, constraints))
-
-
-def drawn(problem: Problem, count: int, rng: np.random.Generator) -> Matrices:
-    """Random components of weight 0, which the first update gives their size."""
-    columns = [directions(problem.drawn(rng.standard_normal, (n, count))) for n in problem.extents]
-    matrices = list(map(started, problem.constraints, columns))
-    return [1e-9 * matrices[0], *matrices[1:]]
-
-
-def beside(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Matrices:
-    return [_beside(*pair) for pair in zip(first, second, strict=True)]
-
-
-def _beside(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    if not isinstance(left, BlockMatrix):
-        return np.hstack([left, right]) if left.size else right
-    return by_blocks(_ending_in, widened(left, left.shape[1] + right.shape[1]), right)
-
-
-def _ending_in(rows: np.ndarray, last: np.ndarray) -> np.ndarray:
-    rows[:, rows.shape[1] - last.shape[1] :] = last
-    return rows
-
-
-def swept(
-    problem: Problem,
-    states: Sequence[Iterate],
-    stop: Stop,
-    progress: Progress | None = None,
-) -> list[Iterate]:
-    """``states`` after their sweeps, the best first."""
-    states = [replace(state, history=(), previous=None, streak=0) for state in states]
-    stepper = Reviving(Momentum(stop.tol, problem.constraints), problem.constraints)
-    als(problem, states, stop, stepper, progress=progress)
-    return sorted(states, key=lambda state: state.cost)
-
-
-def is_plateau(problem: Problem, state: Iterate, tol: float) -> bool:
-    """Whether a fit that has settled would gain much from more sweeps after all.
-
-    That happens where a component nearly doubles others, so only then are they tried.
-    """
-    grams = grams_of(state.matrices)
-    if (worths(grams)[0] >= _DOUBLED * grams.prod(axis=0).diagonal()).all():
-        return False
-    least = math.sqrt(state.cost) - max(_PLATEAU_GAIN * tol, _LEAST_GAIN)
-    states, last = [replace(state, previous=None)], len(state.history) + _PLATEAU_SWEEPS
-
-    def has_left(state: Iterate) -> bool:
-        return math.sqrt(state.cost) < least
-
-    def stop(state: Iterate) -> bool:
-        return least < 0 or has_left(state) or len(state.history) >= last
-
-    als(problem, states, stop, Momentum(-1, problem.constraints))
-    return has_left(states[0])
+def _nearest_by_roots(
+    matrices: Matrices, rank: int, rng: np.random.Generator
+) -> tuple[Matrices, float]:
+    """Small matrices with the same Gram matrices stand for the same model, in other bases."""
+    roots = []
+    for matrix, gram in zip(matrices, grams_of(matrices), strict=True):
+        values, vectors = np.linalg.eigh(gram)
+        roots.append((vectors * np.sqrt(values.clip(0))).T[-min(matrix.shape) :])
+    found, lost = _nearest(roots, rank, rng)
+    mixes = (np.linalg.lstsq(*pair, _ROOT_ERROR)[0] for pair in zip(roots, found, strict=True))
+    return list(map(np.matmul, matrices, mixes)), lost

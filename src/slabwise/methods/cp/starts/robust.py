@@ -20,7 +20,8 @@ from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.repairs import Reviving
 from slabwise.methods.cp.starts.base import Start, searching
-from slabwise.methods.cp.starts.pruning import pruned, within
+from slabwise.methods.cp.starts.trials import within
+from slabwise.methods.cp.starts.worth import pruned
 from slabwise.methods.cp.state import Iterate, Stop
 from slabwise.store.sources import Source
 

@@ -24,12 +24,8 @@ from slabwise.methods.cp.starts.newton import (
     gauss_newton,
     gram_products,
 )
-from slabwise.methods.cp.starts.pruning import (
-    beside,
-    grams_of,
-    pruned,
-    worths,
-)
+from slabwise.methods.cp.starts.trials import beside
+from slabwise.methods.cp.starts.worth import grams_of, pruned, worths
 
 TOL = 1e-8  # of the fit
 WORTHWHILE = 1e-5  # of the fit: a smaller gain is no reason to search on

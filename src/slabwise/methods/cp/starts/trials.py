@@ -1,0 +1,93 @@
+"""Models that a start tries out: made to obey the constraints, grown, and swept."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from slabwise.engine.blocks import BlockMatrix, by_blocks, widened
+from slabwise.engine.progress import Progress
+from slabwise.methods.cp.constraints.base import projected, started
+from slabwise.methods.cp.constraints.penalties import penalty_of
+from slabwise.methods.cp.factors import FLOAT64, as_factor, directions
+from slabwise.methods.cp.loop import Problem, als
+from slabwise.methods.cp.momentum import Momentum
+from slabwise.methods.cp.repairs import Reviving
+from slabwise.methods.cp.starts.newton import Matrices, evened
+from slabwise.methods.cp.starts.worth import grams_of, worths
+from slabwise.methods.cp.state import Iterate, Stop
+from slabwise.store.matrices import squared_lengths
+
+_DOUBLED = 0.02  # of its own squared norm: what such a component is worth
+_PLATEAU_SWEEPS = 30
+_PLATEAU_GAIN, _LEAST_GAIN = 300, 1e-5  # times tol, and in all
+
+
+def within(problem: Problem, matrices: Sequence[np.ndarray], dtype: np.dtype = FLOAT64) -> Iterate:
+    """A model brought within the constraints. Each component takes the signs that lose least."""
+    constraints, matrices = problem.constraints, evened(matrices)
+    pairs = list(zip(constraints, matrices, strict=True))
+    sides = np.array([[squared_lengths(projected(c, m * s)) for s in (1, -1)] for c, m in pairs])
+    signs = np.where(sides[:, 0] >= sides[:, 1], 1, -1)
+    signs[np.abs(sides[:, 0] - sides[:, 1]).argmin(0), np.arange(signs.shape[1])] *= signs.prod(0)
+    factors = [
+        as_factor(projected(c, m * s), dtype) for (c, m), s in zip(pairs, signs, strict=True)
+    ]
+    return Iterate(factors, signs.shape[1], penalty=penalty_of(factors, constraints))
+
+
+def drawn(problem: Problem, count: int, rng: np.random.Generator) -> Matrices:
+    """Random components of weight 0, which the first update gives their size."""
+    columns = [directions(problem.drawn(rng.standard_normal, (n, count))) for n in problem.extents]
+    matrices = list(map(started, problem.constraints, columns))
+    return [1e-9 * matrices[0], *matrices[1:]]
+
+
+def beside(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Matrices:
+    return [_beside(*pair) for pair in zip(first, second, strict=True)]
+
+
+def _beside(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    if not isinstance(left, BlockMatrix):
+        return np.hstack([left, right]) if left.size else right
+    return by_blocks(_ending_in, widened(left, left.shape[1] + right.shape[1]), right)
+
+
+def _ending_in(rows: np.ndarray, last: np.ndarray) -> np.ndarray:
+    rows[:, rows.shape[1] - last.shape[1] :] = last
+    return rows
+
+
+def swept(
+    problem: Problem,
+    states: Sequence[Iterate],
+    stop: Stop,
+    progress: Progress | None = None,
+) -> list[Iterate]:
+    """``states`` after their sweeps, the best first."""
+    states = [replace(state, history=(), previous=None, streak=0) for state in states]
+    stepper = Reviving(Momentum(stop.tol, problem.constraints), problem.constraints)
+    als(problem, states, stop, stepper, progress=progress)
+    return sorted(states, key=lambda state: state.cost)
+
+
+def is_plateau(problem: Problem, state: Iterate, tol: float) -> bool:
+    """Whether a fit that has settled would gain much from more sweeps after all.
+
+    That happens where a component nearly doubles others, so only then are they tried.
+    """
+    grams = grams_of(state.matrices)
+    if (worths(grams)[0] >= _DOUBLED * grams.prod(axis=0).diagonal()).all():
+        return False
+    least = math.sqrt(state.cost) - max(_PLATEAU_GAIN * tol, _LEAST_GAIN)
+    states, last = [replace(state, previous=None)], len(state.history) + _PLATEAU_SWEEPS
+
+    def has_left(state: Iterate) -> bool:
+        return math.sqrt(state.cost) < least
+
+    def stop(state: Iterate) -> bool:
+        return least < 0 or has_left(state) or len(state.history) >= last
+
+    als(problem, states, stop, Momentum(-1, problem.constraints))
+    return has_left(states[0])
