@@ -1,4 +1,7 @@
-"""A dense 500 × 500 × 16,000 tensor (32 GB), written and fitted under a 1 GB budget."""
+"""A dense 500 × 500 × 16,000 tensor (32 GB), written and fitted under a 1 GB budget.
+
+``--only default`` leaves out plain ALS.
+"""
 
 import itertools
 import shutil
@@ -53,12 +56,14 @@ def _outcome(model):
     return f"{model.n_reads} reads, fit {model.fit:.5f}, worst factor match {match:.6f}"
 
 
-def _rows(path, shape, engine):
+def _rows(path, shape, engine, only):
     if not path.exists():
         seconds, peak, _ = in_new_process(_write, path, shape, engine)
         yield "Write", seconds, megabytes(peak), ""
     seconds, peak, model = in_new_process(_default, path, engine)
     yield "The default call", seconds, megabytes(peak), _outcome(model)
+    if only == ["default"]:
+        return
     before = timed(plain_read, path)[0]
     seconds, peak, (model, sweeps) = in_new_process(_plain_als, path, engine, model.fit - 0.001)
     yield "Plain ALS, to that fit", seconds, megabytes(peak), _outcome(model)
@@ -77,5 +82,5 @@ def run(settings):
     print_table(
         f"Dense {shape}, {megabytes(n_bytes)}, rank {_RANK}, under a budget of 1GB",
         ["Step", "Seconds", "Peak memory", "Result"],
-        _rows(path, shape, engine),
+        _rows(path, shape, engine, settings.only),
     )

@@ -88,7 +88,7 @@ def _state(matrices: Matrices) -> Iterate:
     return Iterate(list(map(as_factor, matrices)), matrices[0].shape[1])
 
 
-class _Found(NamedTuple):
+class _Costed(NamedTuple):
     cost: float
     matrices: Matrices
 
@@ -169,10 +169,10 @@ class _MergerSearch(NamedTuple):
         pairs = zip(raced[::2], raced[1::2], strict=True)
         return [min(pair, key=lambda found: found.cost).matrices for pair in pairs]
 
-    def _swept(self, models: list[Matrices], n_sweeps: int) -> list[_Found]:
+    def _swept(self, models: list[Matrices], n_sweeps: int) -> list[_Costed]:
         """It empties ``models``."""
         problem, states = self.problem, list(map(_state, models))
         models.clear()
         stepper = Momentum(-1, problem.constraints, problem.run.layout.threads)
         als(problem, states, Stop(n_sweeps, 0), stepper, progress=self.progress)
-        return [_Found(s.cost, [f.matrix[:, : s.rank] for f in s.onward]) for s in states]
+        return [_Costed(s.cost, [f.matrix[:, : s.rank] for f in s.onward]) for s in states]
