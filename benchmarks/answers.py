@@ -51,7 +51,7 @@ def _planted(seeds, cells, limit, settings, stored=False):
         data = x
         if stored:
             data = sw.save_tensor(x, settings.folder / "answer.zarr", overwrite=True)
-        options = {"non_negative": case.non_negative, "n_iter_max": 200}
+        options = {"non_negative": case.non_negative, "n_iter_max": 30 if stored else 200}
         known = sw.cp(data, case.rank, init=truth, **options).fit if case.noise else 1
         yield case, *_raced(data, x, case.rank, case.non_negative, known, limit, settings)
     shutil.rmtree(settings.folder / "answer.zarr", ignore_errors=True)

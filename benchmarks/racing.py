@@ -21,6 +21,7 @@ from benchmarks.harness import installed
 from benchmarks.peers import find_splatt, genten_environment
 
 _STALLED = 1e-7  # a sweep's gain in fit, at which a start is given up
+_LARGE_CELLS = 10**7
 _CHUNK = 5  # sweeps, for a peer that has no callback
 
 
@@ -38,7 +39,7 @@ class Race:
 
     def __init__(self, target, limit):
         self.target, self.limit, self.seconds = target, limit, None
-        self._start, self._fit = time.perf_counter(), 0
+        self._start, self._fits = time.perf_counter(), []
 
     @property
     def is_over(self):
@@ -47,15 +48,17 @@ class Race:
     def starts(self):
         self._start = time.perf_counter()
         for seed in itertools.takewhile(lambda _: not self.is_over, itertools.count()):
-            self._fit = -np.inf
+            self._fits = [-np.inf] * 2
             yield seed
 
     def ends_start(self, find_fit, sweeps=1):
-        now, before, self._fit = time.perf_counter(), self._fit, find_fit()
-        if self._fit >= self.target:
+        """It compares with the fit before the last, as a failed line search repeats that one."""
+        now, before = time.perf_counter(), self._fits.pop(0)
+        self._fits.append(fit := find_fit())
+        if fit >= self.target:
             self.seconds = now - self._start
         self._start += time.perf_counter() - now
-        return bool(self.is_over or not abs(self._fit - before) >= sweeps * _STALLED)
+        return bool(self.is_over or not abs(fit - before) >= 2 * sweeps * _STALLED)
 
 
 def tensorly_seconds(x, rank, non_negative, race):
@@ -132,15 +135,23 @@ def _genten(path, rank, target, limit):
 
 
 def peers_seconds(x, rank, non_negative, target, limit, threads, scratch):
-    """By peer, for those that are installed and take such data. None: not within ``limit``."""
+    """By peer, for those that are installed and take such data. None: not within ``limit``.
+
+    On large data, a peer is also stopped once it is slower than an earlier one.
+    """
     found, is_plain = {}, not (non_negative or np.isnan(x).any())
-    if installed("tensorly"):
-        found["TensorLy"] = tensorly_seconds(x, rank, non_negative, Race(target, limit))
-    if installed("pyttb") and is_plain:
-        found["pyttb"] = pyttb_seconds(x, rank, Race(target, limit))
+
+    def race():
+        earlier = filter(None, found.values()) if x.size > _LARGE_CELLS else ()
+        return Race(target, min([limit, *earlier]))
+
     if installed("pygenten") and is_plain:
         np.save(scratch, x)
-        found["GenTen"] = genten_seconds(scratch, rank, Race(target, limit), threads)
+        found["GenTen"] = genten_seconds(scratch, rank, race(), threads)
+    if installed("pyttb") and is_plain:
+        found["pyttb"] = pyttb_seconds(x, rank, race())
+    if installed("tensorly"):
+        found["TensorLy"] = tensorly_seconds(x, rank, non_negative, race())
     return found
 
 
