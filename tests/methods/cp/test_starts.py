@@ -160,7 +160,9 @@ def test_the_budget_holds(missing, tmp_path):
     if missing == "nan":
         large = (np.tile(small[:, :, n], (10, 2)) for n in range(150))  # 115 MB
     else:
-        cells, small = rng.integers(0, 20_000, (3, 600_000)), unlisted(small)
-        large = sparse.COO(cells, rng.random(600_000), shape=(20_000,) * 3)
+        small, large = (
+            sparse.COO(rng.integers(0, n, (3, 30 * n)), rng.random(30 * n), shape=(n,) * 3)
+            for n in (2000, 20_000)
+        )
     paths = [sw.save_tensor(x, tmp_path / name).path for x, name in [(small, "a"), (large, "b")]]
     assert added_memory(WORK, "work(sys.argv[2], sys.argv[3], 45_000_000)", *paths, missing) < 45e6
