@@ -2,18 +2,19 @@
 
 import asyncio
 import concurrent.futures
+import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
+import cloudpickle
 import distributed
 
 from slabwise.engine.planner import Capacity, default_budget
 from slabwise.engine.state import State
 from slabwise.errors import InputError, SlabwiseError, note
 from slabwise.machine import memory_limit
-from slabwise.store.location import Location
 
 T = TypeVar("T")
 _ATTEMPTS = 5
@@ -125,9 +126,14 @@ class Cluster:
         budget = min(memory, int(1.2 * default_budget(limit))) if memory else default_budget(limit)
         return Capacity(budget, min(info["nthreads"] for info in workers), len(workers))
 
-    def sees(self, location: Location, key: str) -> bool:
+    def unseen(self, places: Sequence[Any]) -> tuple[str, str] | None:
+        """A worker and a place that it does not find, if any. ``places`` have ``is_there()``."""
         self.workers()
-        return all(self.client.run(_sees, location, key, on_error="ignore").values())
+        found = self.client.run(_first_unseen, cloudpickle.dumps(places), on_error="return")
+        for address, place in found.items():
+            if place is not None and not isinstance(place, LOST):
+                return address, place if isinstance(place, str) else f"the data ({place})"
+        return None
 
     def _check_versions(self, workers: list[str]) -> None:
         def version() -> str:  # a closure travels by value, so it runs where Slabwise is absent
@@ -147,10 +153,8 @@ class Cluster:
                 )
 
 
-def _sees(location: Location, key: str) -> bool:
-    with suppress(SlabwiseError):
-        return location.read(key) is not None
-    return False
+def _first_unseen(places: bytes) -> str | None:
+    return next((str(each) for each in pickle.loads(places) if not each.is_there()), None)
 
 
 def _own_memory_limit() -> int:

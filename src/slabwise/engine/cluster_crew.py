@@ -57,10 +57,6 @@ def _run_task(memory: int, mark: Mark, function: bytes, item: bytes) -> bytes:
     return pickle.dumps(_TaskOutcome(value, notes, error))
 
 
-def _first_unseen(places: bytes) -> str | None:
-    return next((str(each) for each in pickle.loads(places) if not each.is_there()), None)
-
-
 class ClusterCrew(Crew):
     """``workspace`` has the budget of one task. ``own`` is the caller's, and ``scratch`` shared."""
 
@@ -75,20 +71,18 @@ class ClusterCrew(Crew):
         self._cluster, self._own, self._scratch = cluster, own, scratch
         self._noted: set[str] = set()
 
-    def sees(self, location: Location, files: Sequence[Any] = ()) -> bool:
-        """Whether each worker finds ``location`` and ``files``, which have ``is_there()``."""
+    def takes(self, location: Location, files: Sequence[Any] = ()) -> bool:
+        """Whether the workers can work from ``files`` into ``location``. A note says if not."""
+        if location.private:
+            return False
         with marked(location) as mark:
-            places = cloudpickle.dumps([*files, mark])
-            found = self._cluster.client.run(_first_unseen, places, on_error="return")
-        for address, unseen in found.items():
-            if unseen is not None and not isinstance(unseen, clusters.LOST):
-                place = unseen if isinstance(unseen, str) else f"the data ({unseen})"
-                note(
-                    f"The worker {address} cannot see {place}, so this process does its work. "
-                    "Put the files, the store and Engine(scratch=...) where workers see them."
-                )
-                return False
-        return True
+            unseen = self._cluster.unseen([*files, mark])
+        if unseen:
+            note(
+                f"The worker {unseen[0]} cannot see {unseen[1]}, so this process does its work. "
+                "Put the files, the store and Engine(scratch=...) where workers see them."
+            )
+        return not unseen
 
     def n_tasks(self, work: int, least: int, most: int) -> int:
         """Whole rounds of the threads that there are now, and two at least, to even them out."""
@@ -97,7 +91,7 @@ class ClusterCrew(Crew):
 
     @contextmanager
     def writing(self, draft: Location, members: Iterable[str]) -> Iterator[tuple[Crew, Location]]:
-        if draft.private or not self.sees(draft):
+        if not self.takes(draft):
             yield Crew(self._own), draft
             return
         with shared_draft(draft, members) as shared:

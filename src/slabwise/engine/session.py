@@ -19,6 +19,7 @@ from slabwise.engine.workspace import Workspace, clear_abandoned
 from slabwise.errors import SlabwiseError, note
 from slabwise.machine import core_count, memory_limit, return_freed_memory
 from slabwise.store.location import Location
+from slabwise.store.sharing import Mark
 from slabwise.store.sources import Source
 from slabwise.store.writing import place_beside
 
@@ -80,12 +81,14 @@ class Session(Workspace):
     def _is_seen(self, workspace: Workspace) -> bool:
         with workspace.apart() as own, suppress(SlabwiseError):
             (place := own.place()).write("mark", b"")
-            return not place.private and self.workers_see(place, "mark")
+            return self.workers_see(place, "mark")
         return False
 
     def workers_see(self, location: Location, key: str) -> bool:
         """Whether every worker can read this file."""
-        return self._client is None or self._cluster.sees(location, key)
+        if self._client is None:
+            return True
+        return not location.private and not self._cluster.unseen([Mark(str(location), key)])
 
     @functools.cached_property
     def _cluster(self) -> "Cluster":
@@ -109,7 +112,7 @@ class Session(Workspace):
         try:
             scratch = host.place()
             crew = ClusterCrew(cluster, self, self.stated_memory, scratch)
-            return crew if not scratch.private and crew.sees(scratch, files) else Crew(self)
+            return crew if crew.takes(scratch, files) else Crew(self)
         except SlabwiseError as error:
             note(f"{error} For now, this process reads the data.")
             return Crew(self)
