@@ -47,12 +47,23 @@ def test_a_store_and_flat_rows_give_the_scores_of_the_array(tmp_path):
         CP(1, slice_shape=(5, 5)).fit(flat)
 
 
-def test_counts_are_scored_by_their_deviance():
+def test_counts_are_transformed_and_scored_by_their_deviance():
     counts = np.random.default_rng(0).poisson(3 * SLICES**2)
     model = CP(2, loss="poisson").fit(counts)
     means = model.inverse_transform(model.transform(counts))
+    np.testing.assert_allclose(means.sum(axis=(1, 2)), counts.sum(axis=(1, 2)))  # as only EM has it
     expected = 1 - kl_div(counts, means).sum() / kl_div(counts, counts.mean()).sum()
-    assert model.score(counts) == pytest.approx(expected, abs=1e-2)
+    assert model.score(counts) == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::slabwise.ConvergenceWarning")
+@pytest.mark.parametrize("loss", ["gaussian", "poisson", "bernoulli", "huber"])
+def test_whatever_can_be_transformed_has_a_score(loss):
+    x = (np.random.default_rng(0).random((6, 4, 3)) < 0.5).astype(float)
+    model = CP(1, loss=loss).fit(x)
+    assert model.score(x) == pytest.approx(model.model_.fit, abs=1e-4)
+    assert model.score(0 * x) == 1
+    assert np.isfinite(model.score(np.ones_like(x)))
 
 
 def test_a_search_over_a_pipeline_finds_the_rank():

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 import slabwise as sw
+from slabwise.methods.cp.diagnostics.residuals import projected_fit
 from slabwise.methods.cp.losses.named import expected
 
 try:
@@ -36,7 +37,6 @@ __all__ = ["CP", "LinearRegression", "LogisticRegression"]
 
 _FLOATS = (np.float64, np.float32)
 _WIDEST_EXACT = 1000  # coefficients, past which descent is quicker than a Hessian
-_BLOCK_CELLS = 1 << 20
 
 
 class CP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -108,46 +108,24 @@ class CP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """The scores that fit each slice best, with the components held: (n_samples, rank)."""
+        """Each slice's best scores under the loss, with the components held: (n_samples, rank)."""
         check_is_fitted(self)
-        return self._scores(self._slices(X, reset=False))
+        loadings = self.model_.project(self._slices(X, reset=False), 0, engine=self.engine)
+        return np.asarray(loadings * self.model_.weights)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The slices that the scores ``X`` stand for, shaped as `fit` was given them."""
         check_is_fitted(self)
-        slices = self._slices_of(check_array(X))
+        scores, (*others, last) = check_array(X), self.components_
+        for factor in others:
+            scores = scores[..., None, :] * factor
+        slices = expected(self.model_.loss, scores @ last.T)
         return slices if self.slice_shape is None else slices.reshape(len(slices), -1)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The fit of the slices at their best scores, as `CPModel.fit` has it for the loss."""
         check_is_fitted(self)
-        X = self._slices(X, reset=False)
-        if isinstance(X, str | os.PathLike):
-            X = sw.open_tensor(X)
-        scores, squares = self._scores(X), np.zeros(2)
-        if (model := self.model_).loss != "gaussian":
-            loss = model.loss if model.delta is None else (model.loss, model.delta)
-            init = np.ones(model.rank), [np.nan_to_num(scores), *self.components_]
-            options: dict[str, Any] = {"n_iter_max": 1, "tol": 0, "engine": self.engine}
-            options |= {"missing": model.missing, "fixed_modes": list(range(1, len(model.shape)))}
-            return sw.cp(X, model.rank, loss=loss, init=init, **options).fit
-        step = max(_BLOCK_CELLS // math.prod(X.shape[1:]), 1)
-        for start in range(0, len(scores), step):
-            block = X[start : start + step]
-            block = np.asarray(block.todense() if hasattr(block, "todense") else block, float)
-            block = np.where(block == 0, np.nan, block) if self.missing == "unlisted" else block
-            residuals = block - self._slices_of(scores[start : start + step])
-            squares += np.nansum(residuals**2), np.nansum(block**2)
-        return 1 - math.sqrt(squares[0] / squares[1]) if squares[1] else 1.0
-
-    def _scores(self, slices: Any) -> np.ndarray:
-        return np.asarray(self.model_.project(slices, 0, engine=self.engine) * self.model_.weights)
-
-    def _slices_of(self, scores: np.ndarray) -> np.ndarray:
-        *others, last = self.components_
-        for factor in others:
-            scores = scores[..., None, :] * factor
-        return expected(self.model_.loss, scores @ last.T)
+        return projected_fit(self.model_, self._slices(X, reset=False), 0, self.engine)
 
     def _slices(self, X: Any, reset: bool) -> Any:
         """What scikit-learn would load, or strip of its labels, is left for `cp` to check."""

@@ -1,6 +1,7 @@
 """A model under a loss that lags, set against data: its slices' deviances, and their best rows."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,9 +11,11 @@ from slabwise.engine.passes import Memory
 from slabwise.engine.session import Session
 from slabwise.methods.cp.constraints.base import Constraint
 from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal, as_visited, options_of
-from slabwise.methods.cp.losses.cells import BY_SLICE, SCRATCH_BYTES
+from slabwise.methods.cp.losses.cells import BY_SLICE, SCRATCH_BYTES, TALLY
 from slabwise.methods.cp.losses.counts import Counts
 from slabwise.methods.cp.losses.majorised import Majorised
+from slabwise.methods.cp.options import has_gaps
+from slabwise.methods.surveying import survey_of
 from slabwise.store.sources import Source, SparseSource
 
 _SETTLED = 1e-8  # of a row's largest entry
@@ -38,6 +41,17 @@ def slice_deviances(
         totals = [factor.sum(axis=0) for n, factor in enumerate(network.factors) if n != mode]
         sums += 2 * network.factors[mode] @ (network.weights * np.prod(totals, axis=0))
     return np.maximum(sums, 0)
+
+
+def null_deviance(model: Fitted, source: Source, session: Session) -> float:
+    """What a fit is measured against. Any model fits data of zeros alone, so there it is inf."""
+    found = survey_of(source := as_visited(model, source), session)
+    if not found.norm:
+        return math.inf
+    loss = options_of(model).loss(has_gaps(source, model.missing, found), found.norm)
+    assert isinstance(loss, Majorised)
+    with session.open(session.plan(source, [TALLY], "Finding the best constant")) as run:
+        return loss.against(run).null
 
 
 def _term(loss: Majorised, has_zeros: bool, x: np.ndarray, m: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from slabwise.lookup import label_index
 from slabwise.methods.compress.residuals import slice_residuals
 from slabwise.methods.cp.diagnostics import matching
 from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal
-from slabwise.methods.cp.diagnostics.deviances import slice_deviances
+from slabwise.methods.cp.diagnostics.deviances import null_deviance, slice_deviances
 from slabwise.methods.cp.diagnostics.projection import projected
 from slabwise.readers.opening import Opened
 from slabwise.store.sources import Source, SparseSource
@@ -21,14 +21,36 @@ _FLAT = 1e-14  # of a unit column's square: the loadings differ by rounding alon
 
 def project(model: Fitted, tensor: Any, mode: int, as_frame: bool, engine: Engine | None) -> Any:
     with open_session(engine) as session:
-        data = matching.opened_for(model, tensor, session, mode)
-        data = matching.shared_rows(model, data, mode, session)
-        data = matching.in_model_units(model, data, session, mode)
+        data = _new_slices(model, tensor, mode, session)
         loadings = projected(model, data.source, mode, session)
         if not as_frame:
             return loadings
         scores = {f"component_{r}": column for r, column in enumerate(loadings.T)}
         return _table(model, data, mode, loadings, session, scores)
+
+
+def projected_fit(model: Fitted, tensor: Any, mode: int, engine: Engine | None) -> float:
+    """``CPModel.fit`` for new slices, at their best loadings."""
+    with open_session(engine) as session:
+        source = _new_slices(model, tensor, mode, session).source
+        network = _with_rows(model, mode, projected(model, source, mode, session))
+        if model.loss != "gaussian":
+            deviance = slice_deviances(model, network, source, mode, session).sum()
+            return float(1 - deviance / null_deviance(model, source, session))
+        errors = slice_errors(network, source, mode, model.missing, session)
+    residual, norm = (np.hypot.reduce(errors[name]) for name in ("residual", "norm"))
+    return float(1 - residual / norm) if norm else 1.0
+
+
+def _new_slices(model: Fitted, tensor: Any, mode: int, session: Session) -> Opened:
+    data = matching.opened_for(model, tensor, session, mode)
+    data = matching.shared_rows(model, data, mode, session)
+    return matching.in_model_units(model, data, session, mode)
+
+
+def _with_rows(model: Fitted, mode: int, loadings: np.ndarray) -> Kruskal:
+    factors = [*model.factors[:mode], np.nan_to_num(loadings), *model.factors[mode + 1 :]]
+    return Kruskal(model.weights, factors)
 
 
 def residuals(model: Fitted, tensor: Any, mode: int, engine: Engine | None) -> Any:
@@ -53,13 +75,10 @@ def _table(
     import pandas as pd
 
     session.held += 4 * loadings.nbytes  # and the copies that their leverage takes
-    factors = [*model.factors[:mode], np.nan_to_num(loadings), *model.factors[mode + 1 :]]
-    columns = slice_errors(
-        Kruskal(model.weights, factors), data.source, mode, model.missing, session
-    )
+    network = _with_rows(model, mode, loadings)
+    columns = slice_errors(network, data.source, mode, model.missing, session)
     del columns["error"]
     if model.loss != "gaussian":
-        network = Kruskal(model.weights, factors)
         columns["deviance"] = slice_deviances(model, network, data.source, mode, session)
     if model.loss == "bernoulli":
         columns |= _by_deviance(columns["deviance"], columns["norm"] ** 2, columns["n_observed"])
