@@ -196,3 +196,25 @@ def test_a_bad_option_is_named(options, message):
 def test_real_data_reaches_the_reference_fits(real_data, name, rank, non_negative, fit):
     model = sw.cp(read_matrix(real_data, name), rank, non_negative=non_negative, n_starts=2)
     assert model.fit == pytest.approx(fit, abs=1e-5)
+
+
+@pytest.mark.parametrize("mode", [0, 1])
+def test_an_empty_cluster_is_filled_and_the_fit_settles(mode):
+    rng = np.random.default_rng(1)
+    x = full(np.ones(3), [rng.gamma(0.6, size=(n, 3)) for n in (18, 14, 10)])
+    model = sw.cp(x, 3, init="random", constraints={mode: ["orthogonal", "non_negative"]})
+    assert model.converged
+    assert model.weights.all()
+    assert np.diff(model.history).min() > -1e-7
+
+
+def test_the_components_of_a_simplex_are_not_taken_for_twins():
+    rng = np.random.default_rng(0)
+    factors = [rng.dirichlet(np.ones(3), 40), rng.random((14, 3)), rng.random((10, 3))]
+    model = sw.cp(full(np.ones(3), factors), 3, constraints={0: "simplex"}, init=factors)
+    assert "are the same" not in str(model.doubts)
+
+
+def test_a_model_that_l1_has_emptied_blames_it():
+    with pytest.warns(sw.ConvergenceWarning, match="Lower the strength of l1"):
+        sw.cp(np.ones((3, 4, 5)), 1, non_negative=True, constraints={0: ("l1", 1e3)})

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -265,3 +266,38 @@ def test_the_command_and_the_estimator_take_a_loss(command_line, tmp_path):
     estimator = CP(3, loss="poisson", init="random").fit(COUNTS)
     totals = estimator.inverse_transform(estimator.transform(COUNTS[:2])).sum(axis=(1, 2))
     np.testing.assert_allclose(totals, COUNTS[:2].sum(axis=(1, 2)))
+
+
+def test_a_few_wild_cells_do_not_set_the_scale_of_a_robust_fit():
+    x = DATA["huber"] - OUTLIERS
+    x[[1, 5, 9], [2, 3, 4], [0, 7, 7]] = -9999999
+    for options in ({"loss": "huber"}, {"loss": ("huber", 0.1), "init": TRUTH}):
+        assert sw.factor_match(sw.cp(x, 3, **options), TRUTH) > 0.99
+
+
+def test_no_component_is_spent_on_an_outlier():
+    rng = np.random.default_rng(1)
+    truth = np.ones(3), [rng.standard_normal((n, 3)) for n in (18, 14, 10)]
+    x = full(*truth)
+    x += x.std() * (0.05 * rng.standard_normal(x.shape) + 20 * (rng.random(x.shape) < 0.05))
+    assert sw.factor_match(sw.cp(x, 3, loss="huber"), truth) > 0.99
+
+
+def test_huge_counts_are_fitted_down_to_their_noise():
+    means = 1e8 * MEANS
+    x = np.random.default_rng(0).poisson(means)
+    model = sw.cp(x, 3, loss="poisson")
+    assert model.deviance < deviances(model, x, means).sum()
+
+
+def test_counts_projected_into_a_fixed_mode_get_the_loadings_of_a_free_one():
+    free = sw.cp(COUNTS, 3, loss="poisson", init=TRUTH)
+    fixed = sw.cp(COUNTS, 3, loss="poisson", init=free, fixed_modes=[1])
+    np.testing.assert_allclose(fixed.project(COUNTS, 1), free.factors[1], atol=2e-3)
+
+
+def test_a_bernoulli_component_that_grows_without_bound_is_named():
+    model = sw.cp(DATA["bernoulli"], 2, loss="bernoulli", n_iter_max=2, tol=0)
+    assert "without bound" not in str(model.doubts)
+    (doubt,) = replace(model, weights=np.array([1e12, 9.0]), converged=True).doubts
+    assert doubt.startswith("Components [0] grow without bound")

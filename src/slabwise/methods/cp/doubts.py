@@ -1,5 +1,6 @@
 """What a user should know about a fitted model before trusting it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from slabwise.store.unread_labels import labels_at
 FAR_LARGER = 3.0  # than any observed cell: chance alone seldom hides such a cell in a gap
 _VANISHED = 1e-9  # of the fit, or of the largest weight
 _SAME = 0.9999  # a cosine
+_CERTAIN = 40  # a root mean square of m, at which 1 - exp(-m) rounds to 1
 _SHOWN = 5
 
 
@@ -49,13 +51,27 @@ def vanished(weights: np.ndarray) -> np.ndarray:
     return weights <= _VANISHED * weights.max()
 
 
+def _certain(model: Any) -> np.ndarray:
+    """The components of a model of 0/1 data that have outgrown anything that a cell can show."""
+    limit = _CERTAIN * math.sqrt(math.prod(model.shape)) if model.loss == "bernoulli" else math.inf
+    return np.flatnonzero(model.weights > limit)
+
+
 def unsound_components(model: Any) -> Iterator[str]:
     if pair := cancelling_pair(*model):
         yield (
             f"Components {pair[0]} and {pair[1]} are degenerate: they nearly cancel (cosine "
             f"{pair[2]:.3f}), so neither means much. Try a lower rank, non_negative or l2."
         )
-    if model.l2 and model.fit < _VANISHED and not model.n_updated:
+    has_l1 = "l1" in str(model.constraints)
+    if len(certain := _certain(model)):
+        yield (
+            f"Components {certain.tolist()} grow without bound, as they make some cells certain to "
+            "be 1, so their weights and loadings mean little. Try l2=0.1, or a lower rank."
+        )
+    elif has_l1 and not model.weights.any():
+        yield "The penalty has shrunk every component to nothing. Lower the strength of l1."
+    elif model.l2 and model.fit < _VANISHED and not model.n_updated:
         yield f"l2={model.l2:g} has shrunk every component to nothing. Lower it."
     elif model.non_negative and not model.weights.any():
         yield (
@@ -66,7 +82,7 @@ def unsound_components(model: Any) -> Iterator[str]:
         yield (
             f"Components {np.flatnonzero(dead).tolist()} have a weight of 0, or next to it, so "
             f"their loadings mean nothing. Lower the rank{', or l2' * bool(model.l2)}"
-            f"{', or the strength of l1' * ('l1' in str(model.constraints))}."
+            f"{', or the strength of l1' * has_l1}."
         )
     is_matrix = len(model.shape) - model.shape.count(1) == 2
     if is_matrix and model.rank > 1 and not (model.constraints or model.non_negative):
@@ -79,8 +95,9 @@ def unsound_components(model: Any) -> Iterator[str]:
 
 def twins(model: Any) -> Iterator[str]:
     live = ~vanished(model.weights)
-    cosines = np.prod(list(map(column_products, model.factors)), axis=0)
-    for first, second in np.argwhere(np.triu(cosines * np.outer(live, live), 1) > _SAME)[:1]:
+    products = np.prod(list(map(column_products, model.factors)), axis=0)
+    scales = live / np.sqrt(np.where(live, products.diagonal(), 1))  # a simplex's are not 1
+    for first, second in np.argwhere(np.triu(products * np.outer(scales, scales), 1) > _SAME)[:1]:
         yield (
             f"Components {first} and {second} are the same, so only the sum of their weights "
             "means anything. Lower the rank."

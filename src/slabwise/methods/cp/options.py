@@ -10,6 +10,7 @@ from slabwise.checks import check_choice, check_count, check_tolerance
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
 from slabwise.methods.cp.constraints.base import Constraint
+from slabwise.methods.cp.constraints.fixed import Fixed
 from slabwise.methods.cp.constraints.named import (
     FIXED,
     ByMode,
@@ -20,6 +21,7 @@ from slabwise.methods.cp.constraints.named import (
     named_from_json,
     non_negative_modes,
 )
+from slabwise.methods.cp.constraints.non_negative import NonNegative
 from slabwise.methods.cp.constraints.positive import Positive
 from slabwise.methods.cp.constraints.ridge import Ridge, ridge_strength
 from slabwise.methods.cp.losses.named import COUNTS, bounded_for, check_loss, loss_of
@@ -50,7 +52,7 @@ class FitOptions:
         """One for each of ``modes``, for data that is divided by ``norm``."""
         own = [constraint_of(self.named.get(mode, ()), norm) for mode in modes]
         if self.loss_name in COUNTS:
-            own = [each if each.is_fixed else Positive(each) for each in own]
+            own = [Fixed(Positive(NonNegative())) if c.is_fixed else Positive(c) for c in own]
         strength = ridge_strength(self.l2, norm, len(modes))
         return [Ridge(constraint, strength) for constraint in own] if strength else own
 

@@ -14,6 +14,7 @@ from slabwise.methods.cp.factors import (
     Factor,
     balanced,
     column_lengths,
+    gram_product,
     with_gram,
 )
 from slabwise.methods.cp.loop import Problem, turns
@@ -83,9 +84,13 @@ class Reviving(Stepper):
 
     def departure(self, state: Iterate) -> list[Factor]:
         factors, n_iter = self.inner.departure(state), len(state.history)
-        if all(c.signed for c in self.constraints) or (n_iter >= REVIVAL_SWEEPS and self._pays):
+        is_clustering = any(c.is_exclusive for c in self.constraints)
+        is_over = n_iter >= REVIVAL_SWEEPS and (is_clustering or self._pays)
+        if is_over or all(c.signed for c in self.constraints):
             return factors
         dead = np.flatnonzero(~column_lengths(factors, state.rank).all(axis=0))
+        if len(dead) and is_clustering and not any(c.is_fixed for c in self.constraints):
+            return _split(factors, dead[0], self.constraints, seed=n_iter)
         return redrawn(factors, dead, self.constraints, seed=n_iter)
 
     def arrival(self, before: Iterate, after: Iterate) -> Iterate:
@@ -114,6 +119,27 @@ def redrawn(
         columns = [] if constraint.is_fixed else dead
         result.append(with_gram(by_blocks(_with_columns, matrix, columns, fresh)))
     return result
+
+
+def _split(
+    factors: list[Factor], dead: int, constraints: Sequence[Constraint], seed: int
+) -> list[Factor]:
+    """An empty cluster takes half of the largest one's rows, as it would win none by chance."""
+    rng, result = np.random.default_rng(seed), []
+    largest = int(gram_product(factors).diagonal().argmax())
+    for factor, constraint in zip(factors, constraints, strict=True):
+        draws = drawn_beside(factor.matrix, rng.random, 1)
+        matrix = by_blocks(_shared, factor.matrix, draws, largest, dead, constraint.is_exclusive)
+        result.append(with_gram(matrix))
+    return result
+
+
+def _shared(rows: np.ndarray, draws: np.ndarray, old: int, new: int, halved: bool) -> np.ndarray:
+    """Unless it is ``halved``, a column is copied, with just enough noise to break ties."""
+    rows = padded(rows, rows.dtype)
+    rows[:, new] = rows[:, old] * (draws[:, 0] < 0.5 if halved else 1 + 1e-5 * (draws[:, 0] - 0.5))
+    rows[:, old] -= halved * rows[:, new]
+    return rows
 
 
 def _with_columns(rows: np.ndarray, columns: Any, values: Any) -> np.ndarray:

@@ -65,7 +65,9 @@ class Iterate:
         earlier, previous, fit = (0.0, *self.history[-3:])[-3:]
         # A deviance is like a squared error, which near an exact fit hardly moves.
         root = math.sqrt(max(1 - previous, 0)) + math.sqrt(max(1 - fit, 0))
-        scale = 1 if self.misfit is None else min(10 * root, 1) or 1
+        # Huge counts make the constant so poor that all of a deviance may be less than tol.
+        share = max(1e3 * (1 - fit), 1e-5)
+        scale = 1 if self.misfit is None else min(10 * root, share, 1) or 1
         return abs(previous - earlier) / scale, abs(fit - previous) / scale
 
     @property

@@ -27,6 +27,8 @@ class Constraint:
     """Whether it bounds or charges each entry by itself."""
     is_fixed = False
     """Whether the columns must keep the directions that they have."""
+    is_exclusive = False
+    """Whether a row belongs to one component, so that a new one must take rows from another."""
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         """The nearest matrix in the set. It may overwrite ``rows``."""
@@ -121,6 +123,7 @@ class Layer(Constraint):
         self.inner, self.strength = inner, strength
         self.by_row, self.signed = self.by_row and inner.by_row, inner.signed
         self.is_fixed, self.is_entrywise = inner.is_fixed, self.by_row and inner.is_entrywise
+        self.is_exclusive = inner.is_exclusive
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         return self.inner.project(rows)

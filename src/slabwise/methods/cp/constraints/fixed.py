@@ -9,7 +9,12 @@ from slabwise.methods.cp.systems import System
 
 
 class Fixed(Constraint):
+    """``for_new`` is what holds for rows that are projected into the mode."""
+
     is_fixed = True
+
+    def __init__(self, for_new: Constraint | None = None) -> None:
+        self._for_new = for_new or Free()
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         return rows
@@ -26,4 +31,4 @@ class Fixed(Constraint):
         return now
 
     def for_rows(self, fitted: np.ndarray | None = None) -> Constraint:
-        return Free()
+        return self._for_new

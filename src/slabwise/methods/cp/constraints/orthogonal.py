@@ -51,6 +51,8 @@ def _nearest(targets: np.ndarray, lengths: np.ndarray, bounds: np.ndarray) -> np
 class Disjoint(Constraint):
     """Orthogonal and non-negative: each row belongs to one component, as in a clustering."""
 
+    is_exclusive = True
+
     def project(self, rows: np.ndarray) -> np.ndarray:
         return _only(rows, rows)
 

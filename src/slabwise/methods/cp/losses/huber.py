@@ -22,6 +22,7 @@ from slabwise.methods.cp.objective import Columns
 from slabwise.methods.cp.systems import Gram, RowSystem
 
 _OCTAVES, _BINS = 100, 8  # of the histogram of residuals: down from 4 norms, and in each octave
+_FAR = 4  # deltas
 _PER_MEDIAN = 1.345 / 0.6745  # on normal noise, this delta keeps 95% of least squares' efficiency
 
 
@@ -74,6 +75,11 @@ class Huber(Majorised):
         places = np.fmin(np.fmax(places, 0), _BINS * _OCTAVES - 1)
         return np.bincount(places.astype(np.intp), minlength=_BINS * _OCTAVES)
 
+    def excess_of(self, run: Run | Problem, model: CellModel) -> float:
+        """How many times too large a model is: a median, which no outlier moves."""
+        below = np.cumsum(run.reduce(TALLY, model, _ratios))
+        return 2.0 ** (_OCTAVES - int(below.searchsorted(below[-1] / 2))) if below[-1] else 1.0
+
     def n_derived(self, rank: int) -> int:
         return rank * (rank + 1) // 2
 
@@ -108,3 +114,26 @@ class Huber(Majorised):
     def system(self, sums: np.ndarray, gram: Gram, columns: Columns, model: int) -> RowSystem:
         block, pairs = columns.blocks[model], columns.derived[model]
         return RowSystem(gram, sums[:, block], 1 / self.norm, sums[:, pairs])
+
+
+class Redescending(Huber):
+    """For a search. Far out, a residual costs only as its logarithm does.
+
+    Huber's own loss pays a spare component so well for one large outlier that it would stay.
+    """
+
+    def deviances(self, x: np.ndarray, m: Any) -> np.ndarray:
+        sizes, far = np.abs(x - m), _FAR * self.delta
+        beyond = 2 * self.delta * far * np.log(np.maximum(sizes / far, 1))
+        return super().deviances(np.minimum(sizes, far), 0.0) + beyond
+
+    def _weights(self, x: np.ndarray, m: np.ndarray) -> np.ndarray:
+        weights = super()._weights(x, m)
+        return weights * np.minimum(_FAR * weights, 1)
+
+
+def _ratios(x: np.ndarray, m: np.ndarray) -> np.ndarray:
+    """The sum of ``|m|`` in each octave of ``|x / m|``, up to 1."""
+    kept = (x != 0) & (m != 0)
+    places = (np.frexp(x[kept] / m[kept])[1] + _OCTAVES).clip(0, _OCTAVES)
+    return np.bincount(places, np.abs(m[kept]), _OCTAVES + 1)
