@@ -371,7 +371,7 @@ class CPModel:
 
     def to_pyttb(self) -> Any:
         """A copy, as pyttb's ``ktensor``."""
-        return peer("pyttb").ktensor(self.factors, self.weights, copy=True)
+        return peer("pyttb").ktensor(list(map(np.asarray, self.factors)), self.weights, copy=True)
 
     def to_dask(self) -> Any:
         """The full tensor that the model stands for, as a lazy Dask array."""
