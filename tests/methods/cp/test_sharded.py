@@ -12,6 +12,7 @@ from sharding import in_blocks
 from support import assert_same_model, full
 
 import slabwise as sw
+from slabwise.methods.cp.starts import merging, pooling
 from slabwise.store import matrices
 from slabwise.store.location import locate
 from slabwise.store.packets import read_packet, write_packet
@@ -87,17 +88,19 @@ def test_the_other_losses_search_for_their_start_in_blocks(loss, monkeypatch):
     x = counts(density=0.02 if loss == "bernoulli" else 0.05)
     options = {"missing": "unlisted", "l2": 0.1} if loss == "huber" else {}
     x = x if loss == "huber" else (x > 0).astype(float)
-    whole, sharded = both(
-        x,
-        loss=loss,
-        tol=1e-9,
-        n_iter_max=2,
-        **options,
-    )
+    widened = merging._MergerSearch._widened
+
+    def unseeded(search, best):
+        """Blocks give no component to the rows that are explained worst, so nor may arrays."""
+        if isinstance(best[0], np.ndarray):
+            return pooling.split(best, search.width - RANK, search.rng)
+        return widened(search, best)
+
+    monkeypatch.setattr(merging._MergerSearch, "_widened", unseeded)
+    monkeypatch.setattr("slabwise.methods.cp.starts.robust._TRIES", 1)
+    whole, sharded = both(x, loss=loss, tol=1e-9, n_iter_max=2, **options)
     assert sharded.start == whole.start != "random"
-    if loss == "huber":
-        assert_same_fit(whole, sharded, 1e-6)
-    assert sharded.fit == pytest.approx(whole.fit, rel=0.1)  # a search for counts has many ties
+    assert_same_fit(whole, sharded, 1e-6)
 
 
 def test_the_default_start_searches_in_blocks():
@@ -125,6 +128,13 @@ def test_out_is_read_on_demand_and_scratch_is_left_empty(tmp_path):
         assert model.top().label.tolist() == whole.top().label.tolist()
         assert model._repr_html_().count("<td") == whole._repr_html_().count("<td")
         np.testing.assert_allclose(model.to_frame(0), whole.to_frame(0), atol=1e-9)
+
+
+def test_a_model_that_is_read_on_demand_goes_to_pyttb(tmp_path):
+    pytest.importorskip("pyttb")
+    with in_blocks():
+        model = sw.cp(counts(), RANK, n_iter_max=1, tol=0, out=tmp_path / "model.zarr")
+    np.testing.assert_array_equal(model.to_pyttb().factor_matrices[0], model.factors[0][:])
 
 
 def test_a_model_in_scratch_space_lives_as_long_as_it_is_used(tmp_path, monkeypatch):

@@ -22,6 +22,7 @@ from slabwise.methods.cp.starts.newton import Matrices
 _MOST_CELLS = 1 << 16
 _SAMPLED_ROWS = 1024
 _TINY = 1e-100
+_TIE = 1e-6
 _DROPPED = 1e-4  # of the counts: the cells that hold least are taken as zeros
 LEAST = 1e-4  # of a row's counts, for each component, so that it can soon win the row back
 _MOMENTUM = 0.7
@@ -131,9 +132,11 @@ def _centres(shares: np.ndarray, count: int) -> np.ndarray:
     roots = np.sqrt(_sampled(shares))
     lengths = np.linalg.norm(roots, axis=1)
     units, gaps, centres = roots / (lengths[:, None] + _TINY), np.ones(len(roots)), []
+    # Sampled rows have equal lengths, and without a tilt rounding would choose among them.
+    tilted = lengths * np.linspace(1 + _TIE, 1, len(roots))
     for _ in range(count):
-        centres.append(units[(gaps * lengths).argmax()])
-        gaps = np.minimum(gaps, 1 - units @ centres[-1])
+        centres.append(units[(gaps * tilted).argmax()])
+        gaps = np.minimum(gaps, 1 + _TIE - units @ centres[-1])
     means = np.array(centres)
     for _ in range(5):
         means = np.eye(count)[(units @ means.T).argmax(axis=1)].T @ (roots * lengths[:, None])
