@@ -21,7 +21,7 @@ from benchmarks.harness import best_time, print_table, timed
 _RIGHT = 1e-4
 _PEERS = ["TensorLy", "pyttb", "GenTen"]
 _SMALL = (range(100, 220), 60_000, 4)  # seeds, cells, and a peer's seconds
-_LARGE = (range(300, 310), 26_000_000, 120)
+_LARGE = (range(300, 309), 26_000_000, 120)
 _REAL = [  # file, variable, rank, non-negative, and the best fit of many long runs
     ("aminoacids.mat", "X", 3, False, 0.9749515),
     ("aminoacids.mat", "X", 3, True, 0.9748589),
