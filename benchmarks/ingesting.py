@@ -39,7 +39,8 @@ def _write(settings):
         text = partial(csv.WriteOptions, quoting_style="none")
         csv.write_csv(_events(n, n // 100), folder / "events.csv", text())
         csv.write_csv(_events(n // 5, n), folder / "many ids.csv", text())
-        csv.write_csv(_events(n // 50, n // 500), folder / "small.csv", text())
+        # It is not scaled, since a file under 1 MB would never reach the workers.
+        csv.write_csv(_events(200_000, 20_000), folder / "small.csv", text())
         parquet.write_table(_events(n, n // 100), folder / "events.parquet")
         entries = _events(n, n // 100, named=False)
         csv.write_csv(entries, folder / "events.tns", text(include_header=False, delimiter=" "))
