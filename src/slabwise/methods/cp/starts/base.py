@@ -1,7 +1,7 @@
 """``Start``: where the sweeps begin. By itself it is ``init="random"``."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -89,6 +89,15 @@ class Start:
             for rank in ranks
             for matrices in starts(rank)
         ]
+
+    def with_random(
+        self, firsts: Iterable[Iterate], problem: Problem, count: int, session: Session
+    ) -> list[Iterate]:
+        """Each of ``firsts``, and then random starts of its rank, to make ``count``."""
+        states = []
+        for first in firsts:
+            states += [first, *Start.states(self, problem, [first.rank], count - 1, session, None)]
+        return states
 
 
 @contextmanager

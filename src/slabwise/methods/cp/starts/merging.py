@@ -68,12 +68,8 @@ class MergingStart(Start):
         ):
             wide = wide._replace(constraints=loose)
             found = _MergerSearch(wide, _grown(max(ranks)), self.rng, progress).models(ranks)
-        states = []
-        for rank in ranks:
-            axes = zip(problem.constraints, found.pop(0), strict=True)
-            states.append(_state([started(c, matrix) for c, matrix in axes]))
-            states += super().states(problem, [rank], count - 1, session, None)
-        return states
+        firsts = (_state(list(map(started, problem.constraints, found.pop(0)))) for _ in ranks)
+        return self.with_random(firsts, problem, count, session)
 
 
 def _grown(rank: int) -> int:

@@ -60,11 +60,8 @@ class PruningStart(Start):
             session.progress("Searching", None) as progress,
         ):
             found = self._grown_model(wide, max(ranks), progress)
-        states = []
-        for rank in ranks:
-            states.append(within(problem, pruned(found, rank), kernel_dtype(problem)))
-            states += super().states(problem, [rank], count - 1, session, None)
-        return states
+        firsts = (within(problem, pruned(found, rank), kernel_dtype(problem)) for rank in ranks)
+        return self.with_random(firsts, problem, count, session)
 
     def _grown_model(self, problem: Problem, rank: int, progress: Progress) -> Matrices:
         """If the spare components cost next to nothing to drop, they may have doubled strong ones

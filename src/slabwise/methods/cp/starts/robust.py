@@ -61,11 +61,8 @@ class RobustStart(Start):
                 self._tried(wide, max(ranks), session) for _ in range(_TRIES if is_cheap else 1)
             )
             found = min(tries, key=lambda tried: tried[0])[1]
-        states = []
-        for rank in ranks:
-            states.append(within(problem, pruned(found, rank)))
-            states += super().states(problem, [rank], count - 1, session, None)
-        return states
+        firsts = (within(problem, pruned(found, rank)) for rank in ranks)
+        return self.with_random(firsts, problem, count, session)
 
     def _tried(self, problem: Problem, rank: int, session: Session) -> tuple[float, Matrices]:
         """From one random start: the typical size of a model's residuals, and the model."""
