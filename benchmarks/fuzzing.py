@@ -10,7 +10,7 @@ import psutil
 from benchmarks.harness import in_new_process, megabytes, print_table, timed
 from slabwise import InputError
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.files import read_file
+from slabwise.readers.formats import read_file
 
 _TABLE = {"modes": ["t", "id"], "value": "v"}
 _SAMPLES = {

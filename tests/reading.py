@@ -10,7 +10,7 @@ import pytest
 
 from slabwise import InputError
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.files import read_file
+from slabwise.readers.formats import read_file
 from slabwise.readers.inputs import DenseInput
 from slabwise.readers.objects import read_object
 

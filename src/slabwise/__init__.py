@@ -41,8 +41,8 @@ if TYPE_CHECKING:
     from slabwise.readers.appending.append import append
     from slabwise.readers.graphs.graph import Graph
     from slabwise.readers.graphs.reading import read_graph
-    from slabwise.readers.ingesting import ingest
-    from slabwise.readers.saving import save_tensor
+    from slabwise.readers.storing.ingesting import ingest
+    from slabwise.readers.storing.saving import save_tensor
     from slabwise.store.tensor import Tensor, open_tensor
 
 __all__ = [
@@ -125,7 +125,7 @@ _HOMES = {
     "fit_factor_graph": "methods.factorgraph.fit",
     "hopm": "methods.cp.hopm",
     "implicit_als": "methods.recommend.fit",
-    "ingest": "readers.ingesting",
+    "ingest": "readers.storing.ingesting",
     "inner": "methods.algebra.cellwise",
     "linear_regression": "methods.regress.fit",
     "load_model": "loading",
@@ -139,7 +139,7 @@ _HOMES = {
     "plan_cp": "methods.cp.fit",
     "preprocess": "methods.preprocessing",
     "read_graph": "readers.graphs.reading",
-    "save_tensor": "readers.saving",
+    "save_tensor": "readers.storing.saving",
     "scale": "methods.algebra.cellwise",
     "scan_ranks": "methods.cp.diagnostics.scan",
     "sparse_factor_cp": "methods.paracomp.sparse_factors",

@@ -21,7 +21,7 @@ from slabwise.engine.passes import Pass
 from slabwise.engine.settings import open_session
 from slabwise.engine.state import PerTask
 from slabwise.methods.cp.sharded import exchange
-from slabwise.readers import shares
+from slabwise.readers.files import shares
 from slabwise.store.tensor import source_of
 
 pytestmark = pytest.mark.slow

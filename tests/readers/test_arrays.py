@@ -20,7 +20,7 @@ from hypothesis.extra import numpy as hnp
 from reading import read, refusal, write
 
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.files import read_file
+from slabwise.readers.formats import read_file
 
 CUBE = np.arange(24.0).reshape(2, 3, 4)
 MATRIX = np.array([[0, 2.0, 0], [3, 0, 4]])

@@ -8,7 +8,7 @@ from reading import read, refusal, write
 
 import slabwise as sw
 from slabwise.cli.main import commands
-from slabwise.readers.record import fingerprints, remembered_options
+from slabwise.readers.storing.record import fingerprints, remembered_options
 from slabwise.store.header import read_header
 from slabwise.store.location import locate
 

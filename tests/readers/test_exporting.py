@@ -16,8 +16,8 @@ from reading import read, write
 
 import slabwise as sw
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.exporting import write_tables
-from slabwise.readers.tensor_files import write_tensor
+from slabwise.readers.exports.tables import write_tables
+from slabwise.readers.exports.tensors import write_tensor
 
 pytestmark = pytest.mark.syncs
 TABLE = pd.DataFrame({"x": [0.1, -2.0]})

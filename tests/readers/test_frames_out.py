@@ -6,7 +6,7 @@ import pytest
 
 import slabwise as sw
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.exporting import write_frames
+from slabwise.readers.exports.tables import write_frames
 
 TABLE = pd.DataFrame(
     {

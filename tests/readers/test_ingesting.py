@@ -73,7 +73,7 @@ def test_a_npy_file_loads_no_heavy_library(tmp_path):
     script = """
 import sys
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.files import read_file
+from slabwise.readers.formats import read_file
 read_file(sys.argv[1], Workspace(10**8, 1))
 print(*sys.modules)
 """

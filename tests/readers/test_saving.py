@@ -13,7 +13,7 @@ from support import added_memory, with_zeros
 import slabwise as sw
 from slabwise.engine.workspace import Workspace
 from slabwise.readers.inputs import SparseInput
-from slabwise.readers.saving import write_input
+from slabwise.readers.storing.saving import write_input
 
 X = with_zeros((50, 60, 70))
 NO_ENTRIES = sparse.COO(np.zeros((0, 0, 0)))

@@ -13,7 +13,7 @@ from reading import store_files
 
 import slabwise as sw
 from slabwise.engine.cluster_crew import ClusterCrew
-from slabwise.readers import shares
+from slabwise.readers.files import shares
 from slabwise.readers.tables import delimited, lots
 from slabwise.store import sparse
 

@@ -8,7 +8,7 @@ from reading import read, refusal, write
 
 import slabwise as sw
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.files import matrix_files
+from slabwise.readers.formats import matrix_files
 
 EEMS = np.random.default_rng(0).random((3, 4, 3)).round(5)
 EMISSION, EXCITATION = [300, 300.5, 301, 301.5], [250, 255, 260]

@@ -93,7 +93,7 @@ def project(
 def _table_report(table: Any, mark: str, out: str | None, overwrite: bool, engine: Any) -> Report:
     from slabwise.engine.settings import open_session
     from slabwise.readers.describing import distinct_names
-    from slabwise.readers.exporting import csv_text, write_frames
+    from slabwise.readers.exports.tables import csv_text, write_frames
 
     table = table.reset_index(names=distinct_names([*table.columns, table.index.name])[-1])
     if out is not None:

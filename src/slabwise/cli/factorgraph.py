@@ -89,7 +89,7 @@ def factor_graph(
 
     FILE is OpenCRF text or, with --edges, a table with a row for each node.
     """
-    from slabwise.readers.exporting import check_csv_path, write_csv
+    from slabwise.readers.exports.tables import check_csv_path, write_csv
 
     check_outputs(file, None, out, None, overwrite)
     if predictions is not None:

@@ -21,8 +21,8 @@ def export(store: str, out: str, overwrite: bool, engine: Any) -> Report:
     decompressed if OUT ends in .zarr or .nc.
     """
     from slabwise.engine.settings import open_session
-    from slabwise.readers.exporting import PARQUET, write_tables
-    from slabwise.readers.tensor_files import write_tensor
+    from slabwise.readers.exports.tables import PARQUET, write_tables
+    from slabwise.readers.exports.tensors import write_tensor
     from slabwise.store.header import read_header
     from slabwise.store.location import locate
     from slabwise.store.tensor import TENSOR_KINDS
@@ -43,10 +43,10 @@ def export(store: str, out: str, overwrite: bool, engine: Any) -> Report:
 
 def _decompressed(model: Any, out: str, as_store: bool, overwrite: bool, engine: Any) -> Any:
     from slabwise.engine.settings import open_session
+    from slabwise.readers.exports.tensors import write_tensor
     from slabwise.readers.inputs import DenseInput
     from slabwise.readers.opening import temporary_store
-    from slabwise.readers.saving import write_input
-    from slabwise.readers.tensor_files import write_tensor
+    from slabwise.readers.storing.saving import write_input
 
     cells = DenseInput(model, model.mode_names, model.labels)
     with open_session(engine) as session:

@@ -141,8 +141,8 @@ def _of_mode(path: str, mode: int | str) -> Any:
 def _lines(path: Path, encoding: str | None) -> Any:
     import pandas as pd
 
+    from slabwise.readers.files.text import open_text, read_lines
     from slabwise.readers.labels import sorted_labels
-    from slabwise.readers.text import open_text, read_lines
 
     with open_text(path, encoding) as file:
         texts = list(filter(None, map(str.strip, read_lines(file, path))))

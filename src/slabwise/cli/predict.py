@@ -133,7 +133,7 @@ def _json_fields(frame: Any) -> dict[str, Any]:
 
 def _print_all_but_the_end(runs: Iterator[Any]) -> str:
     """Print the predictions as they come, but hold some back: a short table's fault prints none."""
-    from slabwise.readers.exporting import csv_text
+    from slabwise.readers.exports.tables import csv_text
 
     held = ""
     for text in csv_text(run.to_frame() for run in runs):

@@ -124,7 +124,7 @@ def _measures_text(measures: dict[str, Any], n: int) -> str:
 
 def _item_ids(context: click.Context, flag: click.Parameter, texts: tuple[str, ...]) -> Any:
     """Ids between commas, or ``@FILE`` for a file with an id on each line."""
-    from slabwise.readers.text import open_text
+    from slabwise.readers.files.text import open_text
 
     ids: list[str] = []
     for text in texts:
@@ -167,7 +167,7 @@ def recommend(
 ) -> Report:
     """List the best items for a user, by the recommender MODEL."""
     from slabwise.engine.settings import open_session
-    from slabwise.readers.exporting import write_frames
+    from slabwise.readers.exports.tables import write_frames
 
     if bool(users) + everyone + bool(items) + (like is not None) != 1:
         raise sw.InputError("Give one of --user, --all, --item and --similar-items.")

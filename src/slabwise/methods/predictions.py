@@ -13,8 +13,9 @@ from slabwise.checks import check_choice
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.lookup import LabelFinder, labels_text
-from slabwise.readers.exporting import write_frames
-from slabwise.readers.files import table_source
+from slabwise.readers.exports.tables import write_frames
+from slabwise.readers.files.text import quoted
+from slabwise.readers.formats import table_source
 from slabwise.readers.options import Options
 from slabwise.readers.tables.parts import (
     Chunk,
@@ -26,7 +27,6 @@ from slabwise.readers.tables.parts import (
 )
 from slabwise.readers.tables.scanning import RowBatch, Scan
 from slabwise.readers.tables.table import open_table
-from slabwise.readers.text import quoted
 from slabwise.store.labels import default_names
 from slabwise.store.location import PathLike
 

@@ -9,7 +9,7 @@ import numpy as np
 from slabwise.checks import check_dtype, check_mode
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
-from slabwise.readers.text import quoted
+from slabwise.readers.files.text import quoted
 from slabwise.sizes import shape_text
 from slabwise.store.labels import Labels, ShelvedLabels, default_names
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from slabwise.errors import InputError, note
 from slabwise.lookup import plain_spelling
-from slabwise.readers.text import quoted
+from slabwise.readers.files.text import quoted
 
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")
 _NUMBER = re.compile(r"[-+]?([0-9]++([.,][0-9]*+)?|[.,][0-9]++)([eE][-+]?[0-9]{1,4})?")

@@ -14,10 +14,8 @@ from slabwise.engine.session import Session
 from slabwise.engine.windows import SourceArray
 from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
-from slabwise.readers.copying import least_copy_budget, own_dtype, store_chunks
 from slabwise.readers.derived import RearrangedSource, Rows
 from slabwise.readers.describing import check_names, choose_slab_mode, stored_dtype
-from slabwise.readers.entries import Entries
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.preprocessed import (
@@ -28,7 +26,9 @@ from slabwise.readers.preprocessed import (
     parts_of,
 )
 from slabwise.readers.routing import read_tensor, stored_batches
-from slabwise.readers.saving import write_entries, write_input
+from slabwise.readers.storing.copying import least_copy_budget, own_dtype, store_chunks
+from slabwise.readers.storing.entries import Entries
+from slabwise.readers.storing.saving import write_entries, write_input
 from slabwise.store.borrowed import ZarrSource, array_source, is_zarr_array
 from slabwise.store.boxes import Box
 from slabwise.store.labels import Labels

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from slabwise.errors import InputError
-from slabwise.readers.text import check_encoding
+from slabwise.readers.files.text import check_encoding
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.transform is not None:
-            from slabwise.readers.sorting import TRANSFORMS
+            from slabwise.readers.storing.sorting import TRANSFORMS
 
             if self.transform not in list(TRANSFORMS):
                 raise InputError(

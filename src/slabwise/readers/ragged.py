@@ -74,7 +74,7 @@ def open_ragged(given: Any, slice_mode: Any, session: Session, **reading: Any) -
         raise InputError("slice_mode is for a three-way tensor, not for slices. Leave it out.")
     gathered = _Gathered(session)
     if is_files:
-        from slabwise.readers.files import matrix_files
+        from slabwise.readers.formats import matrix_files
 
         for file in matrix_files(given, session, **reading):
             gathered.add(file.cells, file.name, (file.mode_names, file.labels))

@@ -10,10 +10,10 @@ import numpy as np
 
 from slabwise.engine.windows import BoxReader
 from slabwise.engine.workspace import Workspace
+from slabwise.readers.files.paths import is_file_list
+from slabwise.readers.files.shares import crew_for
 from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInput
 from slabwise.readers.objects import entries_per_batch, read_object
-from slabwise.readers.paths import is_file_list
-from slabwise.readers.shares import crew_for
 from slabwise.store.boxes import Box, whole
 from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.location import locate
@@ -26,7 +26,7 @@ def read_tensor(tensor: Any, workspace: Workspace) -> Tensor | DenseInput | Spar
         return tensor
     if not isinstance(tensor, str | os.PathLike) and not is_file_list(tensor):
         return read_object(tensor, workspace)
-    from slabwise.readers.files import is_web_file, read_file
+    from slabwise.readers.formats import is_web_file, read_file
 
     if is_file_list(tensor) or is_web_file(tensor):
         return read_file(tensor, workspace)

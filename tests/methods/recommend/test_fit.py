@@ -12,7 +12,7 @@ import slabwise as sw
 from slabwise.methods.recommend import training
 from slabwise.methods.recommend.columns import ROLES, chosen_columns
 from slabwise.readers import opening
-from slabwise.readers.entries import Entries
+from slabwise.readers.storing.entries import Entries
 
 R = play_counts()
 EXACT = {"rank": 7, "solver": "exact", "dtype": "float64", "alpha": 2.0, "l2": 0.1}

@@ -10,7 +10,7 @@ import numpy as np
 from slabwise.engine.windows import BoxReader
 from slabwise.methods.algebra.blocks import IndexedArray, Pairing
 from slabwise.methods.algebra.terms import FLOAT64, Indices
-from slabwise.readers.sorting import KeyCode
+from slabwise.readers.storing.sorting import KeyCode
 from slabwise.store import boxes
 from slabwise.store.sources import DenseSlab, SparseSlab, SparseSource
 

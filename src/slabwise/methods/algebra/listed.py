@@ -13,7 +13,7 @@ from slabwise.methods.algebra.terms import Operand, Update
 from slabwise.readers.inputs import Batch
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.routing import stored_batches
-from slabwise.readers.sorting import SortedEntries
+from slabwise.readers.storing.sorting import SortedEntries
 from slabwise.sizes import bytes_text, shape_text
 from slabwise.store.sources import Source, SparseSource
 

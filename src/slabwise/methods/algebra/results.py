@@ -16,7 +16,7 @@ from slabwise.methods.algebra.panels import Panels
 from slabwise.methods.algebra.terms import IndexedOperand, Operand, Product, Update, whole_factor
 from slabwise.readers.describing import distinct_names
 from slabwise.readers.inputs import DenseInput, SparseInput
-from slabwise.readers.saving import write_input
+from slabwise.readers.storing.saving import write_input
 from slabwise.store import boxes
 from slabwise.store.header import find_header
 from slabwise.store.labels import Labels, default_names

@@ -15,9 +15,9 @@ from slabwise.methods.factorgraph.partition import PARTITIONS, split_nodes
 from slabwise.methods.factorgraph.parts import Network
 from slabwise.methods.factorgraph.rounds import GraphSizes, cut_within_budget, open_rounds
 from slabwise.methods.plan import Plan
+from slabwise.readers.files.text import quoted
 from slabwise.readers.graphs.graph import Graph
 from slabwise.readers.graphs.reading import open_graph
-from slabwise.readers.text import quoted
 
 
 def fit_factor_graph(

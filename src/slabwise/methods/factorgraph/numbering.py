@@ -7,8 +7,8 @@ import pandas as pd
 
 from slabwise.errors import InputError, note
 from slabwise.methods.factorgraph.parts import Network
+from slabwise.readers.files.text import quoted
 from slabwise.readers.graphs.graph import Graph
-from slabwise.readers.text import quoted
 
 
 def known_labels(graph: Graph) -> np.ndarray:

@@ -9,10 +9,10 @@ from slabwise.engine.settings import Engine
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.methods.predictions import KeepingScan, Predicted
+from slabwise.readers.files.paths import find_files
 from slabwise.readers.graphs.columns import usual_column
 from slabwise.readers.graphs.reading import read_graph
 from slabwise.readers.options import Options
-from slabwise.readers.paths import find_files
 from slabwise.readers.tables.parts import Part
 from slabwise.readers.tables.table import open_table
 

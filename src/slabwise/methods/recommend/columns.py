@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from slabwise.errors import InputError, note
+from slabwise.readers.files.text import quoted
 from slabwise.readers.tables.headers import ITEM_WORDS, USER_WORDS
 from slabwise.readers.tables.parts import Part, find_column, list_columns
-from slabwise.readers.text import quoted
 
 ROLES = ("user", "item", "value")
 _SURE = {"user": "user", "item": "item", "rating": "value", "value": "value"}

@@ -18,8 +18,8 @@ from slabwise.errors import InputError, note
 from slabwise.kernels.ranking import Catalogue, Lists
 from slabwise.methods.recommend.evaluation import THREAD_BYTES, batches, runs_of, threads_within
 from slabwise.methods.recommend.seen import Seen
-from slabwise.readers.exporting import write_frames
-from slabwise.readers.text import quoted
+from slabwise.readers.exports.tables import write_frames
+from slabwise.readers.files.text import quoted
 from slabwise.store.borrowed import array_source
 from slabwise.store.sources import DenseSlab
 

@@ -22,7 +22,7 @@ from slabwise.methods.recommend.ratings import Reading, read_ratings
 from slabwise.methods.recommend.scoring import pair_predictions
 from slabwise.methods.recommend.seen import Seen
 from slabwise.methods.recommend.storage import KIND, write_recommender
-from slabwise.readers.text import quoted
+from slabwise.readers.files.text import quoted
 from slabwise.store.location import PathLike
 from slabwise.store.writing import new_store
 from slabwise.views import Summarised

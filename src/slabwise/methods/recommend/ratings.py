@@ -13,15 +13,15 @@ from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
 from slabwise.methods.recommend.columns import ROLES, chosen_columns
 from slabwise.readers.describing import held_labels
-from slabwise.readers.files import table_source
+from slabwise.readers.files.shares import Share
+from slabwise.readers.files.text import quoted
+from slabwise.readers.formats import table_source
 from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInput
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.options import Options
 from slabwise.readers.routing import read_tensor, shared_batches, stored_input
-from slabwise.readers.shares import Share
 from slabwise.readers.tables.parts import Chunk, plain_name
 from slabwise.readers.tables.table import open_table, read_rows
-from slabwise.readers.text import quoted
 from slabwise.store import boxes
 from slabwise.store.borrowed import unmasked
 from slabwise.store.sources import SparseSource

@@ -13,12 +13,12 @@ from slabwise.lookup import LabelFinder
 from slabwise.methods.predictions import KeepingScan, Predicted
 from slabwise.methods.recommend.columns import ROLES, chosen_columns
 from slabwise.methods.recommend.ratings import Reading
-from slabwise.readers.files import table_source
+from slabwise.readers.files.text import quoted
+from slabwise.readers.formats import table_source
 from slabwise.readers.options import Options
 from slabwise.readers.tables.parts import plain_name
 from slabwise.readers.tables.scanning import RowBatch
 from slabwise.readers.tables.table import open_table
-from slabwise.readers.text import quoted
 
 _FATES = {"zero": "are scored with a row of zeros for it", "nan": "have no score"}
 

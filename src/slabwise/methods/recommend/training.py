@@ -35,10 +35,10 @@ from slabwise.methods.recommend.ratings import Ratings, check_indices
 from slabwise.methods.recommend.seen import entry_runs, seen_in
 from slabwise.methods.recommend.settings import AlsSettings
 from slabwise.methods.recommend.storage import RecommenderCheckpoint
+from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import SparseInput
 from slabwise.readers.opening import sparse_source
 from slabwise.readers.routing import shared_batches
-from slabwise.readers.text import quoted
 from slabwise.store.sources import SparseSlab, SparseSource
 
 _MOST_SLACK = 32 << 20  # for what the sorts' threads freed, and the allocator does not give back

@@ -11,7 +11,7 @@ from slabwise.methods.regress.design import DesignMatrix, scales_and_offsets
 from slabwise.methods.regress.model import Regression, named_estimates
 from slabwise.methods.regress.objective import PenalisedLoss, Solution
 from slabwise.methods.regress.reading import Cases, ColumnChoice
-from slabwise.readers.text import quoted
+from slabwise.readers.files.text import quoted
 
 
 def make_model(

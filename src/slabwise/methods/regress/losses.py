@@ -15,7 +15,7 @@ from scipy import linalg
 
 from slabwise.errors import InputError, note
 from slabwise.methods.regress.design import level_text
-from slabwise.readers.text import quoted
+from slabwise.readers.files.text import quoted
 
 _FEW_CLASSES, _MOST_CLASSES = 20, 1000
 

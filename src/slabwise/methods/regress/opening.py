@@ -15,7 +15,8 @@ from scipy import sparse
 from slabwise.engine.session import Session
 from slabwise.errors import InputError, note
 from slabwise.kernels.survey import Survey
-from slabwise.readers.files import table_source
+from slabwise.readers.files.text import quoted
+from slabwise.readers.formats import table_source
 from slabwise.readers.objects import is_data_frame
 from slabwise.readers.opening import cut_along, open_input, sparse_source
 from slabwise.readers.options import Options
@@ -23,7 +24,6 @@ from slabwise.readers.tables.libsvm import is_libsvm, own_indices, read_libsvm
 from slabwise.readers.tables.matrix import Matrix, column_names, free_name
 from slabwise.readers.tables.parts import MISSING_WORDS, Part, find_column
 from slabwise.readers.tables.table import open_table
-from slabwise.readers.text import quoted
 from slabwise.store.borrowed import EntriesSource, unmasked
 from slabwise.store.sources import Source, SparseSource
 

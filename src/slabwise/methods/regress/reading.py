@@ -28,6 +28,7 @@ from slabwise.methods.regress.opening import (
     typed_categories,
     with_vector,
 )
+from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import Batch, SparseInput
 from slabwise.readers.objects import entries_per_batch, is_data_frame
 from slabwise.readers.opening import sparse_source
@@ -38,7 +39,6 @@ from slabwise.readers.tables.matrix import Matrix
 from slabwise.readers.tables.numbering import check_room
 from slabwise.readers.tables.parts import Part
 from slabwise.readers.tables.scanning import RowBatch, Scan
-from slabwise.readers.text import quoted
 from slabwise.store.rows import MatrixRows, RowSource, RowWriter, SparseRows
 from slabwise.store.sources import DenseSource, SparseSource
 

@@ -16,7 +16,7 @@ from slabwise.readers.appending.placing import Placement, in_store_terms, placem
 from slabwise.readers.appending.writing import add_cells, add_entries, merge_segments
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.options import Options
-from slabwise.readers.record import (
+from slabwise.readers.storing.record import (
     files_of,
     fingerprints,
     ingest_record,
@@ -25,7 +25,7 @@ from slabwise.readers.record import (
     starts_as,
     text_starts,
 )
-from slabwise.readers.relabelling import relabelled
+from slabwise.readers.storing.relabelling import relabelled
 from slabwise.store.header import Attributes
 from slabwise.store.location import Location, PathLike, locate
 from slabwise.store.segments import growing

@@ -8,7 +8,7 @@ import numpy as np
 
 from slabwise.errors import InputError
 from slabwise.readers.routing import stored_batches
-from slabwise.readers.sorting import TRANSFORMS, KeyCode
+from slabwise.readers.storing.sorting import TRANSFORMS, KeyCode
 from slabwise.store.labels import Labels
 from slabwise.store.sources import SparseSource
 

@@ -13,14 +13,14 @@ from slabwise.engine.windows import BoxReader
 from slabwise.errors import InputError
 from slabwise.readers.appending.merging import untransformed
 from slabwise.readers.describing import check_labels, distinct_names
-from slabwise.readers.files import is_web_file, read_file, table_source
+from slabwise.readers.files.paths import is_file_list
+from slabwise.readers.formats import is_web_file, read_file, table_source
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import axes_of, entries_per_batch, is_data_frame, pandas_cells
 from slabwise.readers.opening import open_input, temporary_store
 from slabwise.readers.options import Options
-from slabwise.readers.paths import is_file_list
 from slabwise.readers.routing import read_tensor, stored_input
-from slabwise.readers.saving import save_tensor
+from slabwise.readers.storing.saving import save_tensor
 from slabwise.store.borrowed import unmasked
 from slabwise.store.boxes import whole
 from slabwise.store.header import find_header, is_unfinished

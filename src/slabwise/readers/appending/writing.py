@@ -15,11 +15,11 @@ from slabwise.errors import InputError, note
 from slabwise.kernels.survey import Survey, merge_surveys
 from slabwise.readers.appending.merging import Merger
 from slabwise.readers.appending.placing import Placement
-from slabwise.readers.copying import copy_array, own_dtype
 from slabwise.readers.describing import LossyCastError, cast, stored_dtype
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.opening import open_input, rearranged, sparse_source
 from slabwise.readers.routing import stored_batches
+from slabwise.readers.storing.copying import copy_array, own_dtype
 from slabwise.store.joined import some_slices, survey_entries
 from slabwise.store.segments import Growth, Written
 from slabwise.store.sources import DenseSource, Source, SparseSource

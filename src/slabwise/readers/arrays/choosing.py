@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from slabwise.errors import InputError, SlabwiseError
-from slabwise.readers.text import quoted
+from slabwise.readers.files.text import quoted
 from slabwise.sizes import shape_text
 
 

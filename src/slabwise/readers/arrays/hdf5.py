@@ -12,8 +12,8 @@ from slabwise.readers.arrays.lazy import LazyArray, unpacked
 from slabwise.readers.arrays.netcdf import CACHE_BYTES, read_netcdf
 from slabwise.readers.arrays.packing import packing_of, text_of
 from slabwise.readers.describing import distinct_names
+from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import DenseInput
-from slabwise.readers.text import quoted
 
 _FORM = "HDF5"
 _NO_COORDINATE = "This is a netCDF dimension but not a netCDF variable"

@@ -11,7 +11,7 @@ from slabwise.errors import InputError, note
 from slabwise.readers.arrays.choosing import import_extra
 from slabwise.readers.arrays.lazy import LazyArray, unpacked
 from slabwise.readers.arrays.packing import PACKING, RANGES, Remasking, packing_of, text_of
-from slabwise.readers.text import quoted
+from slabwise.readers.files.text import quoted
 
 _NAMING = ("coordinates", "bounds", "climatology", "cell_measures", "formula_terms", "grid_mapping")
 _DECODING = ("units", "calendar", *PACKING)

@@ -16,9 +16,9 @@ from slabwise.readers.arrays.choosing import choose, reading
 from slabwise.readers.arrays.lazy import LazyArray
 from slabwise.readers.arrays.matlab_files import FORM, Container, variables_in
 from slabwise.readers.describing import distinct_names
+from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import entries_per_batch, inside
-from slabwise.readers.text import quoted
 
 _DENSE = (np.ndarray, LazyArray)
 

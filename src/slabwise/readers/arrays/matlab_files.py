@@ -18,8 +18,8 @@ from slabwise.errors import InputError
 from slabwise.readers.arrays.choosing import import_extra
 from slabwise.readers.arrays.lazy import LazyArray
 from slabwise.readers.arrays.packing import text_of
+from slabwise.readers.files.paths import first_bytes
 from slabwise.readers.objects import read_compressed, read_object
-from slabwise.readers.paths import first_bytes
 
 FORM = "a MATLAB file"
 _NUMERIC = {"double", "single", "logical"} | {

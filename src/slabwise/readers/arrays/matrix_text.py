@@ -10,9 +10,10 @@ import pyarrow as pa
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.arrays.labelled import index_labels
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.text import open_text, quoted, read_lines
 from slabwise.readers.inputs import DenseInput
 from slabwise.readers.options import Options
-from slabwise.readers.remote import File
 from slabwise.readers.tables.dialect import (
     Record,
     delimiter,
@@ -21,7 +22,6 @@ from slabwise.readers.tables.dialect import (
     with_delimiter,
 )
 from slabwise.readers.tables.numbers import DecimalMarks, Mark, parse_numbers
-from slabwise.readers.text import open_text, quoted, read_lines
 
 _BYTES_A_CELL = 160  # as a Python string, in Arrow and as a number
 _AXIS = re.compile(

@@ -12,9 +12,9 @@ from numpy.lib import format as npy
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.arrays.choosing import choose, reading
+from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.objects import read_object
-from slabwise.readers.text import quoted
 from slabwise.sizes import bytes_text, shape_text
 from slabwise.store.location import Folder
 from slabwise.store.writing import check_space

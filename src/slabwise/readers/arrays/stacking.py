@@ -14,11 +14,11 @@ from slabwise.readers.arrays import netcdf
 from slabwise.readers.arrays.lazy import full_box
 from slabwise.readers.arrays.matrix_text import TABLE_CURE, MatrixText
 from slabwise.readers.describing import distinct_names
+from slabwise.readers.files.remote import File, local_copy
+from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.options import Options
-from slabwise.readers.remote import File, local_copy
 from slabwise.readers.tables.numbers import DecimalMarks, Mark
-from slabwise.readers.text import quoted
 from slabwise.sizes import shape_text
 from slabwise.store import boxes
 from slabwise.store.borrowed import unmasked

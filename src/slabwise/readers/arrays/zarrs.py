@@ -15,8 +15,8 @@ from slabwise.readers.arrays.labelled import coordinate_labels, describing_varia
 from slabwise.readers.arrays.lazy import UnpackedArray
 from slabwise.readers.arrays.packing import packing_of
 from slabwise.readers.describing import distinct_names
+from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import DenseInput
-from slabwise.readers.text import quoted
 from slabwise.store import foreign
 from slabwise.store.borrowed import ZarrSource
 

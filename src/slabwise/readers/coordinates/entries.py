@@ -15,10 +15,9 @@ from slabwise.errors import InputError
 from slabwise.kernels.text import Lines, parse_lines
 from slabwise.limits import MAX_MODE_LENGTH
 from slabwise.readers.coordinates.header import split_line
-from slabwise.readers.inputs import Batch
-from slabwise.readers.remote import File
-from slabwise.readers.shares import lines_above
-from slabwise.readers.text import (
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.shares import lines_above
+from slabwise.readers.files.text import (
     MAX_LINE_LENGTH,
     line_too_long,
     open_text,
@@ -26,6 +25,7 @@ from slabwise.readers.text import (
     read_lines,
     text_size,
 )
+from slabwise.readers.inputs import Batch
 
 _NUMBER = re.compile(r"[-+]?((\d++(\.\d*+)?|\.\d++)([ed][-+]?\d+)?|nan|inf|infinity)", re.I | re.A)
 _MAX_BLOCK = MAX_LINE_LENGTH  # characters: with its results, a block stays in the cache

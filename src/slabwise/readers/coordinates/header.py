@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from slabwise.errors import InputError, note
 from slabwise.limits import MAX_ORDER, check_shape
-from slabwise.readers.remote import File
-from slabwise.readers.text import open_text, quoted, read_lines
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.text import open_text, quoted, read_lines
 
 SHAPE_COMMENT = "# slabwise shape:"
 """Starts the first line of an exported file. To other programs it is a comment."""

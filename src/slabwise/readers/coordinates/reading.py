@@ -13,10 +13,10 @@ from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
 from slabwise.readers.coordinates.entries import LineFormat, read_entries, read_rows
 from slabwise.readers.coordinates.header import Header, read_header
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.shares import Share, cut_text, read_shares, readers_of
 from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInput
 from slabwise.readers.options import Options
-from slabwise.readers.remote import File
-from slabwise.readers.shares import Share, cut_text, read_shares, readers_of
 from slabwise.sizes import shape_text
 from slabwise.store.spill import SpillFile, Spool
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from slabwise.errors import InputError, note
+from slabwise.readers.files.text import quoted
 from slabwise.readers.tables.parts import Part, find_column, list_columns, plain_name
-from slabwise.readers.text import quoted
 
 _USUAL = {
     "node": ("node", "node_id", "id"),

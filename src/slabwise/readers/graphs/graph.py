@@ -9,8 +9,8 @@ import scipy.sparse
 
 from slabwise.checks import check_choice, check_dtype
 from slabwise.errors import InputError, note
+from slabwise.readers.files.text import quoted
 from slabwise.readers.labels import plain_labels, sorted_labels
-from slabwise.readers.text import quoted
 from slabwise.views import Summarised
 
 DROP_CURE = 'drop such edges with unknown_nodes="drop" or --unknown-nodes drop'

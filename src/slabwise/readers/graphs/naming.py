@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from slabwise.errors import note
+from slabwise.readers.files.text import quoted
 from slabwise.readers.labels import sorted_labels
-from slabwise.readers.text import quoted
 
 
 def numbered(codes: Any, distinct: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray | None]:

@@ -11,12 +11,12 @@ import scipy.sparse
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.text import open_text, quoted, read_lines
 from slabwise.readers.graphs.graph import DROP_CURE, MOST_WEIGHT, WEIGHT_CURE, Graph, drops_edges
 from slabwise.readers.graphs.naming import numbered
 from slabwise.readers.graphs.room import check_room
 from slabwise.readers.options import Options
-from slabwise.readers.remote import File
-from slabwise.readers.text import open_text, quoted, read_lines
 
 _COMMENT = re.compile(r"\s*#(?!\W*edges?\W+\d)", re.IGNORECASE)
 _TRIANGLE = re.compile(r"\s*#(triangles?\s*$|\W*triangles?\W+\d+\W+\d)", re.IGNORECASE)

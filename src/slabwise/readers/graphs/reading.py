@@ -7,11 +7,11 @@ from typing import Any
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
+from slabwise.readers.files.paths import find_files, is_parquet
 from slabwise.readers.graphs.columns import GraphColumns
 from slabwise.readers.graphs.graph import Graph
 from slabwise.readers.graphs.opencrf import read_opencrf
 from slabwise.readers.options import Options
-from slabwise.readers.paths import find_files, is_parquet
 
 
 def read_graph(

@@ -12,18 +12,18 @@ import scipy.sparse
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.lookup import LabelFinder
+from slabwise.readers.files.paths import find_files
+from slabwise.readers.files.text import quoted
 from slabwise.readers.graphs.columns import GraphColumns, edge_columns, listed, node_columns
 from slabwise.readers.graphs.graph import DROP_CURE, MOST_WEIGHT, WEIGHT_CURE, Graph, drops_edges
 from slabwise.readers.graphs.naming import numbered
 from slabwise.readers.graphs.room import check_room
 from slabwise.readers.objects import is_data_frame
 from slabwise.readers.options import Options
-from slabwise.readers.paths import find_files
 from slabwise.readers.tables.numbering import Numbering
 from slabwise.readers.tables.parts import MISSING_WORDS, Distinct, Part
 from slabwise.readers.tables.scanning import Scan
 from slabwise.readers.tables.table import open_table
-from slabwise.readers.text import quoted
 
 _UNKNOWN = {*MISSING_WORDS, "?"} - {"none"}  # which is as likely a class
 _TRUTH = dict.fromkeys(("1", "true", "yes", "test"), True)

@@ -13,15 +13,15 @@ from pyarrow import csv
 from slabwise.engine.threads import ordered_map
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import note
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.shares import Share, cut_text, lines_above
+from slabwise.readers.files.text import text_size
 from slabwise.readers.options import Options
-from slabwise.readers.remote import File
-from slabwise.readers.shares import Share, cut_text, lines_above
 from slabwise.readers.tables.arrow import distinct_ids, trimmed
 from slabwise.readers.tables.dialect import delimiter, find_dialect, read_records, with_delimiter
 from slabwise.readers.tables.numbers import DecimalMarks, Mark, parse_numbers
 from slabwise.readers.tables.parts import Chunk
 from slabwise.readers.tables.pieces import Piece, read_pieces
-from slabwise.readers.text import text_size
 
 _MIN_PIECE, _MAX_PIECE = 2**17, 2**22
 _BLOCK = 2**18  # Arrow converts a block column by column, so it should stay in the cache

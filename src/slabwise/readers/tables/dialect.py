@@ -9,11 +9,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from slabwise.errors import InputError, note
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.text import MAX_LINE_LENGTH, open_text, quoted, read_lines
 from slabwise.readers.options import Options
-from slabwise.readers.remote import File
 from slabwise.readers.tables.headers import count_usual, is_header, is_number
 from slabwise.readers.tables.parts import plain_name
-from slabwise.readers.text import MAX_LINE_LENGTH, open_text, quoted, read_lines
 
 _SEPARATORS = ("\t", ";", "|", ",")  # in a tie the comma loses, as it may be a decimal comma
 _SPELLINGS = {r"\t": "\t", "tab": "\t", r"\s+": " "}

@@ -10,9 +10,9 @@ import numpy as np
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
+from slabwise.readers.files.paths import is_parquet, suffix
+from slabwise.readers.files.text import open_text, quoted, read_lines
 from slabwise.readers.inputs import Batch, SparseInput
-from slabwise.readers.paths import is_parquet, suffix
-from slabwise.readers.text import open_text, quoted, read_lines
 from slabwise.store.spill import Spool
 
 _MOST_INDEX = 2**31 - 2

@@ -9,9 +9,9 @@ import pandas as pd
 
 from slabwise.engine.workspace import Workspace, over_budget
 from slabwise.errors import InputError
+from slabwise.readers.files.text import quoted
 from slabwise.readers.labels import not_text, plain_labels, sorted_labels
 from slabwise.readers.tables.parts import Distinct
-from slabwise.readers.text import quoted
 
 MAX_ID_LENGTH = 100_000
 _ORDERED_BY_TYPE = ("timedelta", "interval", "period", "datetime")

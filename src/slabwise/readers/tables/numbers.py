@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from slabwise.errors import InputError, note
+from slabwise.readers.files.text import quoted
 from slabwise.readers.tables.parts import MISSING_WORDS
-from slabwise.readers.text import quoted
 
 _GROUPS = "^[-+]?[1-9][0-9]{0,2}"
 _NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?$"

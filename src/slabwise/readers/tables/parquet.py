@@ -15,12 +15,12 @@ from pyarrow import parquet, types
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
-from slabwise.readers.remote import File, RemoteFile, file_size, local_copy
-from slabwise.readers.shares import Share
+from slabwise.readers.files.remote import File, RemoteFile, file_size, local_copy
+from slabwise.readers.files.shares import Share
+from slabwise.readers.files.text import quoted
 from slabwise.readers.tables.arrow import distinct_ids, is_text
 from slabwise.readers.tables.frames import as_numbers, rows_per_chunk
 from slabwise.readers.tables.parts import Chunk, Distinct
-from slabwise.readers.text import quoted
 
 _PAGE_ROWS = 1024  # writers look at a page's size only after so many rows
 

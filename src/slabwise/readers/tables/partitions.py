@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.remote import File
-from slabwise.readers.shares import Share
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.shares import Share
 from slabwise.readers.tables.frames import as_numbers
 from slabwise.readers.tables.parts import Chunk, Distinct, Part, plain_name
 

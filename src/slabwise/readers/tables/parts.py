@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from slabwise.errors import InputError
-from slabwise.readers.text import quoted
+from slabwise.readers.files.text import quoted
 
 MAX_COLUMNS = 20_000
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")

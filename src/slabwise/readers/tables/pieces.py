@@ -10,8 +10,9 @@ from itertools import islice
 import numpy as np
 
 from slabwise.errors import InputError
-from slabwise.readers.remote import File
-from slabwise.readers.shares import OpenQuoteError, lines_above
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.shares import OpenQuoteError, lines_above
+from slabwise.readers.files.text import MAX_LINE_LENGTH, line_too_long, open_text, quoted, zero_byte
 from slabwise.readers.tables.dialect import (
     Dialect,
     Record,
@@ -19,7 +20,6 @@ from slabwise.readers.tables.dialect import (
     read_records,
     with_delimiter,
 )
-from slabwise.readers.text import MAX_LINE_LENGTH, line_too_long, open_text, quoted, zero_byte
 
 _IN_QUOTES = r'"[^"]*+(?:""[^"]*+)*+'
 _QUOTE_CURE = 'Put quotes around the whole cell, and write each quote inside it as "".'

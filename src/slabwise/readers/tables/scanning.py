@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slabwise.errors import InputError, NoRowsError, note
+from slabwise.readers.files.text import quoted
 from slabwise.readers.tables.numbering import Numbering
 from slabwise.readers.tables.parts import Chunk, Distinct, Part, find_column
-from slabwise.readers.text import quoted
 
 _DROP = "drop such rows with drop_missing=True or --drop-missing"
 

@@ -13,11 +13,12 @@ import pandas as pd
 from slabwise.engine.crew import Crew
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
+from slabwise.readers.files.paths import is_parquet
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.shares import Share, gathered, read_shares, readers_of
+from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import Batch, SharedBatches
 from slabwise.readers.options import Options
-from slabwise.readers.paths import is_parquet
-from slabwise.readers.remote import File
-from slabwise.readers.shares import Share, gathered, read_shares, readers_of
 from slabwise.readers.tables.frames import Frame
 from slabwise.readers.tables.lots import Lot, number_lots, return_freed_ids, shelve_lot
 from slabwise.readers.tables.numbering import Numbering, check_room, has_room
@@ -25,7 +26,6 @@ from slabwise.readers.tables.partitions import with_partitions
 from slabwise.readers.tables.parts import MAX_COLUMNS, Distinct, Part
 from slabwise.readers.tables.scanning import RowBatch, RowTally, Scan
 from slabwise.readers.tables.times import TimeColumn
-from slabwise.readers.text import quoted
 from slabwise.store.spill import Shelf, Spool
 
 _TABLE_OPTIONS = ("modes", "value", "transform", "drop_missing", "bucket")

@@ -14,14 +14,14 @@ from slabwise.errors import InputError
 from slabwise.limits import MAX_ORDER
 from slabwise.lookup import labels_text
 from slabwise.readers.describing import held_labels
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import Batch, SparseInput
 from slabwise.readers.options import Options
-from slabwise.readers.remote import File
 from slabwise.readers.tables.parts import Part, find_column, list_columns, plain_name
 from slabwise.readers.tables.scanning import Scan
 from slabwise.readers.tables.table import open_table, read_rows
 from slabwise.readers.tables.times import Bucket, TimeColumn, counts_time, note_holes
-from slabwise.readers.text import quoted
 from slabwise.store.labels import ShelvedLabels
 
 _UNLISTED = (

@@ -9,8 +9,8 @@ import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
 from slabwise.errors import InputError, note
+from slabwise.readers.files.text import quoted
 from slabwise.readers.labels import DATE, DAY_AND_MONTH
-from slabwise.readers.text import quoted
 
 _CALENDAR = re.compile(r"([1-9]\d{0,3})?(?:(W)(?:-([A-Z]{3}))?|([MQY])[SE]?)")
 _WEEKDAYS = ("THU", "FRI", "SAT", "SUN", "MON", "TUE", "WED")  # from 1 January 1970

@@ -20,7 +20,7 @@ from slabwise.readers.derived import DensifiedSource, DerivedSource
 from slabwise.readers.inputs import DenseInput
 from slabwise.readers.opening import Opened, temporary_store
 from slabwise.readers.preprocessed import Preprocessing
-from slabwise.readers.saving import write_input
+from slabwise.readers.storing.saving import write_input
 from slabwise.store import boxes
 from slabwise.store.boxes import Box
 from slabwise.store.location import PathLike

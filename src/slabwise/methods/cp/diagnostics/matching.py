@@ -58,7 +58,7 @@ def opened_for(model: Any, tensor: Any, session: Session, free: int | None = Non
 
 def _read_as_ingested(model: Any, table: Any, session: Session) -> Opened | None:
     """A table of events, by the columns, buckets and transform of the model's store."""
-    from slabwise.readers.files import read_file, table_source
+    from slabwise.readers.formats import read_file, table_source
 
     options = getattr(model, "table_options", None)
     if not options or table_source(table) is None:

@@ -22,7 +22,7 @@ from slabwise.methods.compress.passes import add_arrays
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.starts.base import Start
-from slabwise.readers.sorting import KeyCode
+from slabwise.readers.storing.sorting import KeyCode
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSlab
 
 _EXTRA_COLUMNS = 10

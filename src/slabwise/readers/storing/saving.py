@@ -10,12 +10,12 @@ from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import Workspace
 from slabwise.kernels.survey import Survey
 from slabwise.limits import check_shape
-from slabwise.readers.copying import copy_array, own_dtype
 from slabwise.readers.describing import check_labels, check_names, choose_slab_mode, stored_dtype
-from slabwise.readers.entries import Entries
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.routing import read_tensor, stored_input
-from slabwise.readers.slices import Slices
+from slabwise.readers.storing.copying import copy_array, own_dtype
+from slabwise.readers.storing.entries import Entries
+from slabwise.readers.storing.slices import Slices
 from slabwise.store import dense, sparse
 from slabwise.store.chunks import ChunkedArray
 from slabwise.store.labels import Labels, finish_labels, write_labels

@@ -16,7 +16,7 @@ import numpy as np
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.describing import distinct_names
-from slabwise.readers.destinations import (
+from slabwise.readers.exports.destinations import (
     MARK,
     check_replace,
     destination,
@@ -26,9 +26,9 @@ from slabwise.readers.destinations import (
     publish,
     remove,
 )
-from slabwise.readers.paths import suffix
-from slabwise.readers.remote import File
-from slabwise.readers.text import COMPRESSIONS, MAX_LINE_LENGTH, open_text
+from slabwise.readers.files.paths import suffix
+from slabwise.readers.files.remote import File
+from slabwise.readers.files.text import COMPRESSIONS, MAX_LINE_LENGTH, open_text
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
-from slabwise.readers.files import is_web_file, read_unheld
-from slabwise.readers.record import ingest_record
-from slabwise.readers.relabelling import relabelled
-from slabwise.readers.saving import write_input
+from slabwise.readers.formats import is_web_file, read_unheld
+from slabwise.readers.storing.record import ingest_record
+from slabwise.readers.storing.relabelling import relabelled
+from slabwise.readers.storing.saving import write_input
 from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.location import locate
 from slabwise.store.tensor import Tensor

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from slabwise.errors import InputError, note
-from slabwise.readers.delta import live_files
-from slabwise.readers.remote import File, RemoteFile, file_size, find_remote, is_pattern
-from slabwise.readers.text import COMPRESSIONS
+from slabwise.readers.files.delta import live_files
+from slabwise.readers.files.remote import File, RemoteFile, file_size, find_remote, is_pattern
+from slabwise.readers.files.text import COMPRESSIONS
 from slabwise.store.location import expanded
 
 _PARQUET = (".parquet", ".pq", ".parq")

@@ -11,11 +11,11 @@ import numpy as np
 
 from slabwise.checks import check_dtype
 from slabwise.errors import InputError, held_notes
-from slabwise.readers.files import is_zarr
+from slabwise.readers.files.paths import find_files, first_bytes, is_file_list, is_parquet
+from slabwise.readers.files.remote import File, RemoteFile, file_size
+from slabwise.readers.files.text import open_text
+from slabwise.readers.formats import is_zarr
 from slabwise.readers.inputs import DenseInput, SparseInput
-from slabwise.readers.paths import find_files, first_bytes, is_file_list, is_parquet
-from slabwise.readers.remote import File, RemoteFile, file_size
-from slabwise.readers.text import open_text
 
 _END_BYTES, _END_ROWS = 2**21, 10_000
 _START_LENGTH, _LEAST_LINES = 2**16, 6  # two small files may well start alike

@@ -18,8 +18,8 @@ from slabwise.engine.session import Session
 from slabwise.engine.threads import ordered_map
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
-from slabwise.readers.remote import File, RemoteFile, file_size
-from slabwise.readers.text import open_text, text_size
+from slabwise.readers.files.remote import File, RemoteFile, file_size
+from slabwise.readers.files.text import open_text, text_size
 
 T = TypeVar("T")
 LEAST_BYTES = 1 << 20  # less is read here sooner than workers can be told of it

@@ -10,11 +10,11 @@ from typing import Any
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.describing import held_labels
+from slabwise.readers.files.paths import find_files, first_bytes, is_file_list, is_parquet, suffix
+from slabwise.readers.files.remote import File, find_remote, is_pattern, local_copy
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.objects import is_data_frame, read_object
 from slabwise.readers.options import Options
-from slabwise.readers.paths import find_files, first_bytes, is_file_list, is_parquet, suffix
-from slabwise.readers.remote import File, find_remote, is_pattern, local_copy
 from slabwise.store.location import expanded, locate
 
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")

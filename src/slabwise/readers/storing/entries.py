@@ -15,7 +15,7 @@ from slabwise.errors import InputError, note
 from slabwise.kernels.survey import Survey, survey
 from slabwise.readers.describing import cast, stored_dtype
 from slabwise.readers.inputs import Batch, SparseInput
-from slabwise.readers.sorting import LEAST_BUDGET, TRANSFORMS, SortedEntries
+from slabwise.readers.storing.sorting import LEAST_BUDGET, TRANSFORMS, SortedEntries
 from slabwise.store.borrowed import EntriesSource
 from slabwise.store.labels import Labels, ShelvedLabels, write_mode_labels
 from slabwise.store.location import Location

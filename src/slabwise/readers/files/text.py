@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, TextIO
 
 from slabwise.errors import InputError
-from slabwise.readers.remote import File, file_size
+from slabwise.readers.files.remote import File, file_size
 
 MAX_LINE_LENGTH = 1_000_000
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

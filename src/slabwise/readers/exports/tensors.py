@@ -16,13 +16,13 @@ from slabwise.readers.arrays.netcdf import LIBRARY_LOCK
 from slabwise.readers.arrays.packing import packing_of
 from slabwise.readers.coordinates.header import SHAPE_COMMENT
 from slabwise.readers.describing import distinct_names
-from slabwise.readers.destinations import MARK, destination, new_file
-from slabwise.readers.exporting import PARQUET, begins_with, write_frames
+from slabwise.readers.exports.destinations import MARK, destination, new_file
+from slabwise.readers.exports.tables import PARQUET, begins_with, write_frames
+from slabwise.readers.files.paths import suffix
+from slabwise.readers.files.remote import File, local_copy
+from slabwise.readers.files.text import COMPRESSIONS, quoted
 from slabwise.readers.inputs import Batch
-from slabwise.readers.paths import suffix
-from slabwise.readers.remote import File, local_copy
 from slabwise.readers.routing import stored_batches
-from slabwise.readers.text import COMPRESSIONS, quoted
 from slabwise.store.boxes import grown, tiles, whole
 from slabwise.store.sources import DenseSlab, DenseSource, SparseSource
 from slabwise.store.tensor import Tensor, source_of

@@ -10,9 +10,9 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.kernels.survey import Survey
 from slabwise.lookup import match_labels, match_modes
-from slabwise.readers.copying import LEAST_BUDGET, Pieces, store_chunks, write_pieces
 from slabwise.readers.describing import cast, check_labels, distinct_names, stored_dtype
 from slabwise.readers.objects import axes_of, dense_cells
+from slabwise.readers.storing.copying import LEAST_BUDGET, Pieces, store_chunks, write_pieces
 from slabwise.store import boxes
 from slabwise.store.chunks import ChunkedArray
 from slabwise.store.labels import Labels, default_names

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, StoreError
-from slabwise.readers.remote import File, RemoteFile
+from slabwise.readers.files.remote import File, RemoteFile
 from slabwise.store.location import Remote, expanded, locate, patiently
 
 MARK = {"creator": "slabwise"}

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from slabwise.errors import InputError, note
-from slabwise.readers.remote import File, RemoteFile
+from slabwise.readers.files.remote import File, RemoteFile
 
 _LOG = "_delta_log"
 _ENTRY = re.compile(r"(\d{20})\.(json|checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet)")

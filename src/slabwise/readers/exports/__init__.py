@@ -1,0 +1,1 @@
+"""Tensors and tables, written as files for other programs."""

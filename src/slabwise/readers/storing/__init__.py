@@ -1,0 +1,1 @@
+"""What a reader found, written as a new store."""
