@@ -9,7 +9,7 @@ import click
 
 import slabwise as sw
 from slabwise.cli.options import Report, data_command
-from slabwise.cli.reports import model_report
+from slabwise.cli.reports import cp_report
 from slabwise.errors import note
 
 _RANK = 10
@@ -31,7 +31,7 @@ def demo(engine: Any) -> Report:
     model = sw.cp(tensor, _RANK, loss="poisson", engine=engine)
     model.save(folder / "model.zarr")
     save_figure(model.plot(), folder / "components.png", overwrite=False)
-    report = model_report(model, n_top=4)
+    report = cp_report(model, n_top=4)
     files = ", ".join(
         str(folder / name) for name in ("flights.zarr", "model.zarr", "components.png")
     )

@@ -1,9 +1,10 @@
 """Tensors and models, as a command reports them."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import slabwise as sw
 from slabwise.cli.options import Report
 from slabwise.errors import without_secrets
 from slabwise.views import label_text
@@ -15,26 +16,24 @@ def tensor_report(tensor: Any) -> Report:
     return Report(repr(tensor), fields | {"path": without_secrets(tensor.path)})
 
 
-def model_report(model: Any, n_top: int = 3) -> Report:
+def model_report(model: Any) -> Report:
+    """It goes by the name of the model's class: to name the classes would import every method."""
+    reports: dict[str, Callable[[Any], Report]] = {
+        "CPModel": cp_report,
+        "FactorGraphModel": _factor_graph_report,
+        "Parafac2Model": _parafac2_report,
+        "Recommender": _recommender_report,
+        "Regression": _regression_report,
+        "TrainModel": partial(_compressed_report, "tensor-train"),
+        "TuckerModel": partial(_compressed_report, "tucker"),
+    }
+    return reports[type(model).__name__](model)
+
+
+def cp_report(model: Any, n_top: int = 3) -> Report:
     """The model's summary and, for modes that have labels, each component's top ones."""
     from slabwise.store.unread_labels import labelled_modes
 
-    if isinstance(model, sw.Regression):
-        return _regression_report(model)
-    if isinstance(model, sw.Recommender):
-        small = _fields(model, ("shape", "nnz", "rank", "alpha", "l2", "n_iter", "history"))
-        small["global_mean"] = model.global_mean
-        return Report(repr(model), {"kind": "recommender"} | small)
-    if isinstance(model, sw.TuckerModel | sw.TrainModel):
-        kind = "tucker" if isinstance(model, sw.TuckerModel) else "tensor-train"
-        shown = ("shape", "ranks", "fit", "compression_ratio", "n_reads", "mode_names")
-        return Report(repr(model), {"kind": kind} | _fields(model, (*shown, "transform")))
-    if isinstance(model, sw.Parafac2Model):
-        small = _fields(model, ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "doubts"))
-        small["transform"] = model.transform
-        return Report(repr(model), {"kind": "parafac2", "weights": model.weights.tolist()} | small)
-    if isinstance(model, sw.FactorGraphModel):
-        return _factor_graph_report(model)
     names = ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "mode_order", "mode_names")
     fields = {"kind": "cp", "weights": model.weights.tolist()} | _fields(model, names)
     fields |= _fields(model, ("non_negative", "l2", "missing", "other_fits", "other_matches"))
@@ -52,6 +51,22 @@ def model_report(model: Any, n_top: int = 3) -> Report:
                 text = ", ".join(map(_loading_text, best["label"], best["loading"]))
                 lines.append(f"  {name:<{max(map(len, labelled))}}  {text}")
     return Report("\n".join(lines), fields)
+
+
+def _compressed_report(kind: str, model: Any) -> Report:
+    names = ("shape", "ranks", "fit", "compression_ratio", "n_reads", "mode_names", "transform")
+    return Report(repr(model), {"kind": kind} | _fields(model, names))
+
+
+def _parafac2_report(model: Any) -> Report:
+    names = ("shape", "rank", "fit", "n_iter", "converged", "n_reads", "doubts", "transform")
+    fields = {"kind": "parafac2", "weights": model.weights.tolist()}
+    return Report(repr(model), fields | _fields(model, names))
+
+
+def _recommender_report(model: Any) -> Report:
+    names = ("shape", "nnz", "rank", "alpha", "l2", "n_iter", "history", "global_mean")
+    return Report(repr(model), {"kind": "recommender"} | _fields(model, names))
 
 
 def _factor_graph_report(model: Any) -> Report:
