@@ -46,6 +46,17 @@ class KeyCode:
             keys |= coords[:, mode].astype(np.uint64)
         return keys
 
+    def order(self, keys: np.ndarray) -> np.ndarray:
+        """``argsort``. A plain sort is several times as fast, if the keys have room for places."""
+        n_bits = (len(keys) - 1).bit_length()
+        if sum(self._bits) + n_bits > 64:
+            return np.argsort(keys)
+        placed = np.arange(len(keys), dtype=np.uint64)
+        placed |= keys << n_bits
+        placed.sort()
+        placed &= 2**n_bits - 1
+        return placed.view(np.int64)
+
     def unpack(self, keys: np.ndarray) -> np.ndarray:
         """uint32 coordinates, with the columns in storage order."""
         if self.dtype.kind == "S":
@@ -167,7 +178,7 @@ class _Sorter:
             yield run[0][:filled], run[1][:filled]
 
     def _sorted_run(self, shelf: Shelf, run: tuple[np.ndarray, np.ndarray]) -> _SortedRun:
-        keys, values = _summed(*run, np.argsort(run[0]))
+        keys, values = _summed(*run, self._code.order(run[0]))
         sums = values.real
         summary = keys[:: self.stride].copy(), sums.min(initial=0), sums.max(initial=0)
         return _SortedRun(shelf.put(keys), shelf.put(values), *summary)
