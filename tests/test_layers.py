@@ -11,7 +11,7 @@ from support import run_python
 import slabwise as sw
 
 SOURCE = Path(sw.__file__).parent
-BASE = ["errors", "version", "limits", "sizes", "machine", "checks", "views", "lookup"]
+BASE = ["errors", "version", "limits", "sizes", "machine", "checks", "views", "lookup", "importing"]
 LAYERS = [
     BASE,
     ["kernels"],

@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from slabwise.errors import ConvergenceWarning, InputError, SlabwiseError, StoreError
+from slabwise.importing import collector_paused as _collector_paused
 from slabwise.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -155,7 +156,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'slabwise' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"slabwise.{_HOMES[name]}"), name)
+    with _collector_paused():
+        home = importlib.import_module(f"slabwise.{_HOMES[name]}")
+    value = globals()[name] = getattr(home, name)
     return value
 
 

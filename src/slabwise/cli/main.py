@@ -1,5 +1,7 @@
 """The ``slabwise`` command. Each subcommand imports the heavy modules only when it runs."""
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -72,6 +74,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the command. Exit 2 is bad input and 1 any other failure; neither shows a traceback."""
     if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe or a file would get the code page
+    atexit.register(gc.freeze)  # or Python would end by searching every library for garbage
     # A batch queue sends SIGTERM. Like Ctrl-C, it should leave a checkpoint and no scratch.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

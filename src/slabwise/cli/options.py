@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+import slabwise as sw
 from slabwise.errors import InputError
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier output.")
@@ -44,12 +45,10 @@ def data_command(function: Callable[..., Report]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(*, scheduler: str | None, quiet: bool, as_json: bool, **options: Any) -> None:
-        from slabwise.engine.settings import Engine
-
         settings = {
             name: options.pop(name) for name in ("memory", "threads", "scratch", "slices_per_task")
         }
-        engine = Engine(scheduler, progress=False if quiet else None, **settings)
+        engine = sw.Engine(scheduler, progress=False if quiet else None, **settings)
         log = logging.getLogger("slabwise")
         level = log.level
         log.setLevel(logging.ERROR if quiet else level)

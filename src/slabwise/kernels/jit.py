@@ -5,9 +5,10 @@ Each kernel is compiled for one signature on first use, and cached on disk under
 
 import functools
 import hashlib
+import itertools
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,9 +17,11 @@ from numba import types
 from numba.core import event
 
 from slabwise.errors import note
+from slabwise.importing import collector_paused
 
 _SHARED_SOURCES = ("simd.py", "words.py", "decimals.py")
 _lock = threading.Lock()
+_kernel_numbers = itertools.count()
 
 
 def array(
@@ -39,7 +42,9 @@ def compile_kernel(
     """
     function.__qualname__ = "_".join(map(str, (function.__name__, *variant, _source_digest())))
     options |= {"nogil": True, "error_model": "numpy"}
-    with _lock, event.install_listener("numba:compile", _Announcer()):
+    # For its first kernel, even one that is cached, Numba imports the greater part of itself.
+    importing = nullcontext() if next(_kernel_numbers) else collector_paused()
+    with _lock, importing, event.install_listener("numba:compile", _Announcer()):
         if (kernel := _cached(function, arguments, options)) is None:
             kernel = numba.njit(**options)(function)
             kernel.compile(arguments)
