@@ -185,6 +185,17 @@ def test_without_metis_one_part_works_and_more_name_the_extra(monkeypatch):
         sw.fit_factor_graph(GRAPH, parts=2)
 
 
+def test_without_metis_the_default_call_cuts_a_large_graph(whole, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "pymetis", None)
+    monkeypatch.setattr(partition, "_PART_SIZE", (GRAPH.n_nodes + GRAPH.n_edges) // 3)
+    with caplog.at_level("INFO", "slabwise"):
+        model = sw.fit_factor_graph(GRAPH)
+    assert "METIS is not installed" in caplog.text
+    assert model.parts == 4
+    assert model.cut_fraction < 0.5  # random parts cut 0.75
+    np.testing.assert_allclose(model.marginals, whole.marginals, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("graph", "options", "words"),
     [

@@ -48,7 +48,7 @@ def fit_factor_graph(
         The parts to cut the graph into, which run in parallel. By default a power of two, such
         that a part has at most 400,000 nodes and edges.
     partition : {"metis", "random"}
-        METIS cuts few edges, and needs the ``graph`` extra.
+        METIS cuts few edges, and needs the ``graph`` extra if ``parts`` is given.
     cut_edges : {"exchange", "drop"}
         Parts exchange the messages of cut edges, so the answer is the whole graph's. Or those
         edges are left out of learning and labelling, which costs accuracy.

@@ -4,19 +4,22 @@ METIS takes some 300 bytes for each node and edge, which is more than learning d
 a large graph are first merged into clusters. METIS cuts the small graph of those, and then smaller
 and smaller clusters move to the parts that most of their edges lead to. That takes far less.
 A budget too small even for that is refused, so the budget never changes the result.
+Where METIS is not installed, the default parts are runs of clusters in breadth-first order.
 """
 
+import importlib.util
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from slabwise.errors import InputError
+from slabwise.errors import InputError, note
 from slabwise.kernels.clusters import Ragged, move_groups
 from slabwise.machine import return_freed_memory
 from slabwise.methods.factorgraph.parts import Network, edges_between
 
 PARTITIONS = ("metis", "random")
+_BY_CLUSTERS = "clusters"
 _PART_SIZE = 400_000  # nodes and edges: a part's beliefs then stay in the cache
 _MOST_PARTS = 256
 _SMALL_GRAPH = 50_000  # nodes and edges that METIS is given as they are
@@ -33,6 +36,17 @@ def default_parts(network: Network, n_classes: int) -> int:
     """A power of two. Each distinct strength of an edge needs a table of classes by classes."""
     size = len(network.known) + len(network.edges) + network.count_kinds() * n_classes**2 // 8
     return min(1 << ((size - 1) // _PART_SIZE).bit_length(), _MOST_PARTS)
+
+
+def default_partition(n_parts: int, partition: str) -> str:
+    """Parts that nobody asked for must not need METIS, which has no wheel for some systems."""
+    if n_parts == 1 or partition != "metis" or importlib.util.find_spec("pymetis"):
+        return partition
+    note(
+        f"METIS is not installed, so the graph is cut into {n_parts:,} parts by its clusters. "
+        "Slabwise's graph extra would cut fewer edges."
+    )
+    return _BY_CLUSTERS
 
 
 def partition_bytes(network: Network, parts: int, partition: str) -> int:
@@ -55,10 +69,10 @@ def split_nodes(
         return np.zeros(n_nodes, dtype)
     if partition == "random":
         return rng.permutation(np.resize(np.arange(n_parts, dtype=dtype), n_nodes))
-    pymetis = _import_metis(n_parts)
+    pymetis = None if partition == _BY_CLUSTERS else _import_metis(n_parts)
     if n_parts > n_nodes // 2 or not len(edges):  # METIS would leave parts empty, and complain
         return (np.arange(n_nodes) * n_parts // n_nodes).astype(dtype)
-    if n_nodes + len(edges) <= _SMALL_GRAPH:
+    if pymetis and n_nodes + len(edges) <= _SMALL_GRAPH:
         found = _metis(pymetis, edges_between(edges, np.arange(n_nodes)), None, n_parts, rng)
     else:
         found = _by_clusters(pymetis, n_nodes, edges, n_parts, rng)
@@ -109,7 +123,12 @@ def _by_clusters(
         matrix = edges_between(edges, levels[-1], room)
     sizes = np.bincount(levels[-1])
     if matrix is None:  # with very many parts, and no structure to find
-        parts = ((sizes.cumsum() - sizes) * n_parts // n_nodes)[levels[-1]]
+        parts = _in_runs(np.arange(len(sizes)), sizes, n_parts)[levels[-1]]
+    elif pymetis is None:
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+        parts = _in_runs(order, sizes, n_parts)[levels[-1]]
     else:
         parts = _metis(pymetis, matrix, sizes, n_parts, rng)[levels[-1]]
     most = int(_IMBALANCE * n_nodes / n_parts) + 1
@@ -119,6 +138,13 @@ def _by_clusters(
         labels[clusters] = parts
         _propagate(neighbours, clusters, labels, most, rng)
         parts = labels[clusters]
+    return parts
+
+
+def _in_runs(order: np.ndarray, sizes: np.ndarray, n_parts: int) -> np.ndarray:
+    """Each cluster's part, when the clusters in that order are cut into runs of equal size."""
+    parts = np.empty_like(sizes)
+    parts[order] = (sizes[order].cumsum() - sizes[order]) * n_parts // sizes.sum()
     return parts
 
 

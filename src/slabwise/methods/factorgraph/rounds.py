@@ -22,7 +22,12 @@ from slabwise.engine.sharded import LocalRows, OutBlock, ShardedRows
 from slabwise.engine.state import PerTask
 from slabwise.kernels.beliefs import edge_tables, kernels
 from slabwise.kernels.rows import aligned
-from slabwise.methods.factorgraph.partition import default_parts, partition_bytes, split_nodes
+from slabwise.methods.factorgraph.partition import (
+    default_partition,
+    default_parts,
+    partition_bytes,
+    split_nodes,
+)
 from slabwise.methods.factorgraph.parts import (
     ROW_MESSAGES,
     Census,
@@ -181,7 +186,9 @@ def cut_within_budget(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Each node's part. A budget that cannot hold the cutting is refused before it begins."""
-    parts = parts or default_parts(network, shape.n_classes)
+    if parts is None:
+        parts = default_parts(network, shape.n_classes)
+        partition = default_partition(parts, partition)
     if (needed := partition_bytes(network, parts, partition)) > session.memory:
         # Random parts cut the most edges, so a budget that does for them does for any.
         _plan_rounds(
