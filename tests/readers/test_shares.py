@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import signal
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from reading import store_files
+from support import KILL
 
 import slabwise as sw
 from slabwise.engine.cluster_crew import ClusterCrew
@@ -182,7 +182,7 @@ def test_a_worker_that_is_killed_as_it_writes_changes_nothing(expendable, monkey
     def dying(function, workspace, item):
         def cut_short(_, target, pieces):
             target.write_bytes(b"half")
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), KILL)
 
         try:
             (tmp_path / "killed").mkdir()

@@ -1,5 +1,6 @@
 """What differs on Windows. Its refusals are imitated, so that these run everywhere."""
 
+import ctypes
 import errno
 import os
 import sys
@@ -11,6 +12,7 @@ import pytest
 from support import run_python
 
 import slabwise as sw
+from slabwise.readers.arrays import netcdf
 from slabwise.store import location, writing
 
 pytestmark = pytest.mark.syncs
@@ -78,6 +80,26 @@ def test_a_file_can_be_removed_as_soon_as_it_has_been_read(tmp_path):
     if sys.platform == "linux":
         assert str(file) not in Path("/proc/self/maps").read_text()
     file.unlink()
+
+
+def test_netcdf_is_written_and_read_under_a_name_in_any_script(command_line):
+    sw.save_tensor(X, "x")
+    for _ in range(2):
+        assert command_line("export x Plön/東京.nc --overwrite")[0] == 0
+    assert os.listdir("Plön") == ["東京.nc"]
+    np.testing.assert_array_equal(sw.ingest("Plön/東京.nc", "back").to_numpy(), X)
+
+
+def test_a_netcdf_file_with_no_name_in_ascii_is_refused_with_the_cure(monkeypatch, tmp_path):
+    def same_name(name, short, _):
+        short.value = name
+
+    windows = SimpleNamespace(kernel32=SimpleNamespace(GetShortPathNameW=same_name))
+    monkeypatch.setattr(netcdf, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(ctypes, "windll", windows, raising=False)
+    (file := tmp_path / "ö.nc").write_bytes(b"CDF\x01" + bytes(28))
+    with pytest.raises(sw.InputError, match="outside ASCII"):
+        sw.ingest(file, tmp_path / "x")
 
 
 def test_the_command_takes_a_pattern_whole_and_pipes_any_label(tmp_path):

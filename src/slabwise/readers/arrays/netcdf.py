@@ -1,5 +1,7 @@
 """NetCDF files, classic and version 4, and netCDF4's variables."""
 
+import ctypes
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -35,7 +37,7 @@ def open_variable(path: Path, variable: str | None, files: ExitStack) -> Any:
             raise InputError(
                 f"{path} is cut short: it is shorter than its header says. Copy or write it again."
             )
-        dataset = library.Dataset(path.absolute())
+        dataset = library.Dataset(library_name(path))
         files.callback(_close, dataset)
         found = dict(_variables(dataset))
         shapes = {
@@ -48,6 +50,24 @@ def open_variable(path: Path, variable: str | None, files: ExitStack) -> Any:
         if isinstance(chosen.chunking(), list):  # each chunk is read once, and no plan counts this
             chosen.set_var_chunk_cache(size=CACHE_BYTES)
         return chosen
+
+
+def library_name(path: Path) -> str:
+    """The name by which the C library finds a file that exists.
+
+    On Windows it misreads letters outside ASCII, but most disks keep a short name without them.
+    """
+    name = str(path.absolute())
+    if sys.platform == "win32" and not name.isascii():
+        short = ctypes.create_unicode_buffer(1 << 15)
+        ctypes.windll.kernel32.GetShortPathNameW(name, short, len(short))
+        if not (short.value and short.value.isascii()):
+            raise InputError(
+                f"On this disk, the netCDF library cannot open {path}, as that has letters outside "
+                "ASCII. Choose a file and a folder whose names have none."
+            )
+        return short.value
+    return name
 
 
 def read_variable(variable: Any) -> DenseInput:

@@ -12,7 +12,7 @@ import numpy as np
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.arrays.choosing import import_extra
-from slabwise.readers.arrays.netcdf import LIBRARY_LOCK
+from slabwise.readers.arrays.netcdf import LIBRARY_LOCK, library_name
 from slabwise.readers.arrays.packing import packing_of
 from slabwise.readers.coordinates.header import SHAPE_COMMENT
 from slabwise.readers.describing import distinct_names
@@ -129,10 +129,12 @@ def _write_netcdf(tensor: Tensor, path: Path, workspace: Workspace) -> None:
                 "Export the tensor as .parquet."
             )
     own = np.dtype({"?": "u1", "e": "f4"}.get(tensor.dtype.char, tensor.dtype))
+    path.touch()
     try:
         for dtype in (own, np.dtype(np.float64)):
             with LIBRARY_LOCK:
-                xarray.Dataset(coords=coords, attrs=MARK).to_netcdf(path, engine="netcdf4")
+                frame = xarray.Dataset(coords=coords, attrs=MARK)
+                frame.to_netcdf(library_name(path), engine="netcdf4")
                 if _add_variable(tensor, path, variable, names, dtype, workspace):
                     break
     except RuntimeError as error:  # how the library tells of a full disk
@@ -150,7 +152,7 @@ def _add_variable(
     unwritten = packing_of({}, dtype, path, netcdf=dtype.kind != "f")
     library = import_extra("netCDF4", "netcdf", "NetCDF", "Writing")
     with (
-        library.Dataset(path, "a") as file,
+        library.Dataset(library_name(path), "a") as file,
         workspace.progress("Exporting", tensor.nnz) as progress,
     ):
         for dim, length in zip(dims, tensor.shape, strict=True):
@@ -169,5 +171,6 @@ def _add_variable(
 
 def _is_our_netcdf(workspace: Workspace, target: File) -> bool:
     path = local_copy(target, workspace)
-    with LIBRARY_LOCK, import_extra("netCDF4", "netcdf", path).Dataset(path) as file:
+    library = import_extra("netCDF4", "netcdf", path)
+    with LIBRARY_LOCK, library.Dataset(library_name(path)) as file:
         return MARK.items() <= {key: str(value) for key, value in file.__dict__.items()}.items()
