@@ -1,9 +1,11 @@
-"""A run of passes over one source, and its forms in this process: inline, or on threads."""
+"""A run of passes over one source, and its forms in this process: inline, on threads, or held."""
 
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
+
+import numpy as np
 
 from slabwise.engine.cutting import shared_out
 from slabwise.engine.executor import Executor
@@ -125,3 +127,33 @@ class ThreadRun(Run):
         self._executor.release()
 
     close = release
+
+
+class HeldRun(Run):
+    """Over slabs that the caller holds, such as a small core. It needs no session and no plan.
+
+    Its one task is the caller's thread, and its reads are not counted. It has no ``layout``.
+    """
+
+    def __init__(self, slabs: Sequence[Any]) -> None:
+        self._flow = _HeldFlow(slabs)
+
+    def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
+        with np.errstate(all="ignore"):
+            return build(self._flow, *args)
+
+    def release(self) -> None:
+        pass
+
+    close = release
+
+
+class _HeldFlow(InlineFlow):
+    def __init__(self, slabs: Sequence[Any]) -> None:
+        self._slabs = slabs
+
+    def each(self, function: Step, *args: Any) -> list[Any]:
+        return [function(iter(self._slabs), *args)]
+
+    def call(self, function: Step, *args: Any) -> Any:
+        return function(*args)

@@ -6,6 +6,7 @@ import numpy as np
 
 from slabwise.kernels.chains import along, chain, unfolded
 
+EXTRA_COLUMNS = 10  # of a basis, beyond the rank that is wanted of it
 _MOST_SWEEPS = 30
 _SETTLED = 1e-9  # the gain of a sweep, as a share of the core's norm
 

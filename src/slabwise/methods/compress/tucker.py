@@ -13,7 +13,7 @@ from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
 from slabwise.kernels.chains import chain
-from slabwise.methods.compress.cores import hooi, hosvd, peak_signs
+from slabwise.methods.compress.cores import EXTRA_COLUMNS, hooi, hosvd, peak_signs
 from slabwise.methods.compress.corners import best_corner, turned
 from slabwise.methods.compress.descent import Request, TuckerFit, by_descent
 from slabwise.methods.compress.model import TuckerModel
@@ -35,7 +35,6 @@ from slabwise.sizes import shape_text
 from slabwise.store.sources import Source
 
 _SKETCH_READS = 6
-_EXTRA_COLUMNS = 10
 _SLOW_GROWTH = 1e-3  # a very sparse tensor's fit begins far under any tol, and then grows
 _PROJECTION_SHARE = 0.15  # of the error's energy. The rest is left for choosing the corner
 
@@ -154,7 +153,7 @@ def _by_subspaces(source: Source, request: Request, session: Session, what: str)
         refuse_non_finite(source.survey)
     # For a matrix the truncated SVD is the best model, and a read is only half a power step.
     is_matrix = sum(length > 1 for length in source.shape) < 3
-    extra = 2 * _EXTRA_COLUMNS + max(request.ranks) if is_matrix else _EXTRA_COLUMNS
+    extra = 2 * EXTRA_COLUMNS + max(request.ranks) if is_matrix else EXTRA_COLUMNS
     widths = oversampled(source.extents, request.ranks, extra)
     with (
         session.open(session.plan(source, [subspace_pass(source, widths)], what)) as run,

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.engine.held import HeldRun
+from slabwise.engine.runs import HeldRun
 from slabwise.kernels.chains import chain
-from slabwise.methods.compress.cores import hosvd
+from slabwise.methods.compress.cores import EXTRA_COLUMNS, hosvd
 from slabwise.methods.cp.constraints.base import Free
 from slabwise.methods.cp.factors import Factor, directions, gram_of, gram_product
 from slabwise.methods.cp.loop import Problem, als
@@ -27,7 +27,6 @@ from slabwise.methods.cp.systems import System
 _RIDGE = 1e-13  # keeps a singular Gram product solvable; columns have norm 1
 _ROUNDING = 2e-15  # of a squared error
 _TOL = 1e-7  # the gain of a sweep, as a share of the squared error
-EXTRA_COLUMNS = 10
 _ROUNDS = ((8, 150), (3, 600), (1, 2000))  # the starts that go on, and for how many sweeps
 
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from slabwise.errors import warn
 from slabwise.methods.cp.factors import cancelling_pair
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.store.matrices import column_products
 from slabwise.store.unread_labels import labels_at
 
@@ -18,7 +18,7 @@ _CERTAIN = 40  # a root mean square of m, at which 1 - exp(-m) rounds to 1
 _SHOWN = 5
 
 
-def warn_about(model: Any, n_iter_max: int, tol: float) -> None:
+def warn_about(model: Fitted, n_iter_max: int, tol: float) -> None:
     if tol > 0 and model.n_iter == n_iter_max:
         for message in unfinished(model):
             warn(message)
@@ -33,12 +33,12 @@ def warn_of_plateau(rank: int, init: str) -> None:
     warn(f"At rank {rank} the fit stopped on a plateau that a few more sweeps would leave. {cure}")
 
 
-def all_doubts(model: Any) -> tuple[str, ...]:
+def all_doubts(model: Fitted) -> tuple[str, ...]:
     kinds = (unfinished, unsound_components, twins, unfounded_cells, unobserved_rows)
     return tuple(message for kind in kinds for message in kind(model))
 
 
-def unfinished(model: Any) -> Iterator[str]:
+def unfinished(model: Fitted) -> Iterator[str]:
     if not model.converged and not model.n_updated:
         sweeps = "1 sweep" if model.n_iter == 1 else f"{model.n_iter} sweeps"
         yield f"The fit had not converged after {sweeps}. Raise n_iter_max, or tol."
@@ -51,13 +51,13 @@ def vanished(weights: np.ndarray) -> np.ndarray:
     return weights <= _VANISHED * weights.max()
 
 
-def _certain(model: Any) -> np.ndarray:
+def _certain(model: Fitted) -> np.ndarray:
     """The components of a model of 0/1 data that have outgrown anything that a cell can show."""
     limit = _CERTAIN * math.sqrt(math.prod(model.shape)) if model.loss == "bernoulli" else math.inf
     return np.flatnonzero(model.weights > limit)
 
 
-def unsound_components(model: Any) -> Iterator[str]:
+def unsound_components(model: Fitted) -> Iterator[str]:
     if pair := cancelling_pair(*model):
         yield (
             f"Components {pair[0]} and {pair[1]} are degenerate: they nearly cancel (cosine "
@@ -93,7 +93,7 @@ def unsound_components(model: Any) -> Iterator[str]:
         )
 
 
-def twins(model: Any) -> Iterator[str]:
+def twins(model: Fitted) -> Iterator[str]:
     live = ~vanished(model.weights)
     products = np.prod(list(map(column_products, model.factors)), axis=0)
     scales = live / np.sqrt(np.where(live, products.diagonal(), 1))  # a simplex's are not 1
@@ -104,7 +104,7 @@ def twins(model: Any) -> Iterator[str]:
         )
 
 
-def unfounded_cells(model: Any) -> Iterator[str]:
+def unfounded_cells(model: Fitted) -> Iterator[str]:
     cure = "Try l2, which scan_ranks(holdout=0.1, l2=[1, 10, 100]) can choose, or a lower rank."
     if model.runaways:
         yield (
@@ -118,7 +118,7 @@ def unfounded_cells(model: Any) -> Iterator[str]:
         )
 
 
-def unobserved_rows(model: Any) -> Iterator[str]:
+def unobserved_rows(model: Fitted) -> Iterator[str]:
     for mode, rows in model.unobserved.items():
         shown = ", ".join(map(str, labels_at(model.labels, mode, rows[:_SHOWN])))
         count = "1 row" if len(rows) == 1 else f"{len(rows):,} rows"

@@ -1,23 +1,36 @@
-"""From the last iterates to a model: the best start, normalised, and how the others compare."""
+"""The end of a fit: the best start as a model, what it records of its data, and where it lies."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from slabwise.engine.blocks import BlockMatrix, handed_out, over_blocks
+from slabwise.engine.session import Session
+from slabwise.errors import InputError
 from slabwise.methods.cp.constraints.base import Constraint, presented
 from slabwise.methods.cp.constraints.named import non_negative_modes
+from slabwise.methods.cp.diagnostics.soaring import model_peak, observed_peak
 from slabwise.methods.cp.factors import Factor, column_lengths, extremes, match_of
 from slabwise.methods.cp.model import CPModel
-from slabwise.methods.cp.options import FitOptions
+from slabwise.methods.cp.options import FitOptions, has_gaps
 from slabwise.methods.cp.state import Iterate
+from slabwise.readers.opening import Opened
 from slabwise.readers.preprocessed import Preprocessing
+from slabwise.store.header import read_header
 from slabwise.store.labels import Labels
-from slabwise.store.matrices import row_runs, squared_lengths
+from slabwise.store.location import PathLike, locate
+from slabwise.store.matrices import StoredMatrix, column_products, row_runs, squared_lengths
+from slabwise.store.models import stored_factor
+from slabwise.store.sources import Source
+from slabwise.store.unread_labels import UnreadLabels
+from slabwise.store.writing import check_writable, overlaps, save_or_rescue
 
 _ONE_SIDED = 0.02  # of a column's square, on its lesser side
 _FEWEST_ROWS = 7  # a shorter column is one-sided by chance
+_CONSTANT = 1e-12  # of the squared norm: a variance under this is lost in the fit's rounding
 
 
 def best_model(
@@ -117,3 +130,74 @@ def _upright(matrices: list[np.ndarray]) -> np.ndarray:
 
 def _squares_above(matrix: np.ndarray) -> np.ndarray:
     return sum(squared_lengths(np.maximum(rows, 0)) for _, rows in row_runs(matrix))  # type: ignore[return-value]
+
+
+def described(model: CPModel, data: Opened) -> CPModel:
+    """With what is known of the data without a read."""
+    variance = _variance_share(data.source, model.missing)
+    explained = 1 - (1 - model.fit) ** 2 / variance if variance > _CONSTANT else None
+    explained = explained if model.loss == "gaussian" else None
+    return replace(
+        model,
+        explained_variance=explained,
+        transform=data.transform,
+        store_id=data.store_id,
+        table_options=data.table_options,
+    )
+
+
+def examined(models: list[CPModel], data: Opened, tol: float, session: Session) -> list[CPModel]:
+    """``described``. Data with gaps is read for its largest cell, unless sweeps are counted."""
+    source, models = data.source, [described(model, data) for model in models]
+    if tol == 0 or not has_gaps(source, models[0].missing, source.survey):
+        return models
+    peak = observed_peak(source, session)
+    peaks = (model_peak(model.loss, *model) for model in models)
+    return [
+        replace(model, peak_ratio=own / peak, n_reads=session.n_reads)
+        for model, own in zip(models, peaks, strict=True)
+    ]
+
+
+def n_observed(source: Source, missing: str) -> int:
+    n_cells = source.n_cells if missing == "unlisted" else math.prod(source.shape)
+    return n_cells - (source.survey.n_missing if source.survey else 0)
+
+
+def _variance_share(source: Source, missing: str) -> float:
+    """``‖X - mean‖² / ‖X‖²``, or NaN for a store that does not know its sum."""
+    if (found := source.survey) is None:
+        return math.nan
+    return 1 - (found.total / found.norm) ** 2 / n_observed(source, missing)
+
+
+def check_out(out: PathLike | None, overwrite: bool, tensor: Any, checkpoint: Any) -> None:
+    """Refuse now what would otherwise be refused after the fit."""
+    if out is None:
+        return
+    if overlaps(out, getattr(tensor, "path", tensor), checkpoint):
+        raise InputError(
+            f"out={locate(out)} overlaps the input or the checkpoint. Choose another path."
+        )
+    check_writable(out, overwrite)
+
+
+def at_hand(model: CPModel, session: Session) -> CPModel:
+    """With its factors and labels in memory, if this process and each worker has ample room."""
+    room = session.least_budget // 2
+    stored = sum(f.nbytes for f in model.factors if isinstance(f, StoredMatrix))
+    if 0 < stored <= room:
+        model, room = replace(model, factors=list(map(np.asarray, model.factors))), room - stored
+    if isinstance(labels := model.labels, UnreadLabels) and labels.n_bytes <= room:
+        model = replace(model, labels=tuple(labels))
+    return model
+
+
+def written_to(model: CPModel, out: PathLike, overwrite: bool) -> CPModel:
+    """The model, saved, with its large factors read from there on demand."""
+    save_or_rescue(model.save, out, overwrite)
+    header = read_header(locate(out))
+    pairs = enumerate(map(column_products, model.factors))
+    factors = [stored_factor(header, mode, gram=gram) for mode, gram in pairs]
+    labels: Any = UnreadLabels(header) if isinstance(model.labels, UnreadLabels) else model.labels
+    return replace(model, factors=factors, labels=labels)

@@ -8,13 +8,13 @@ from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
 from slabwise.methods.cp.checkpoint import SweepCheckpoint
 from slabwise.methods.cp.doubts import warn_about
+from slabwise.methods.cp.ending import at_hand, check_out, written_to
 from slabwise.methods.cp.fitting import fit_models
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import check_options
-from slabwise.methods.cp.output import at_hand, check_out, written_to
 from slabwise.methods.cp.planning import sweep_plan
 from slabwise.methods.cp.sharded.planning import plan_whole_or_sharded, sparing_labels
-from slabwise.methods.cp.starts.named import check_start
+from slabwise.methods.cp.starts.auto import check_start
 from slabwise.methods.cp.state import Stop
 from slabwise.methods.plan import Plan
 from slabwise.readers.opening import open_input

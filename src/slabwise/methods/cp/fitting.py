@@ -14,8 +14,7 @@ from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.cp.checkpoint import Reached, SweepCheckpoint
 from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.doubts import warn_of_plateau
-from slabwise.methods.cp.ending import best_model
-from slabwise.methods.cp.examining import examined
+from slabwise.methods.cp.ending import at_hand, best_model, examined
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.loop import Problem, Repair, als
 from slabwise.methods.cp.losses.cells import TALLY
@@ -23,7 +22,6 @@ from slabwise.methods.cp.losses.named import refuse_saturated
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.momentum import Momentum, Stepper
 from slabwise.methods.cp.options import FitOptions, has_gaps
-from slabwise.methods.cp.output import at_hand
 from slabwise.methods.cp.planning import Planned, plan_runs
 from slabwise.methods.cp.repairs import Precision, Restarts, Reviving
 from slabwise.methods.cp.starts.base import Start

@@ -11,7 +11,7 @@ from slabwise.engine.session import Session
 from slabwise.errors import InputError, note
 from slabwise.lookup import labels_text, match_modes
 from slabwise.methods.cp.diagnostics import matching
-from slabwise.methods.cp.diagnostics.against import Fitted
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.readers.opening import Opened, rearranged
 from slabwise.readers.preprocessed import Preprocessing
 from slabwise.store.header import find_header

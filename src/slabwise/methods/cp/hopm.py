@@ -1,5 +1,6 @@
 """``hopm``: the higher-order power method, which is ALS at rank 1."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,19 +11,26 @@ from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import OverBudgetError
 from slabwise.errors import note, warn
+from slabwise.kernels.rows import padded
+from slabwise.methods.cp.factors import FLOAT64, Factor
 from slabwise.methods.cp.fitting import fit_models
-from slabwise.methods.cp.lanczos import top_singular_vectors
+from slabwise.methods.cp.loop import sums_for
+from slabwise.methods.cp.losses.least_squares import LeastSquares
 from slabwise.methods.cp.model import CPModel
+from slabwise.methods.cp.mttkrp.sweeps import sweep_of
+from slabwise.methods.cp.objective import Objective, Read
 from slabwise.methods.cp.options import FitOptions
 from slabwise.methods.cp.planning import plan_runs
+from slabwise.methods.cp.starts.auto import check_start
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.starts.given import GivenStart
-from slabwise.methods.cp.starts.named import check_start
 from slabwise.methods.cp.state import Stop
-from slabwise.methods.surveying import survey_of, usable_norm
+from slabwise.methods.surveying import survey_of, surveyed, usable_norm
 from slabwise.readers.opening import Opened, open_input
+from slabwise.store.sources import Source
 
 _ROUNDING = 8  # in units of the last place: a smaller move says nothing
+_BASIS, _MOST_RESTARTS, _TOLERANCE = 20, 300, 1e-13  # of Lanczos's method
 
 
 def hopm(
@@ -104,7 +112,9 @@ def _affordable(start: Start, data: Opened, session: Session) -> Start:
     plan_runs(source, [1], plain, FitOptions(), session)  # or refuses
     try:
         if len(source.shape) == 2:
-            start = GivenStart(start.rng, matrices=top_singular_vectors(source, start.rng, session))
+            start = GivenStart(
+                start.rng, matrices=_top_singular_vectors(source, start.rng, session)
+            )
         plan_runs(source, [1], start, FitOptions(), session)
     except OverBudgetError as refusal:
         note(f"The start is random, which may give a poorer optimum or be slow. {refusal}")
@@ -131,3 +141,46 @@ class _Settled:
 def _distance(a: np.ndarray, b: np.ndarray) -> float:
     """Between two directions. A sign can flip where a vector's largest entries are equal."""
     return float(np.linalg.norm(a - b if np.vdot(a, b) > 0 else a + b))
+
+
+def _top_singular_vectors(
+    source: Source, rng: np.random.Generator, session: Session
+) -> list[np.ndarray]:
+    """A column for each mode, in the direction of its top singular vector, by Lanczos's method.
+
+    Where the two largest singular values differ by a share g, the power method needs about
+    ``1 / g`` reads for each digit, and this about ``1 / √g``.
+    """
+    from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+
+    loss = LeastSquares()
+    objective = Objective(loss, loss.columns((1,)), source.extents, source.n_cells)
+    short = int(np.argmin(source.extents))
+    length = source.extents[short]
+    held = 8 * (2 * _BASIS + 8) * length + 16 * max(source.extents)
+    # The product for axis 1 has the larger partial results, so its plan does for both.
+    a_pass = sweep_of(source, objective.columns, [Read((1,))], held)
+    with (
+        session.open(session.plan(source, [a_pass], 'init="svd"')) as run,
+        session.progress("Lanczos", None) as progress,
+    ):
+        norm = usable_norm(surveyed(source, run))
+
+        def product(vector: np.ndarray, axis: int) -> np.ndarray:
+            """The vector for ``axis``, from one for the other."""
+            factors = [
+                Factor(padded(np.zeros((n, 1)), FLOAT64), np.empty(0)) for n in source.extents
+            ]
+            factors[1 - axis].matrix[:, 0] = vector.ravel()
+            return sums_for(run, a_pass, factors, axis, objective, progress)[:, 0] / norm
+
+        gram = LinearOperator(
+            (length, length), lambda vector: product(product(vector, 1 - short), short), dtype=float
+        )
+        vector = rng.standard_normal(length)
+        if length > 1:
+            with suppress(ArpackNoConvergence):  # then the sweeps do what they can, and warn
+                options = {"ncv": min(_BASIS, length), "maxiter": _MOST_RESTARTS, "tol": _TOLERANCE}
+                vector = eigsh(gram, 1, which="LA", v0=vector, **options)[1]
+        by_axis = {short: vector, 1 - short: product(vector, 1 - short)}
+    return [by_axis[source.modes.index(mode)].reshape(-1, 1) for mode in (0, 1)]

@@ -1,7 +1,7 @@
 """``CPModel``: the result of a CP fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,22 +10,19 @@ from slabwise.checks import check_count, check_mode, check_real
 from slabwise.engine.settings import Engine
 from slabwise.errors import InputError, warn
 from slabwise.methods.cp.doubts import all_doubts, unfounded_cells, unobserved_rows
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.losses.named import expected
-from slabwise.methods.cp.printing import model_html, model_text
+from slabwise.methods.cp.printing import model_html, model_text, top_table
 from slabwise.methods.cp.storage import MODEL_KIND, write_fields
 from slabwise.methods.peers import peer
 from slabwise.readers.describing import distinct_names
-from slabwise.readers.preprocessed import Preprocessing
-from slabwise.store.labels import Labels
 from slabwise.store.location import PathLike
-from slabwise.store.matrices import largest_rows
 from slabwise.store.tensor import Tensor
-from slabwise.store.unread_labels import labels_at
 from slabwise.store.writing import new_store
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CPModel:
+class CPModel(Fitted):
     """A sum of weighted rank-1 tensors. It unpacks as ``(weights, factors)``.
 
     Attributes
@@ -92,60 +89,9 @@ class CPModel:
     array([8.])
     """
 
-    weights: np.ndarray
-    factors: list[np.ndarray]
-    fit: float
-    history: list[float]
-    n_iter: int
-    converged: bool
-    n_reads: int
-    mode_order: tuple[int, ...]
-    mode_names: tuple[str, ...]
-    labels: Labels
-    non_negative: tuple[int, ...] = ()
-    constraints: dict[int, tuple[Any, ...]] = field(default_factory=dict)
-    l2: float = 0.0
-    missing: str = "nan"
-    unobserved: dict[int, np.ndarray] = field(default_factory=dict)
-    runaways: tuple[int, ...] = ()
-    start: str = ""
-    other_fits: tuple[float, ...] = ()
-    other_matches: tuple[float, ...] = ()
-    preprocessing: Preprocessing | None = None
-    explained_variance: float | None = None
-    peak_ratio: float | None = None
-    transform: str | None = None
-    store_id: str | None = None
-    table_options: Mapping[str, Any] | None = None
-    n_updated: int = 0
-    loss: str = "gaussian"
-    deviance: float | None = None
-    delta: float | None = None
-
-    @property
-    def rank(self) -> int:
-        return len(self.weights)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(len, self.factors))
-
-    @property
-    def fixed_modes(self) -> tuple[int, ...]:
-        return tuple(mode for mode, own in self.constraints.items() if "fixed" in own)
-
     @property
     def doubts(self) -> tuple[str, ...]:
         return all_doubts(self)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.weights, self.factors))
-
-    def __getitem__(self, index: Any) -> Any:
-        return (self.weights, self.factors)[index]
-
-    def __len__(self) -> int:
-        return 2
 
     def predict(self, coords: Any) -> np.ndarray:
         """The model's values at some cells, in the data's units from before any `preprocess`.
@@ -277,15 +223,7 @@ class CPModel:
         Returns a DataFrame with the columns ``component``, ``mode`` (its name), ``label`` and
         ``loading``. A mode with no labels gives indices, and a component of weight 0 no rows.
         """
-        import pandas as pd
-
-        n, rows = check_count("n", n), []
-        largest = [self._largest(mode, n) for mode in range(len(self.factors))]
-        for component in np.flatnonzero(self.weights > 0):
-            for name, own in zip(self.mode_names, largest, strict=True):
-                rows += [(component, name, label, loading) for label, loading in own[component]]
-        table = pd.DataFrame(rows, columns=["component", "mode", "label", "loading"], dtype=object)
-        return table.astype({"component": int, "mode": str, "loading": float})
+        return top_table(self, check_count("n", n))
 
     def to_frame(self, mode: int | str) -> Any:
         """One mode's factor as a DataFrame, with a row for each label and a column a component."""
@@ -293,20 +231,6 @@ class CPModel:
 
         mode = check_mode(mode, self.mode_names)
         return factor_frame(self.factors[mode], self.mode_names[mode], self.labels[mode])
-
-    def _largest(self, mode: int, n: int) -> list[list[tuple[Any, float]]]:
-        """For each component, the labels and loadings that are largest in size."""
-        import pandas as pd
-
-        best = largest_rows(factor := self.factors[mode], n).T
-        labels = iter(pd.Index(labels_at(self.labels, mode, best.ravel())))
-        loadings = factor[best, np.arange(self.rank)[:, None]]
-        return [[(next(labels), loading) for loading in own] for own in loadings]
-
-    def _index(self, mode: int) -> Any:
-        from slabwise.lookup import label_index
-
-        return label_index(self.labels[mode], self.shape[mode], self.mode_names[mode])
 
     def plot(self) -> Any:
         """A Matplotlib figure with a row for each component and a column for each mode."""
@@ -336,12 +260,14 @@ class CPModel:
 
         ``groups`` colours them: a Series or a dict by label, or a value for each row.
         """
+        from slabwise.lookup import label_index
         from slabwise.methods.cp.diagnostics.grouping import checked_pair, rows_by_group
         from slabwise.plots.overlays import plot_scores
 
         mode, pair = check_mode(mode, self.mode_names), checked_pair(components, self.rank)
         scores = (self.factors[mode] * self.weights)[:, pair]
-        return plot_scores(scores, pair, rows_by_group(groups, self._index(mode)), ax)
+        index = label_index(self.labels[mode], self.shape[mode], self.mode_names[mode])
+        return plot_scores(scores, pair, rows_by_group(groups, index), ax)
 
     def plot_leverage(self, table: Any, *, n: int = 3, ax: Any = None) -> Any:
         """Residual against leverage, from a ``table`` of `residuals`. The top ``n`` are named.

@@ -10,7 +10,6 @@ from slabwise.checks import check_choice, check_count, check_tolerance
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
 from slabwise.methods.cp.constraints.base import Constraint
-from slabwise.methods.cp.constraints.fixed import Fixed
 from slabwise.methods.cp.constraints.named import (
     FIXED,
     ByMode,
@@ -21,9 +20,9 @@ from slabwise.methods.cp.constraints.named import (
     named_from_json,
     non_negative_modes,
 )
-from slabwise.methods.cp.constraints.non_negative import NonNegative
+from slabwise.methods.cp.constraints.penalties import Ridge, ridge_strength
 from slabwise.methods.cp.constraints.positive import Positive
-from slabwise.methods.cp.constraints.ridge import Ridge, ridge_strength
+from slabwise.methods.cp.constraints.sets import Fixed, NonNegative
 from slabwise.methods.cp.losses.named import COUNTS, bounded_for, check_loss, loss_of
 from slabwise.methods.cp.objective import Loss
 from slabwise.readers.describing import refuse_infinite

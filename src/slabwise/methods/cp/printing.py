@@ -1,10 +1,15 @@
-"""A CP model as text and as HTML."""
+"""A CP model as text, as HTML, and as a table of its largest loadings."""
 
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from slabwise.methods.cp.doubts import unfinished, unfounded_cells, unsound_components
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.sizes import shape_text
+from slabwise.store.matrices import largest_rows
+from slabwise.store.unread_labels import labels_at
 from slabwise.views import html_view, label_text, text_view
 
 _SAME = 0.99  # the factor match at which another start has found the same model
@@ -13,14 +18,14 @@ _MOST_COMPONENTS = 24
 _TOP = 3
 
 
-def _title(model: Any) -> str:
+def _title(model: Fitted) -> str:
     return (
         f"CP model of rank {model.rank} for a {shape_text(model.shape)} tensor "
         f"({', '.join(model.mode_names)})"
     )
 
 
-def _fit_text(model: Any) -> str:
+def _fit_text(model: Fitted) -> str:
     work = f"after {model.n_iter} sweeps, {model.n_reads} reads"
     if model.n_updated:
         slices = "slice" if model.n_updated == 1 else f"{model.n_updated:,} slices"
@@ -28,14 +33,14 @@ def _fit_text(model: Any) -> str:
     return f"{model.fit:.6f} {work} ({'converged' if model.converged else 'not converged'})"
 
 
-def _loss_text(model: Any) -> str:
+def _loss_text(model: Fitted) -> str:
     if model.loss == "gaussian":
         return ""
     delta = f" with delta {model.delta:.4g}" if model.delta else ""
     return model.loss + delta + (f", deviance {model.deviance:,.7g}" if model.deviance else "")
 
 
-def _settings(model: Any) -> Iterator[str]:
+def _settings(model: Fitted) -> Iterator[str]:
     names, modes = model.mode_names, {"non_negative": list(model.non_negative)}
     for mode, own in model.constraints.items():
         for each in own:
@@ -48,7 +53,7 @@ def _settings(model: Any) -> Iterator[str]:
     yield from ["unlisted cells are missing"] * (model.missing == "unlisted")
 
 
-def _facts(model: Any) -> dict[str, str]:
+def _facts(model: Fitted) -> dict[str, str]:
     names, explained = model.mode_names, model.explained_variance
     steps = [f"values after the transform {model.transform}"] * bool(model.transform)
     steps += [model.preprocessing.text(names)] if model.preprocessing else []
@@ -73,15 +78,15 @@ def _facts(model: Any) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def model_text(model: Any) -> str:
+def model_text(model: Fitted) -> str:
     weights = [f"{weight:.5g}" for weight in model.weights[:_MOST_WEIGHTS]]
     facts = _facts(model) | {"weights": ", ".join(weights + ["..."] * (model.rank > _MOST_WEIGHTS))}
     return text_view(_title(model), facts)
 
 
-def model_html(model: Any) -> str:
+def model_html(model: Fitted) -> str:
     """The facts, and for each component its weight and each mode's largest loadings."""
-    largest = [model._largest(mode, _TOP) for mode in range(len(model.shape))]
+    largest = [_largest(model, mode, _TOP) for mode in range(len(model.shape))]
 
     def top(mode: int, component: int) -> str:
         pairs = largest[mode][component] if model.weights[component] else []
@@ -94,3 +99,24 @@ def model_html(model: Any) -> str:
     if model.rank > _MOST_COMPONENTS:
         rows.append([f"{model.rank - _MOST_COMPONENTS} more"])
     return html_view(_title(model), _facts(model), ["component", "weight", *model.mode_names], rows)
+
+
+def top_table(model: Fitted, n: int) -> Any:
+    import pandas as pd
+
+    largest, rows = [_largest(model, mode, n) for mode in range(len(model.factors))], []
+    for component in np.flatnonzero(model.weights > 0):
+        for name, own in zip(model.mode_names, largest, strict=True):
+            rows += [(component, name, label, loading) for label, loading in own[component]]
+    table = pd.DataFrame(rows, columns=["component", "mode", "label", "loading"], dtype=object)
+    return table.astype({"component": int, "mode": str, "loading": float})
+
+
+def _largest(model: Fitted, mode: int, n: int) -> list[list[tuple[Any, float]]]:
+    """For each component, the labels and loadings that are largest in size."""
+    import pandas as pd
+
+    best = largest_rows(factor := model.factors[mode], n).T
+    labels = iter(pd.Index(labels_at(model.labels, mode, best.ravel())))
+    loadings = factor[best, np.arange(model.rank)[:, None]]
+    return [[(next(labels), loading) for loading in own] for own in loadings]

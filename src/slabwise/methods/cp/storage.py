@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from slabwise.methods.cp.constraints.named import named_as_json, named_from_json
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.readers.preprocessed import read_preprocessing
 from slabwise.store.header import Attributes
 from slabwise.store.labels import read_labels
@@ -34,7 +35,7 @@ _SCALARS = (
 _TUPLES = ("mode_order", "mode_names", "non_negative", "runaways", "other_fits", "other_matches")
 
 
-def write_fields(location: Location, model: Any) -> dict[str, Any]:
+def write_fields(location: Location, model: Fitted) -> dict[str, Any]:
     """Write the arrays, and return the attributes. With ``grams``, factors are read on demand."""
     write_members(location, weights=model.weights)
     write_history(location, model.history)

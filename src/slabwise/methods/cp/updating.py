@@ -19,13 +19,7 @@ from slabwise.errors import InputError, note
 from slabwise.kernels.rows import realigned
 from slabwise.methods.cp.constraints.base import presented
 from slabwise.methods.cp.constraints.penalties import slopes
-from slabwise.methods.cp.diagnostics.against import (
-    Fitted,
-    Kruskal,
-    as_visited,
-    even_shares,
-    options_of,
-)
+from slabwise.methods.cp.diagnostics.against import Kruskal, as_visited, even_shares, options_of
 from slabwise.methods.cp.diagnostics.deviances import settled_rows
 from slabwise.methods.cp.diagnostics.soaring import grown_ratio
 from slabwise.methods.cp.factors import (
@@ -37,6 +31,7 @@ from slabwise.methods.cp.factors import (
     overlap_of,
     with_gram,
 )
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.growth import Arrivals, arrivals
 from slabwise.methods.cp.loop import solve, sums_for
 from slabwise.methods.cp.losses.counts import Counts

@@ -8,8 +8,7 @@ import numpy as np
 
 from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
-from slabwise.methods.cp.ending import best_model
-from slabwise.methods.cp.examining import described
+from slabwise.methods.cp.ending import best_model, described
 from slabwise.methods.cp.factors import gram_product, overlap_of, unit_columns, with_gram
 from slabwise.methods.cp.loop import sums_for
 from slabwise.methods.cp.losses.least_squares import LeastSquares

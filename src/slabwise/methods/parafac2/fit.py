@@ -13,8 +13,9 @@ from slabwise.engine.passes import Memory, Pass
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError, warn
+from slabwise.methods.compress.cores import EXTRA_COLUMNS
 from slabwise.methods.cp.constraints.base import Constraint, Free
-from slabwise.methods.cp.constraints.non_negative import NonNegative
+from slabwise.methods.cp.constraints.sets import NonNegative
 from slabwise.methods.cp.factors import as_factor
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.least_squares import LeastSquares
@@ -27,7 +28,6 @@ from slabwise.readers.ragged import open_ragged
 from slabwise.store.joined import some_slices
 from slabwise.store.sources import Source
 
-_EXTRA_COLUMNS = 10
 _POWER_STEPS = 3
 
 
@@ -142,7 +142,7 @@ class _Search:
 
     def best(self, n_starts: int, stop: Stop, rng: Any) -> tuple[Iterate, list[float]]:
         source = self.found.source
-        basis = self._basis(min(self.rank + _EXTRA_COLUMNS, source.extents[2]), rng)
+        basis = self._basis(min(self.rank + EXTRA_COLUMNS, source.extents[2]), rng)
         states = [self._start(basis, rng if n else None) for n in range(n_starts)]
         if basis.shape[1] == source.extents[2]:
             best = self._race(source, None, states, stop)

@@ -8,12 +8,15 @@ import numpy as np
 from slabwise.checks import check_mode, check_tolerance
 from slabwise.errors import InputError
 from slabwise.methods.cp.constraints.base import Constraint, Free
-from slabwise.methods.cp.constraints.fixed import Fixed
-from slabwise.methods.cp.constraints.non_negative import NonNegative
-from slabwise.methods.cp.constraints.orthogonal import Disjoint, Orthogonal
 from slabwise.methods.cp.constraints.penalties import L1, Smooth
-from slabwise.methods.cp.constraints.simplex import Simplex
-from slabwise.methods.cp.constraints.unimodal import Unimodal
+from slabwise.methods.cp.constraints.sets import (
+    Disjoint,
+    Fixed,
+    NonNegative,
+    Orthogonal,
+    Simplex,
+    Unimodal,
+)
 
 NAMED: dict[str, type[Constraint]] = {
     "non_negative": NonNegative,

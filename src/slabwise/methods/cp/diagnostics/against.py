@@ -3,55 +3,18 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slabwise.kernels.rows import khatri_rao
-from slabwise.methods.cp.constraints.named import ByMode
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.options import FitOptions
 from slabwise.readers.derived import DensifiedSource
-from slabwise.readers.preprocessed import Preprocessing
-from slabwise.store.labels import Labels
 from slabwise.store.matrices import column_products, largest_rows
 from slabwise.store.sources import Source, SparseSource
 
 _ENTRY_CELLS = 1 << 17  # of the rows that are gathered for a run of entries
-
-
-class Fitted(Protocol):
-    """What is used here of a ``CPModel``, whose methods call these modules."""
-
-    @property
-    def weights(self) -> np.ndarray: ...
-    @property
-    def factors(self) -> list[np.ndarray]: ...
-    @property
-    def rank(self) -> int: ...
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def mode_names(self) -> tuple[str, ...]: ...
-    @property
-    def labels(self) -> Labels: ...
-    @property
-    def non_negative(self) -> tuple[int, ...]: ...
-    @property
-    def constraints(self) -> ByMode: ...
-    @property
-    def loss(self) -> str: ...
-    @property
-    def delta(self) -> float | None: ...
-    @property
-    def l2(self) -> float: ...
-    @property
-    def missing(self) -> str: ...
-    @property
-    def unobserved(self) -> dict[int, np.ndarray]: ...
-    @property
-    def store_id(self) -> str | None: ...
-    @property
-    def preprocessing(self) -> Preprocessing | None: ...
 
 
 def options_of(model: Fitted) -> FitOptions:

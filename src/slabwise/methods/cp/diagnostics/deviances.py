@@ -10,7 +10,8 @@ import numpy as np
 from slabwise.engine.passes import Memory
 from slabwise.engine.session import Session
 from slabwise.methods.cp.constraints.base import Constraint
-from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal, as_visited, options_of
+from slabwise.methods.cp.diagnostics.against import Kruskal, as_visited, options_of
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.losses.cells import BY_SLICE, SCRATCH_BYTES, TALLY
 from slabwise.methods.cp.losses.counts import Counts
 from slabwise.methods.cp.losses.majorised import Majorised

@@ -12,10 +12,11 @@ import numpy as np
 from slabwise.checks import check_random_state
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
-from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal
+from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.diagnostics.deviances import slice_deviances
 from slabwise.methods.cp.diagnostics.residuals import slice_errors
-from slabwise.methods.cp.examining import n_observed
+from slabwise.methods.cp.ending import n_observed
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.options import has_gaps
 from slabwise.methods.surveying import survey_of
 from slabwise.readers.derived import DensifiedSource, DerivedSource

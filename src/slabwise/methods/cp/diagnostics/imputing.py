@@ -13,8 +13,9 @@ from slabwise.engine.windows import SourceArray
 from slabwise.errors import InputError
 from slabwise.lookup import labels_text
 from slabwise.methods.cp.diagnostics import matching
-from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal
+from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.diagnostics.projection import projected
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.losses.named import expected
 from slabwise.readers.derived import DensifiedSource, DerivedSource
 from slabwise.readers.inputs import DenseInput

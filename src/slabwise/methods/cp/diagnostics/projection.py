@@ -10,10 +10,11 @@ from slabwise.engine.session import Session
 from slabwise.engine.threads import by_row_blocks
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey
-from slabwise.methods.cp.diagnostics.against import Fitted, as_visited, even_shares, options_of
+from slabwise.methods.cp.diagnostics.against import as_visited, even_shares, options_of
 from slabwise.methods.cp.diagnostics.deviances import settled_rows
 from slabwise.methods.cp.diagnostics.soaring import warn_if_soaring
 from slabwise.methods.cp.factors import FLOAT64, Factor, as_factor
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.loop import sums_for, updater
 from slabwise.methods.cp.losses.majorised import Majorised
 from slabwise.methods.cp.objective import Objective

@@ -9,9 +9,10 @@ from slabwise.engine.settings import Engine, open_session
 from slabwise.lookup import label_index
 from slabwise.methods.compress.residuals import slice_residuals
 from slabwise.methods.cp.diagnostics import matching
-from slabwise.methods.cp.diagnostics.against import Fitted, Kruskal
+from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.diagnostics.deviances import null_deviance, slice_deviances
 from slabwise.methods.cp.diagnostics.projection import projected
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.readers.opening import Opened
 from slabwise.store.sources import Source, SparseSource
 

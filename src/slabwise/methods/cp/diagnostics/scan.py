@@ -18,13 +18,13 @@ from slabwise.methods.cp.diagnostics.choosing import AGREED, SOUND_CORE, by_hold
 from slabwise.methods.cp.diagnostics.consistency import CoreFinder
 from slabwise.methods.cp.diagnostics.holding_out import HeldCells, check_holdout
 from slabwise.methods.cp.doubts import unfounded_cells, warn_about
-from slabwise.methods.cp.examining import n_observed
+from slabwise.methods.cp.ending import n_observed
 from slabwise.methods.cp.factors import cancelling_pair
 from slabwise.methods.cp.fitting import fit_models
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import check_options
 from slabwise.methods.cp.planning import plan_runs
-from slabwise.methods.cp.starts.named import check_start
+from slabwise.methods.cp.starts.auto import check_start
 from slabwise.methods.cp.state import Stop
 from slabwise.readers.opening import open_input
 from slabwise.views import html_view

@@ -10,6 +10,7 @@ from slabwise.engine.session import Session
 from slabwise.errors import warn
 from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.doubts import FAR_LARGER
+from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.losses.named import expected
 from slabwise.methods.cp.options import has_gaps
 from slabwise.methods.surveying import survey_of
@@ -30,7 +31,7 @@ def largest_cell(slabs: Iterator[Any]) -> float:
     return max((abs(float(end)) for end in ends), default=0.0)
 
 
-def grown_ratio(model: Any, grown: Kruskal, new: Source, session: Session) -> float | None:
+def grown_ratio(model: Fitted, grown: Kruskal, new: Source, session: Session) -> float | None:
     """The ``peak_ratio`` of ``model`` once it has ``grown`` by the slices ``new``."""
     if model.peak_ratio is None and not has_gaps(new, model.missing, survey_of(new, session)):
         return None
@@ -39,7 +40,7 @@ def grown_ratio(model: Any, grown: Kruskal, new: Source, session: Session) -> fl
 
 
 def warn_if_soaring(
-    model: Any, loadings: np.ndarray, mode: int, new: Source, session: Session
+    model: Fitted, loadings: np.ndarray, mode: int, new: Source, session: Session
 ) -> None:
     """For projected slices. They are read again only if their model is far larger than the old."""
     if new.survey is not None and not has_gaps(new, model.missing, new.survey):
@@ -57,6 +58,6 @@ def warn_if_soaring(
         )
 
 
-def _old_peak(model: Any) -> float:
+def _old_peak(model: Fitted) -> float:
     """The largest cell of the model's own data, as far as the model tells."""
     return model_peak(model.loss, model.weights, model.factors) / (model.peak_ratio or 1)

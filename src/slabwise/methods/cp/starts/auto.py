@@ -1,17 +1,24 @@
-"""``init="auto"``: the route that suits the data, and fits the budget."""
+"""From ``init`` to a ``Start``. ``"auto"`` is the route that suits the data and fits the budget."""
 
 import math
+import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from slabwise.checks import check_random_state
+from slabwise.errors import InputError
 from slabwise.methods.cp.losses.huber import Huber
 from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.starts.compressed import SearchStart, SketchedSearchStart
+from slabwise.methods.cp.starts.given import GivenStart, given_matrices
 from slabwise.methods.cp.starts.merging import MergingStart
 from slabwise.methods.cp.starts.pruning import PruningStart
 from slabwise.methods.cp.starts.robust import RobustStart
+from slabwise.methods.cp.starts.sketch import SketchStart
 from slabwise.methods.cp.starts.svd import SvdStart
+from slabwise.readers.opening import Opened
 from slabwise.store.sources import DenseSource, Source
 
 _SMALL_CELLS = 1 << 21
@@ -47,3 +54,31 @@ class AutoStart(Start):
         kinds += [SketchedSearchStart] * (is_full and isinstance(source, DenseSource))
         kinds += [PruningStart] * (not gaps) + [SvdStart, Start]
         return [kind(self.rng, self.seed) for kind in kinds]
+
+
+_NAMED = {start.name: start for start in (AutoStart, Start, SvdStart, SketchStart)}
+
+
+def check_start(
+    init: Any,
+    random_state: Any,
+    data: Opened,
+    rank: int,
+    counted: bool = False,
+    fixed: Sequence[int] = (),
+) -> Start:
+    rng = check_random_state(random_state)
+    seed = int(random_state) if isinstance(random_state, numbers.Integral) else None
+    if not isinstance(init, str):
+        return GivenStart(rng, seed, matrices=given_matrices(init, data, rank, rng, fixed))
+    if fixed:
+        raise InputError(
+            "fixed_modes needs their columns. Give init a model, or a list with a matrix for each "
+            "fixed mode and None for the others."
+        )
+    if init not in _NAMED:
+        names = ", ".join(f'"{name}"' for name in _NAMED)
+        raise InputError(
+            f'init="{init:.60}" is unknown. Use {names}, a model, or a list of factors.'
+        )
+    return AutoStart(rng, seed, counted) if init == "auto" else _NAMED[init](rng, seed)

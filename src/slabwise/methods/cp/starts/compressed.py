@@ -22,11 +22,10 @@ from slabwise.engine.session import Session
 from slabwise.engine.threads import task_setting
 from slabwise.kernels.chains import along, unfolded
 from slabwise.kernels.gaps import blend_observed
-from slabwise.methods.compress.cores import leading_vectors
+from slabwise.methods.compress.cores import EXTRA_COLUMNS, leading_vectors
 from slabwise.methods.compress.dense_blocks import block_cells, block_extents, blocks
 from slabwise.methods.compress.passes import add_arrays
 from slabwise.methods.compress.subspaces import Subspaces, subspace_pass
-from slabwise.methods.cp.cores import EXTRA_COLUMNS
 from slabwise.methods.cp.factors import FLOAT64
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.gaps import WithGaps

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.engine.held import HeldRun
+from slabwise.engine.runs import HeldRun
 from slabwise.methods.cp.constraints.base import Constraint
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.loop import Problem

@@ -16,8 +16,8 @@ from slabwise.engine.session import Session
 from slabwise.engine.threads import task_setting
 from slabwise.kernels.rows import padded_width
 from slabwise.methods.cp.constraints.base import started
-from slabwise.methods.cp.constraints.non_negative import NonNegative
 from slabwise.methods.cp.constraints.positive import Positive
+from slabwise.methods.cp.constraints.sets import NonNegative
 from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.factors import as_factor
 from slabwise.methods.cp.loop import Problem, als

@@ -8,6 +8,7 @@ from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
+from slabwise.methods.compress.cores import EXTRA_COLUMNS
 from slabwise.methods.compress.subspaces import Subspaces, oversampled, subspace_pass
 from slabwise.methods.cp.cores import best_fit, best_fit_bytes, unit_tensors
 from slabwise.methods.cp.loop import Problem
@@ -16,7 +17,6 @@ from slabwise.methods.cp.starts.base import Start
 from slabwise.store.sources import Source
 
 _READS = 4  # two to find the bases, one power step, and the core
-_EXTRA_COLUMNS = 10
 
 
 class SketchStart(Start):
@@ -50,4 +50,4 @@ class SketchStart(Start):
 
 def _widths(source: Source, rank: int) -> tuple[int, ...]:
     ranks = [min(rank, length) for length in source.extents]
-    return oversampled(source.extents, ranks, _EXTRA_COLUMNS)
+    return oversampled(source.extents, ranks, EXTRA_COLUMNS)

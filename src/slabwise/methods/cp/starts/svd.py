@@ -18,6 +18,7 @@ from slabwise.engine.planner import Layout
 from slabwise.engine.runs import Run
 from slabwise.engine.session import Session
 from slabwise.kernels.fibres import add_dense_fibres, add_sparse_fibres
+from slabwise.methods.compress.cores import EXTRA_COLUMNS
 from slabwise.methods.compress.passes import add_arrays
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.objective import Loss
@@ -25,7 +26,6 @@ from slabwise.methods.cp.starts.base import Start
 from slabwise.readers.storing.sorting import KeyCode
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSlab
 
-_EXTRA_COLUMNS = 10
 _SHORT_MODE = 128  # the whole space of such a mode is iterated, which is exact after one read
 _MOST_READS = 8
 _SETTLED = 1e-5  # the change in the leading eigenvalues, as a share of the largest
@@ -54,7 +54,7 @@ class SvdStart(Start):
 
 
 def _widths(source: Source, rank: int) -> list[int]:
-    return [n if n <= _SHORT_MODE else min(n, rank + _EXTRA_COLUMNS) for n in source.extents[1:]]
+    return [n if n <= _SHORT_MODE else min(n, rank + EXTRA_COLUMNS) for n in source.extents[1:]]
 
 
 def _memory(source: Source, rank: int, size: SlabSize) -> Memory:
