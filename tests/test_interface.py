@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import slabwise as sw
+from slabwise import estimators
 from slabwise.cli.main import commands
 
 
@@ -38,6 +39,8 @@ def interface():
     for name in sorted(sw.__all__):
         value = getattr(sw, name)
         yield from class_lines(name, value) if inspect.isclass(value) else [signature(name, value)]
+    for name in estimators.__all__:  # their methods are scikit-learn's protocol
+        yield signature(f"estimators.{name}", getattr(estimators, name))
     for name, command in sorted(commands.commands.items()):
         words = [word for p in command.params for word in (*p.opts, *p.secondary_opts)]
         yield f"slabwise {name} {' '.join(words)}"
