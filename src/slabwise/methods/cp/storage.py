@@ -46,6 +46,8 @@ def write_fields(location: Location, model: Fitted) -> dict[str, Any]:
     attributes |= write_unobserved(location, model.unobserved)
     attributes |= model.preprocessing.write(location) if model.preprocessing else {}
     attributes["constraints"] = named_as_json(model.constraints)
+    if model.loss == "bernoulli":  # a reader of version 1 would take its values for probabilities
+        attributes["format_version"] = 2
     names = ("shape", "rank", *_SCALARS, *_TUPLES)
     return attributes | {name: getattr(model, name) for name in names}
 
