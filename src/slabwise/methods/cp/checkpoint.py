@@ -191,4 +191,4 @@ def _model_of(header: Attributes, placed: Callable[[Any], Any]) -> CPModel:
         labels=(labels_on_demand if header.get("sharded") else read_labels)(header),
         preprocessing=read_preprocessing(header),
     )
-    return replace(model, transform=header.get("transform"), store_id=header.get("store_id"))
+    return replace(model, transform=header.get("transform"), _store_id=header.get("store_id"))

@@ -141,8 +141,8 @@ def described(model: CPModel, data: Opened) -> CPModel:
         model,
         explained_variance=explained,
         transform=data.transform,
-        store_id=data.store_id,
-        table_options=data.table_options,
+        _store_id=data.store_id,
+        _table_options=data.table_options,
     )
 
 

@@ -37,12 +37,12 @@ class Fitted:
     explained_variance: float | None = None
     peak_ratio: float | None = None
     transform: str | None = None
-    store_id: str | None = None
-    table_options: Mapping[str, Any] | None = None
     n_updated: int = 0
     loss: str = "gaussian"
     deviance: float | None = None
     delta: float | None = None
+    _store_id: str | None = None  # of the store that was fitted
+    _table_options: Mapping[str, Any] | None = None  # how that was ingested, and new tables are
 
     @property
     def rank(self) -> int:

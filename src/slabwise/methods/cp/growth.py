@@ -51,7 +51,7 @@ def arrivals(
     )
     labels, rows = map(list, zip(*united, strict=True))
     shape, slab_mode = tuple(map(len, rows)), order.index(data.source.slab_mode)
-    late = changed_slices(tensor, model.store_id) if data.store_id else None
+    late = changed_slices(tensor, model._store_id) if data.store_id else None
     if mode is None:
         by_slab = late is not None or (reread and shape == model.shape)
         mode = slab_mode if by_slab else _grown_mode(model, shape, labels, slab_mode, data)

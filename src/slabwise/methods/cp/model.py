@@ -74,10 +74,8 @@ class CPModel(Fitted):
         For each of the other starts, the best first: its fit, and its `factor_match` with this.
     preprocessing
         The ``means`` and ``scales``, by mode, of data that came from `preprocess`, or else None.
-    transform, store_id : str or None
-        Those of the store that was fitted. The model's values are after that ``transform``.
-    table_options : dict or None
-        How that store was ingested from a table, by which `project` and the rest read new tables.
+    transform : str or None
+        That of the store that was fitted. The model's values are after it.
     n_updated : int
         The slices that the last `update` read, if it did not read all. ``fit`` is then theirs.
 

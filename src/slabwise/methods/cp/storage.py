@@ -29,10 +29,11 @@ STATE_KIND = "cp-state"
 
 _SCALARS = (
     *("fit", "n_iter", "converged", "n_reads", "start", "l2", "missing"),
-    *("explained_variance", "peak_ratio", "transform", "store_id", "table_options", "n_updated"),
+    *("explained_variance", "peak_ratio", "transform", "n_updated"),
     *("loss", "delta", "deviance"),
 )
 _TUPLES = ("mode_order", "mode_names", "non_negative", "runaways", "other_fits", "other_matches")
+_PRIVATE = ("store_id", "table_options")
 
 
 def write_fields(location: Location, model: Fitted) -> dict[str, Any]:
@@ -48,6 +49,7 @@ def write_fields(location: Location, model: Fitted) -> dict[str, Any]:
     attributes["constraints"] = named_as_json(model.constraints)
     if model.loss == "bernoulli":  # a reader of version 1 would take its values for probabilities
         attributes["format_version"] = 2
+    attributes |= {name: getattr(model, f"_{name}") for name in _PRIVATE}
     names = ("shape", "rank", *_SCALARS, *_TUPLES)
     return attributes | {name: getattr(model, name) for name in names}
 
@@ -55,6 +57,7 @@ def write_fields(location: Location, model: Fitted) -> dict[str, Any]:
 def read_fields(header: Attributes) -> dict[str, Any]:
     fields: dict[str, Any] = {name: header[name] for name in _SCALARS if name in header}
     fields |= {name: tuple(header[name]) for name in _TUPLES if name in header}
+    fields |= {f"_{name}": header.get(name) for name in _PRIVATE}
     return fields | {
         "weights": read_member(header, "weights", header["rank"]),
         "factors": read_factors(header),

@@ -86,7 +86,7 @@ def updated_fields(
         "n_updated": 0 if is_whole else len(new.slices),
         "mode_order": (new.mode, *(mode for mode in source.modes if mode != new.mode)),
         "labels": new.labels,
-        "store_id": new.data.store_id,
+        "_store_id": new.data.store_id,
         "preprocessing": new.data.preprocessing,
         "explained_variance": None,
         "other_fits": (),

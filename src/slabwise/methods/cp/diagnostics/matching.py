@@ -51,7 +51,7 @@ def opened_for(model: Any, tensor: Any, session: Session, free: int | None = Non
         data = _as_slice(data, free, model.mode_names[free], session)
     ours, theirs = getattr(model, "transform", None), data.transform
     data.check_transform(ours)
-    if theirs and not ours and getattr(model, "store_id", None):
+    if theirs and not ours and getattr(model, "_store_id", None):
         note(f'The data is after "{theirs}", but the store of the model named no transform.')
     return data.unprocessed() if getattr(model, "preprocessing", None) else data
 
@@ -60,7 +60,7 @@ def _read_as_ingested(model: Any, table: Any, session: Session) -> Opened | None
     """A table of events, by the columns, buckets and transform of the model's store."""
     from slabwise.readers.formats import read_file, table_source
 
-    options = getattr(model, "table_options", None)
+    options = getattr(model, "_table_options", None)
     if not options or table_source(table) is None:
         return None
     data = open_input(read_file(table, session, **options, inherited=frozenset(options)), session)

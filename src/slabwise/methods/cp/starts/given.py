@@ -118,7 +118,7 @@ def _known_rows(known: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:
 
 def _by_label(model: Any, data: Opened, fixed: Sequence[int]) -> list[np.ndarray]:
     """A model of other days' data. Labels that have gone are dropped, and new ones start at 0."""
-    same_store = data.store_id and getattr(model, "store_id", None) == data.store_id
+    same_store = data.store_id and getattr(model, "_store_id", None) == data.store_id
     if len(model.factors) != len(data.shape) or (same_store and _lies_as(model, data)):
         return model.factors
     matrices: list[np.ndarray] = []
