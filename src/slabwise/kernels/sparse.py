@@ -13,7 +13,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core.imputils import impl_ret_borrowed
+from numba.extending import intrinsic
+from numpy.typing import DTypeLike
 
 from slabwise.kernels.jit import array, compile_kernel
 from slabwise.kernels.rows import panels
@@ -28,12 +32,44 @@ from slabwise.kernels.simd import (
     times_rows,
 )
 
-_AHEAD = 16  # entries between the prefetch of a row and its use
+AHEAD = 16  # entries between the prefetch of a row and its use
 _LONG_FIBRE = 16  # under this mean length, a fibre's mispredicted end costs more than it saves
 _SAMPLE = 1024
 _RUN = 256  # a uint8 counts to this
 _SETTLED_ROWS = 4096
-_CACHED_BYTES = 512 << 10  # factors this small stay in the cache, and prefetching only costs
+CACHED_BYTES = 512 << 10  # factors this small stay in the cache, and prefetching only costs
+
+
+@intrinsic
+def after(_: Any, index: Any) -> Any:
+    """``index + 1``, hidden from LLVM. It would unroll a loop that is mostly short, and give each
+    address a counter of its own, until they no longer fit the registers."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = args[0].type
+        following = builder.add(args[0], kind(1))
+        return builder.asm(ir.FunctionType(kind, [kind]), "", "=r,0", [following], False)
+
+    return types.int64(types.int64), build
+
+
+@intrinsic(prefer_literal=True)
+def with_columns(_: Any, indices: Any, COUNT: Any) -> Any:
+    """The same uint32 matrix, whose count of columns is now a constant."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        parts, count = context.make_array(indices)(context, builder, args[0]), COUNT.literal_value
+        integer = parts.nitems.type
+        parts.shape = builder.insert_value(parts.shape, integer(count), 1)
+        parts.strides = builder.insert_value(parts.strides, integer(4 * count), 0)
+        return impl_ret_borrowed(context, builder, indices, parts._getvalue())
+
+    return indices(indices, COUNT), build
+
+
+def distance_ahead(width: int, dtype: np.dtype) -> int:
+    """The entries between the prefetch of a row and its use. Wide rows would crowd the cache."""
+    return AHEAD if width * dtype.itemsize <= 192 else AHEAD // 2
 
 
 def has_long_fibres(coords: np.ndarray) -> bool:
@@ -71,6 +107,17 @@ def carry_rows(n_rows: int, n_entries: int) -> int:
 _NO_CARRY = Carry(np.empty((0, 1)), 0)
 
 
+def sums_of(out: np.ndarray, carry: Carry | None, panel: int, columns: slice) -> tuple:
+    """One panel of ``out`` and of its carry, as a kernel takes them."""
+    spare = carry or _NO_CARRY
+    return out[:, columns], spare.counts[panel if carry else 0], spare.slots, spare.rows[:, columns]
+
+
+def sums_type(dtype: DTypeLike) -> types.BaseTuple:
+    kinds = ((dtype, 2, "A"), (np.uint8, 1, "C"), (np.uint32, 1, "C"), (np.float64, 2, "A"))
+    return types.Tuple([array(*kind, writable=True) for kind in kinds])
+
+
 def add_mttkrp(
     offsets: np.ndarray,
     coords: np.ndarray,
@@ -93,8 +140,7 @@ def add_mttkrp(
     leaf = coords.shape[1] - 1
     inputs = tuple(n for n in range(leaf if fibres else leaf + 1) if n != target)
     role = "slab" if target is None else "leaf" if fibres and target == leaf else "other"
-    far = sum(factor.nbytes for factor in factors) > _CACHED_BYTES
-    spare = carry or _NO_CARRY
+    far = sum(factor.nbytes for factor in factors) > CACHED_BYTES
     for panel, (columns, width) in enumerate(panels(out.shape[1])):
         matrices = tuple(factors[n][:, columns] for n in inputs)
         leaf_factor = factors[leaf][:, columns]
@@ -105,12 +151,7 @@ def add_mttkrp(
             leaf_factor,
             leaf_factor if slab_rows is None else slab_rows[:, columns],
             target or 0,
-            (
-                out[:, columns],
-                spare.counts[panel if carry else 0],
-                spare.slots,
-                spare.rows[:, columns],
-            ),
+            sums_of(out, carry, panel, columns),
         )
 
 
@@ -118,43 +159,44 @@ def add_mttkrp(
 def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres: bool) -> Any:
     to_slab, to_leaf, single = role == "slab", role == "leaf", dtype == np.float32
     zero, longest = dtype.type(0), _RUN if single else 1 << 62
+    distance, n_columns = distance_ahead(width, dtype), n_inputs + (role == "other") + fibres
 
     def by_entries(
         run: Any, factors: Any, inputs: Any, _: Any, slab_rows: Any, target: int, sums: Any
     ) -> None:
         offsets, coords, values, far = run
         out, counts, slots, carried = sums
-        last = len(values) - 1
+        coords, last = with_columns(coords, n_columns), len(values) - distance
         for k in range(len(offsets) - 1):
-            if to_slab:
-                for first in range(offsets[k], offsets[k + 1], longest):
-                    total = splat(zero, width)
-                    for e in range(first, min(first + longest, offsets[k + 1])):
-                        if far:
-                            prefetch_rows(factors, inputs, coords, min(e + _AHEAD, last), width)
-                        value = splat(values[np.uint64(e)], width)
-                        total = plus(total, times_rows(factors, inputs, coords, e, value))
-                    add_to_row(out, k, total)
-            else:
-                slab_row = load_row(slab_rows, k, width)
-                for e in range(offsets[k], offsets[k + 1]):
-                    if far:
-                        ahead = min(e + _AHEAD, last)
-                        prefetch_rows(factors, inputs, coords, ahead, width)
-                        prefetch_rows((out,), (target,), coords, ahead, width)
-                    value = times(splat(values[np.uint64(e)], width), slab_row)
-                    row = coords[np.uint64(e), np.uint64(target)]
-                    add_to_row(out, row, times_rows(factors, inputs, coords, e, value))
-                    if single:
-                        count_term(out, counts, slots, carried, row, width)
+            e, end = offsets[k], offsets[k + 1]
+            while e < end:
+                fetches = far and e < last
+                stop = min(end, last if fetches else end, e + longest)
+                row = splat(zero, width) if to_slab else load_row(slab_rows, k, width)
+                while e < stop:
+                    value = splat(values[np.uint64(e)], width)
+                    if fetches:
+                        prefetch_rows(factors, inputs, coords, e + distance, width)
+                        if not to_slab:
+                            prefetch_rows((out,), (target,), coords, e + distance, width)
+                    if to_slab:
+                        row = plus(row, times_rows(factors, inputs, coords, e, value))
+                    else:
+                        place = coords[np.uint64(e), np.uint64(target)]
+                        term = times_rows(factors, inputs, coords, e, times(value, row))
+                        add_to_row(out, place, term)
+                        if single:
+                            count_term(out, counts, slots, carried, place, width)
+                    e = after(e)
+                if to_slab:
+                    add_to_row(out, k, row)
 
     def by_fibres(
         run: Any, factors: Any, inputs: Any, leaves: Any, slab_rows: Any, target: int, sums: Any
     ) -> None:
         offsets, coords, values, far = run
         out, counts, slots, carried = sums
-        last = len(values) - 1
-        leaf = n_inputs if to_slab or to_leaf else n_inputs + 1
+        coords, last, leaf = with_columns(coords, n_columns), len(values) - 1, n_columns - 1
         for k in range(len(offsets) - 1):
             e = offsets[k]
             while e < offsets[k + 1]:
@@ -165,7 +207,7 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
                 while same:
                     value, row = splat(values[np.uint64(e)], width), coords[np.uint64(e), leaf]
                     if far:
-                        ahead = min(e + _AHEAD, last)
+                        ahead = min(e + distance, last)
                         prefetch_rows((out if to_leaf else leaves,), (leaf,), coords, ahead, width)
                     if to_leaf:
                         add_to_row(out, row, times(value, weight))
@@ -186,12 +228,6 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
                         count_term(out, counts, slots, carried, row, width)
 
     factor = array(dtype, 2, "A")
-    sums = (
-        array(np.float64 if to_slab else dtype, 2, "A", writable=True),
-        array(np.uint8, 1, writable=True),
-        array(np.uint32, 1, writable=True),
-        array(np.float64, 2, "A", writable=True),
-    )
     arguments = (
         types.Tuple((array(np.int64, 1), array(np.uint32, 2), array(dtype, 1), types.boolean)),
         types.Tuple((factor,) * n_inputs),
@@ -199,7 +235,7 @@ def _mttkrp_kernel(dtype: np.dtype, width: int, n_inputs: int, role: str, fibres
         factor,
         factor,
         types.int64,
-        types.Tuple(sums),
+        sums_type(np.float64 if to_slab else dtype),
     )
     return compile_kernel(
         by_fibres if fibres else by_entries, arguments, dtype, width, n_inputs, role
