@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Sides = tuple[str, str]
 """What an error calls the two things, such as ``("the model", "the data")``."""
 
+_FLOAT32_FRACTIONS = 2**16  # further up, 3000000.25 would be spelt as another id, 3000000.2
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*+))(?:\.0++|,00?)")
 _DATE = re.compile(r"\d{4}-\d\d-")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d)(:\d\d)?(?:\.0++)?")
@@ -37,6 +38,19 @@ def plain_spelling(text: str) -> str:
     if match := _MOMENT.fullmatch(text):
         return f"{match[1]} {match[2]}{match[3] or ':00'}".removesuffix(" 00:00:00")
     return text
+
+
+def as_written(numbers: np.ndarray) -> np.ndarray:
+    """Floats as float64, in which a fraction that came from float32 is as its text spells it.
+
+    >>> as_written(np.float32([0.1, 2.5])).tolist()
+    [0.1, 2.5]
+    """
+    wide = np.array(numbers, np.float64)
+    at = np.flatnonzero((np.abs(wide) < _FLOAT32_FRACTIONS) & (wide != np.rint(wide)))
+    at = at[wide[at] == wide[at].astype(np.float32)]
+    wide[at] = wide[at].astype(np.float32).astype(str).astype(np.float64)
+    return wide
 
 
 def match_modes(names: Sequence[str], wanted: Sequence[str], sides: Sides) -> tuple[int, ...]:
@@ -126,6 +140,8 @@ def extend_labels(
         rows, there = np.full(len(own), -1), np.flatnonzero(found >= 0)
         _refuse_repeats(known[there], name, sides[1])
         rows[found[there]] = there
+        if own.dtype.kind == "f" and (lost := rows < 0).any():
+            rows[lost] = LabelFinder(known).find(own[lost])
         if own.dtype == object and (
             dated := [n for n in np.flatnonzero(rows < 0) if _DATE.match(own[n])]
         ):
@@ -249,6 +265,8 @@ class LabelFinder:
             found = self._known.get_indexer(keys)
             if self._dtype.kind == "O":
                 self._find_respelt(keys, found, wanted)
+        if self._dtype.kind == "f" and (found < 0).any():
+            self._find_as_written(found, wanted)
         return found if self._places is None else np.append(self._places, -1)[found]
 
     def find_one(self, wanted: Any) -> int:
@@ -271,14 +289,27 @@ class LabelFinder:
             lost = [at for at in lost if _DATE.match(keys[at])]
         if lost:
             known = pd.Index(list(map(spell, map(str, self._known))), object)
-            places = np.flatnonzero(~known.duplicated(keep=False))
-            at = known[places].get_indexer(pd.Index([spell(keys[at]) for at in lost], object))
-            found[lost] = np.append(places, -1)[at]
+            found[lost] = _places_in(known, pd.Index([spell(keys[at]) for at in lost], object))
+
+    def _find_as_written(self, found: np.ndarray, wanted: Any) -> None:
+        """Fill in the numbers that only one side has had as float32."""
+        import pandas as pd
+
+        lost = np.flatnonzero(found < 0)
+        keys = pd.Series(_as_labels(wanted, self._dtype), dtype=object)[lost]
+        numbers = as_written(pd.to_numeric(keys, errors="coerce").to_numpy(np.float64))
+        found[lost] = _places_in(pd.Index(as_written(self._known.to_numpy())), numbers)
+
+
+def _places_in(known: pd.Index, wanted: Any) -> np.ndarray:
+    """The position of each, or -1 unless it is there just once."""
+    places = np.flatnonzero(~known.duplicated(keep=False))
+    return np.append(places, -1)[known[places].get_indexer(wanted)]
 
 
 def _number_or_text(text: str) -> Any:
     is_number = re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]\d+)?(e[-+]\d+)?", text)
-    return float(text.replace(",", ".")) if is_number else text
+    return as_written(np.array([float(text.replace(",", "."))]))[0] if is_number else text
 
 
 def positions_of_labels(wanted: pd.Series, labels: np.ndarray, name: str) -> np.ndarray:

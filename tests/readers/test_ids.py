@@ -11,6 +11,7 @@ import pytest
 from pyarrow import parquet
 from reading import read, refusal, write
 
+import slabwise as sw
 from slabwise import InputError
 from slabwise.lookup import LabelFinder
 from slabwise.readers.labels import plain_labels
@@ -110,3 +111,36 @@ def test_long_ids_are_refused_by_the_limit_or_the_budget(tmp_path):
     assert "limit is 100,000" in refusal(path, modes=["id", "k"])
     frame = pd.DataFrame({"id": [f"{at:050000}" for at in range(20)], "k": 1})
     assert "memory budget" in refusal(frame, modes=["id", "k"], memory=2 * 10**6)
+
+
+@pytest.mark.parametrize(
+    ("second", "labels"),
+    [
+        ("0.1\n250.3", [0.1, 250.3]),
+        ("0.1\nblank", ["0.1", "250.3", "blank"]),
+        (np.array([0.1, 250.3]), [0.1, 250.3]),
+        (np.float32([0.1, 250.3]).astype(float), np.float32([0.1, 250.3]).tolist()),
+    ],
+)
+def test_float32_ids_are_the_same_ids_in_another_file(tmp_path, second, labels):
+    files = [tmp_path / "1.parquet", tmp_path / "2.parquet"]
+    pd.DataFrame({"dose": np.float32([0.1, 250.3]), "b": 1}).to_parquet(files[0])
+    if isinstance(second, str):
+        files[1] = write(tmp_path / "2.csv", "dose,b\n" + second.replace("\n", ",1\n") + ",1\n")
+    else:
+        pd.DataFrame({"dose": second, "b": 1}).to_parquet(files[1])
+    found = read(files, modes=["dose", "b"])
+    assert found.labels[0] == labels
+    assert found.dense[0, 0] == 2
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_float32_ids_find_their_text_in_a_store(tmp_path, first):
+    frame = pd.DataFrame({"dose": np.float32([0.1, 250.3]), "day": 1})
+    sources = [frame, write(tmp_path / "x.csv", "dose,day\n0.1,1\n250.3,1\n")]
+    store = sw.ingest(sources[first], tmp_path / "x", modes=["dose", "day"])
+    lined_up = sw.ingest(sources[1 - first], tmp_path / "y", modes=["dose", "day"], labels=store)
+    assert lined_up.to_numpy().tolist() == [[1], [1]]
+    assert sw.append(store, sources[1 - first]).to_numpy().tolist() == [[2], [2]]
+    near = pd.DataFrame({"dose": [0.1000001], "day": 1})
+    assert sw.append(store, near).shape == (3, 1)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from slabwise.errors import InputError, note
-from slabwise.lookup import plain_spelling
+from slabwise.lookup import as_written, plain_spelling
 from slabwise.readers.files.text import quoted
 
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,18}")
@@ -99,6 +99,8 @@ def ordered_labels(ids: pd.Index, name: str) -> tuple[np.ndarray, np.ndarray]:
         labels = plain_labels([int(label) for label in labels])
     elif labels.dtype == object:
         labels = _as_quantities(labels)
+    if labels.dtype.kind == "f":
+        labels = _one_precision(labels, name)
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
     texts = sorted(set(labels))  # ties, such as 007 and 7, stay in this order
@@ -169,10 +171,23 @@ def _spelt_alike(labels: np.ndarray, name: str) -> np.ndarray:
         if (other := shortest.setdefault(key, text)) != text:
             shortest[key], pair = min(other, text, key=lambda x: (len(x), x)), (other, text)
     if pair:
-        first, second = map(quoted, sorted(pair))
-        note(f"Took ids such as {first} and {second} in column {quoted(name)} as one.")
+        _note_as_one(pair, name)
     is_whole = is_numeric and all(map(_INTEGER.fullmatch, plain))
     return np.array(plain if is_whole else [shortest[key] for key in plain], dtype=object)
+
+
+def _one_precision(labels: np.ndarray, name: str) -> np.ndarray:
+    """One label for 0.1 and for float32's 0.1, if both are there."""
+    written = as_written(labels)
+    if not (twins := (written != labels) & np.isin(written, labels)).any():
+        return labels
+    _note_as_one((labels[twins][0], written[twins][0]), name)
+    return np.where(twins, written, labels)
+
+
+def _note_as_one(pair: Iterable[Any], name: str) -> None:
+    first, second = map(quoted, sorted(pair))
+    note(f"Took ids such as {first} and {second} in column {quoted(name)} as one.")
 
 
 def _as_quantities(labels: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ import pyarrow as pa
 from slabwise.engine.crew import Crew
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import held_notes, note
+from slabwise.lookup import as_written
 from slabwise.machine import return_freed_memory
 from slabwise.readers import labels as rules
 from slabwise.readers.tables.numbering import Numbering, check_room
@@ -117,15 +118,12 @@ def _find_split(lots: Sequence[Lot], crew: Crew) -> _RangeSplit | None:
     samples = [lot.sample for lot in lots if lot.sample is not None]
     if count == 1 or len(samples) < len(lots):
         return None
-    key: Any = np.asarray
-    dtype, witnesses = samples[0].dtype, list[str]()
-    if (dtypes := {sample.dtype for sample in samples}) - {np.dtype(np.int64)} == {
-        np.dtype(object)
-    }:
-        dtype, witnesses = (
-            np.dtype(object),
-            rules.witnesses([x for lot in lots for x in lot.witnesses]),
-        )
+    dtypes, witnesses = {sample.dtype for sample in samples}, list[str]()
+    dtype = samples[0].dtype
+    key: Any = as_written if dtype.kind == "f" else np.asarray
+    if dtypes - {np.dtype(np.int64)} == {np.dtype(object)}:
+        dtype = np.dtype(object)
+        witnesses = rules.witnesses([text for lot in lots for text in lot.witnesses])
         if (key := rules.range_key(witnesses)) is None:
             return None
     elif len(dtypes) > 1:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from slabwise.engine.workspace import Workspace, over_budget
 from slabwise.errors import InputError
+from slabwise.lookup import as_written
 from slabwise.readers.files.text import quoted
 from slabwise.readers.labels import not_text, plain_labels, sorted_labels
 from slabwise.readers.tables.parts import Distinct
@@ -102,6 +103,8 @@ class Numbering:
     def take(self) -> pd.Index:
         """The ids in the order of their numbers. They are forgotten, and numbers start anew."""
         levels = [level for each in self._known.values() for level in each]
+        if "object" in self._known:  # floats are about to become text
+            levels = [_Level(_beside_text(ids), numbers) for ids, numbers in levels]
         known = _joined(levels, levels[0].ids.dtype if len(self._known) == 1 else object)
         del levels
         self._known.clear()
@@ -133,6 +136,10 @@ def check_room(numberings: list[Numbering], workspace: Workspace) -> None:
         raise over_budget(
             what, 4 * sum(each.n_bytes for each in numberings), workspace.memory, cure
         )
+
+
+def _beside_text(ids: pd.Index) -> pd.Index:
+    return pd.Index(as_written(ids.to_numpy())) if ids.dtype.kind == "f" else ids
 
 
 def _joined(levels: list[_Level], dtype: Any) -> _Level:
