@@ -43,6 +43,7 @@ def test_a_header_is_told_from_a_row(tmp_path, text, columns, n_lines):
     "text",
     [
         "ann,tea\nbo,rum\n",
+        "Ann,green tea\nBo,rum\nCy,gin\n",
         "guest,tea,3\n2,rum,4\n3,gin,5\n",
         "shop,dish,2024\nbo,rum,4\ncy,gin,5\n",
         "0,1,2\nbo,rum,4\ncy,gin,5\n",
@@ -54,7 +55,7 @@ def test_a_doubtful_header_is_asked_for(tmp_path, text):
     path = write(tmp_path / "x.txt", text)
     with pytest.raises(InputError, match=r"line 1: .* header=True or header=False"):
         find_dialect(path, Options(), ())
-    names = text.split()[0].split(",")
+    names = text.splitlines()[0].split(",")
     assert find_dialect(path, Options(header=True), ()).columns == names
     assert find_dialect(path, Options(header=False), ()).n_lines == 0
 
@@ -90,6 +91,9 @@ def test_a_header_of_unusual_names_is_told_by_the_ids_below(tmp_path, caplog):
         f"wer,was\n{rows}": True,
         "Kunde,Artikel\nann,tea\nbo,rum\n": True,
         f"wer,was\n{mails}": True,
+        "renter,flat\nann,loft\nbo,attic\n": True,
+        "wer,was\nAnn,Tea\nBo,Rum\n": True,
+        "wer,was\n" + "".join(f"A{x},b{x}\n" for x in "abcdefghijklmnopqrstu"): True,
         f"ann@x.org,tea\n{mails}": False,
         "1999,tea,3\n2,rum,4\n": False,
     }.items():

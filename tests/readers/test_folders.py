@@ -129,3 +129,16 @@ def test_what_cannot_be_rows_of_a_parquet_table_is_left_out_in_one_note(tmp_path
     assert caplog.text.count("left out 1.parquet.bak, a.csv, k.xlsx, notes.txt") == 1
     write(tmp_path / "t" / "000000_0", "2\x011\x015\n")
     assert "and also 000000_0" in refusal(tmp_path / "t", **COLUMNS)
+
+
+def test_a_copy_beside_parquet_is_left_out_but_other_rows_are_not(tmp_path, caplog):
+    days = pd.to_datetime(["2024-01-31", "2024-02-01", "2024-02-02"])
+    frame = pd.DataFrame({"a": ["x, y", "z", "z"], "b": days, "v": np.float32([0.1, 2, 3])})
+    frame[:2].to_parquet(tmp_path / "0.parquet")
+    frame[2:].to_parquet(tmp_path / "1.parquet", index=True)
+    frame.to_csv(tmp_path / "source.csv.gz")
+    frame[2:].to_csv(tmp_path / "1.csv", sep=";", decimal=",", index=False)
+    assert read(tmp_path, **COLUMNS).dense.sum() == float(frame.v[0]) + 5
+    assert "left out 1.csv, source.csv.gz" in caplog.text
+    frame.assign(v=[0.1, 7, 3]).to_csv(tmp_path / "0.csv", index=False)
+    assert "and also 0.csv" in refusal(tmp_path, **COLUMNS)

@@ -21,6 +21,7 @@ from slabwise.readers.tables.dialect import (
     read_records,
     with_delimiter,
 )
+from slabwise.readers.tables.headers import ask_for_header
 from slabwise.readers.tables.numbers import DecimalMarks, Mark, parse_numbers
 
 _BYTES_A_CELL = 160  # as a Python string, in Arrow and as a number
@@ -86,10 +87,7 @@ class MatrixText:
             return True
         looks_so = len(top) > 2 and _is_axis(top) and (shared_top or may_be_labels or is_blank)
         if looks_so or (is_blank and may_be_labels):
-            raise InputError(
-                f"{self._place(0)}: {quoted(' '.join(self.texts[0]))} may be labels or a row of "
-                "data. Say which with header=True or header=False, or --header or --no-header."
-            )
+            raise ask_for_header(self._place(0), " ".join(self.texts[0]), "labels")
         return False
 
     def matrix(self, borders: Borders) -> DenseInput:

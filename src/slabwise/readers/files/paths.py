@@ -1,24 +1,26 @@
 """From the names that a user gave to the files that they mean."""
 
+import csv
 import glob
 import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from slabwise.errors import InputError, note
+from slabwise.lookup import plain_spelling
 from slabwise.readers.files.delta import live_files
 from slabwise.readers.files.remote import File, RemoteFile, file_size, find_remote, is_pattern
-from slabwise.readers.files.text import COMPRESSIONS
+from slabwise.readers.files.text import COMPRESSIONS, open_text
 from slabwise.store.location import expanded
 
 _PARQUET = (".parquet", ".pq", ".parq")
 _PAPERS = {".md", ".rst", ".pdf", ".html", ".png", ".log", ".py", ".ipynb", ".sql", ".crc"}
 _PAPERS |= {".json", ".yaml", ".yml", ".toml", ".xml", ".ini", ".avsc", ".sh", ".r", ".md5", ".db"}
 _PAPERS |= {".jpg", ".jpeg", ".svg", ".docx", ".bak", ".old", ".orig", ".tmp"}
-_HEAD_BYTES = 1 << 16
+_HEAD_BYTES, _HEAD_ROWS = 1 << 16, 20
 
 
 def is_file_list(given: Any) -> bool:
@@ -83,8 +85,8 @@ def _folder_data(files: list[File], folder: object) -> list[File]:
     data = [file for file in files if not _is_paper(file)]
     typed = {file for file in data if is_parquet(file)}
     if typed and len(typed) < len(data):
-        columns = _column_names(next(file for file in data if file in typed))
-        data = [file for file in data if file in typed or _may_hold(file, columns)]
+        heads = {file: _parquet_head(file) for file in data if file in typed}
+        data = [file for file in data if file in typed or _may_add_rows(file, heads)]
     if len(data) < len(files):
         note(f"{folder}: left out {_listed(sorted(set(files) - set(data), key=str))}.")
     if typed and (others := [file for file in data if file not in typed]):
@@ -100,23 +102,46 @@ def _is_paper(file: File) -> bool:
     return suffix(file) in _PAPERS or name.startswith(("README", "LICENSE")) or name.endswith("~")
 
 
-def _column_names(file: File) -> set[str]:
+def _parquet_head(file: File) -> list[list[str]]:
+    """The names of the columns, and then the first rows."""
     import pyarrow as pa
     from pyarrow import parquet
 
     with suppress(pa.ArrowException, OSError), file.open("rb") as stream:
-        return {name.casefold() for name in parquet.read_schema(stream).names}
-    return set()  # its reader will say what is wrong
+        table = parquet.ParquetFile(stream, buffer_size=_HEAD_BYTES, pre_buffer=False)
+        names = [name for name in table.schema_arrow.names if not name.startswith("__index_level")]
+        batches = islice(table.iter_batches(_HEAD_ROWS, columns=names, use_threads=False), 1)
+        rows = [row.values() for batch in batches for row in batch.to_pylist()]
+        return [[_plain_cell(x) for x in row if x is not None] for row in (names, *rows)]
+    return [[]]  # its reader will say what is wrong
 
 
-def _may_hold(file: File, columns: set[str]) -> bool:
-    """Whether a file could have rows of a table: it names two of the columns, or is as wide."""
-    head = first_bytes(file, _HEAD_BYTES)
-    if b"\0" in head:  # packed, or in UTF-16
+def _plain_cell(cell: object) -> str:
+    """The same for a typed cell and for its text."""
+    text = plain_spelling(str(cell).strip('" ')).casefold()
+    with suppress(ValueError):
+        return text if text.isdecimal() else f"{float(text.replace(',', '.')):.6g}"
+    return text
+
+
+def _may_add_rows(file: File, heads: dict[File, list[list[str]]]) -> bool:
+    """Whether a file names two of the table's columns, or is as wide, and is no copy."""
+    start = b""
+    with suppress(InputError), open_text(file, "latin-1") as text:
+        start = text.read(_HEAD_BYTES).encode("latin-1")
+    if not start or b"\0" in start:  # packed, or in UTF-16
         return suffix(file) in ("", ".csv", ".tsv", ".tab", ".txt", ".dat", ".orc", ".deflate")
-    lines = head.decode("utf-8-sig", "replace").casefold().splitlines()[:10]
-    rows = [[cell.strip('" ') for cell in re.split(r"[,;|\t\x01]", line)] for line in lines]
-    return any(len(columns & {*row}) > 1 or len(row) == len(columns) for row in rows)
+    lines = start.decode("utf-8-sig", "replace").splitlines()[: _HEAD_ROWS + 1]
+    mark = max("\t;|\x01,", key=start.partition(b"\n")[0].decode("latin-1").count)
+    rows = [list(map(_plain_cell, row)) for row in csv.reader(lines, delimiter=mark)]
+    stem = file.name.partition(".")[0]
+    for other, head in heads.items():
+        # One row may be the same by chance, unless the files have one name too.
+        is_telling = min(len(head), len(rows)) > 2 - (other.stem == stem)
+        if is_telling and all({*typed} <= {*row} for typed, row in zip(head, rows, strict=False)):
+            return False
+    columns = next(iter(heads.values()))[0]
+    return any(len({*columns} & {*row}) > 1 or len(row) == len(columns) for row in rows)
 
 
 def _each_once(files: list[File]) -> list[File]:

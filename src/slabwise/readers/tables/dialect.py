@@ -12,7 +12,7 @@ from slabwise.errors import InputError, note
 from slabwise.readers.files.remote import File
 from slabwise.readers.files.text import MAX_LINE_LENGTH, open_text, quoted, read_lines
 from slabwise.readers.options import Options
-from slabwise.readers.tables.headers import count_usual, is_header, is_number
+from slabwise.readers.tables.headers import ask_for_header, count_usual, is_header, is_number
 from slabwise.readers.tables.parts import plain_name
 
 _SEPARATORS = ("\t", ";", "|", ",")  # in a tie the comma loses, as it may be a decimal comma
@@ -157,10 +157,7 @@ def find_dialect(path: File, options: Options, expected: Sequence[object]) -> Di
         if verdict and numbered and not is_named:
             note(f"{path}: read {_shown(top, sep)} as data. If it is a header, pass header=True.")
         if verdict is None and not wanted:
-            raise InputError(
-                f"{path}, line {top.start + 1}: {_shown(top, sep)} may be a header or a row of "
-                "data. Say which with header=True or header=False, or --header or --no-header."
-            )
+            raise ask_for_header(f"{path}, line {top.start + 1}", sep.join(top.cells))
         is_data = numbered or _all_numbers(first) or not (wanted or verdict)
         has_header = is_named or not is_data or (verdict is True and top != first and not numbered)
     if not has_header:

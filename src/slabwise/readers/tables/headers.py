@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
+from slabwise.errors import InputError
+from slabwise.readers.files.text import quoted
 from slabwise.readers.tables.parts import MISSING_WORDS, plain_name
 
 _NUMBER = re.compile(r"[-+]?+[.,]?+\d++(?:[.,]\d++)*+\.?+(?:e[-+]?\d+)?", re.IGNORECASE)
@@ -27,14 +29,28 @@ ITEM_WORDS = (
 )
 _OTHER_WORDS = (
     "u i author venue paper course story channel tag url drink dish shop store brand category "
-    "genre playlist basket order invoice stockcode query document word gene disease topic group"
+    "genre playlist basket order invoice stockcode query document word gene disease topic group "
+    "renter borrower lender owner seller sender receiver recipient follower followee friend rater "
+    "voter donor actor director host driver rider learner teacher employee patient doctor "
+    "subject object sample entity parent child head tail origin destination row col column key "
+    "city country region place location site station restaurant hotel company team project skill "
+    "job drug recipe ingredient food ware goods show series app event post term keyword text "
+    "login username handle"
 )
 _NOUNS = {*USER_WORDS.split(), *ITEM_WORDS.split(), *_OTHER_WORDS.split()}
 _LEAST_CHANCE = 1e-3
+_MANY_IDS = 20
 
 
 def count_usual(cells: Sequence[str]) -> int:
     return sum(bool(_USUAL_NAME.fullmatch(plain_name(cell))) for cell in cells)
+
+
+def ask_for_header(place: str, row: str, what: str = "a header") -> InputError:
+    return InputError(
+        f"{place}: {quoted(row)} may be {what} or a row of data. Say which with header=True or "
+        "header=False, or --header or --no-header."
+    )
 
 
 def is_number(cell: str) -> bool:
@@ -71,9 +87,22 @@ def is_header(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool | No
     coded = [cell for cell, rest in pairs if cell and rest and all(map(_CODE.search, rest))]
     if coded:  # dates, addresses, or ids such as u17
         return not all(map(_CODE.search, coded))
-    n_nouns = sum(plain_name(cell).removesuffix("s") in _NOUNS for cell in cells)
+    has_noun = any(plain_name(cell).removesuffix("s") in _NOUNS for cell in cells)
     is_rare = math.prod(map(_chance_of_new, columns)) < _LEAST_CHANCE
-    return True if n_usual or n_nouns > 1 or is_rare or not below else None
+    return True if n_usual or has_noun or is_rare or not below or _stands_out(pairs) else None
+
+
+def _stands_out(pairs: list[tuple[str, list[str]]]) -> bool:
+    """Whether the first row is written as no other: in every column, or in one of many ids."""
+    counts = [
+        len(set(rest)) * (len(styles := set(map(_style, rest))) == 1 and _style(cell) not in styles)
+        for cell, rest in pairs
+    ]
+    return all(counts) or max(counts) >= _MANY_IDS
+
+
+def _style(cell: str) -> tuple[bool, ...]:
+    return cell[:1].isupper(), cell.isupper(), " " in cell, "_" in cell
 
 
 def _chance_of_new(ids: list[str]) -> float:
