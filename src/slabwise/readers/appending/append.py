@@ -158,7 +158,7 @@ def _record_content(source: Any, options: dict[str, Any], again: bool, header: A
     """Refuse what has gone in before."""
     record, files = header["ingest"], files_of(source)
     cure = "To count it twice, pass again=True or --again."
-    marks = [store_id(source)] if isinstance(source, Tensor) else fingerprints(source)
+    marks = [store_id(source)] if isinstance(source, Tensor) else fingerprints(source, files)
     known = {*record["files"], *header["earlier_ids"]}
     for mark, what in zip(marks, [*map(str, files or ())] or ["this data"], strict=False):
         if mark in known and not again:

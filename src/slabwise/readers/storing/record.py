@@ -28,15 +28,13 @@ def ingest_record(
     options = {name: each for name, each in given.items() if each is not None and name != "shape"}
     options |= data.settled
     options = json.loads(json.dumps(options, default=lambda each: np.asarray(each).tolist()))
-    record = {"options": options, "files": fingerprints(source)}
-    texts = text_starts(files_of(source), options)
-    if starts := [mark for _, text in texts for mark in marked(text)]:
+    files = files_of(source)
+    record = {"options": options, "files": fingerprints(source, files)}
+    if starts := [mark for _, text in text_starts(files, options) for mark in marked(text)]:
         record["starts"] = starts
-    return (
-        record
-        if dtype is None
-        else record | {"dtype": check_dtype(dtype, "The requested dtype").name}
-    )
+    if dtype is not None:
+        record["dtype"] = check_dtype(dtype, "The requested dtype").name
+    return record
 
 
 def remembered_options(header: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,7 +70,7 @@ def starts_as(start: str, marks: list[list[Any]]) -> bool:
     return any(mark in marks for length in lengths for mark in marked(start[:length]))
 
 
-def fingerprints(source: Any) -> list[str]:
+def fingerprints(source: Any, files: list[File] | None = None) -> list[str]:
     """One for each file, or for a pandas DataFrame, by its size and its two ends.
 
     They tell one day's data from another's under any name, at a cost that does not grow with it.
@@ -84,7 +82,7 @@ def fingerprints(source: Any) -> list[str]:
         ends = ends.astype(str) if any(kind.kind == "O" for kind in ends.dtypes) else ends
         rows = pd.util.hash_pandas_object(ends, index=any(ends.index.names))
         return [_digest(len(source), rows.to_numpy().tobytes())]
-    return list(map(_of_file, files_of(source)))
+    return list(map(_of_file, files or files_of(source)))
 
 
 def _of_file(file: File) -> str:

@@ -215,9 +215,12 @@ def _summed(
 ) -> tuple[np.ndarray, np.ndarray]:
     keys, values = keys.take(order), values.take(order)
     del order
-    changes = keys[1:] != keys[:-1]
-    if changes.all():
+    is_first = np.concatenate([[True], keys[1:] != keys[:-1]])
+    if is_first.all():
         return keys, values
-    starts = np.flatnonzero(np.concatenate([[True], changes]))
     with np.errstate(all="ignore"):  # a sum that overflows is refused later, by its cell
-        return keys[starts], np.add.reduceat(values, starts)
+        if 8 * np.count_nonzero(is_first) < 7 * len(keys):
+            return keys[is_first], np.add.reduceat(values, np.flatnonzero(is_first))
+        sums, later = values[is_first], np.flatnonzero(~is_first)  # few, so quicker one by one
+        np.add.at(sums, later - np.arange(1, len(later) + 1), values[later])
+        return keys[is_first], sums

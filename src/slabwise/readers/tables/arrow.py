@@ -13,8 +13,12 @@ from slabwise.readers.tables.parts import Distinct
 _SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 
 
-def trimmed(text: pa.Array) -> pa.Array:
-    return pc.utf8_trim(text, _SPACES)
+def trimmed_ids(text: pa.Array) -> Distinct:
+    """`distinct_ids`, without the spaces around them."""
+    encoded = text.dictionary_encode()
+    if not (bare := pc.utf8_trim(encoded.dictionary, _SPACES)).equals(encoded.dictionary):
+        encoded = bare.dictionary_encode().take(encoded.indices)
+    return _distinct(encoded.indices, encoded.dictionary)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -29,7 +33,11 @@ def distinct_ids(cells: pa.Array) -> Distinct:
     else:
         encoded = cells.dictionary_encode()
         values = encoded.dictionary
-    codes = encoded.indices.fill_null(-1).to_numpy(zero_copy_only=False, writable=True)
+    return _distinct(encoded.indices, values)
+
+
+def _distinct(indices: pa.Array, values: pa.Array) -> Distinct:
+    codes = indices.fill_null(-1).to_numpy(zero_copy_only=False, writable=True)
     values = values.cast(pa.string()) if is_text(values.type) else values
     if is_text(values.type) and (empty := pc.index(values, "").as_py()) >= 0:
         values = pa.concat_arrays([values[:empty], values[empty + 1 :]])

@@ -17,7 +17,7 @@ from slabwise.readers.files.remote import File
 from slabwise.readers.files.shares import Share, cut_text, lines_above
 from slabwise.readers.files.text import text_size
 from slabwise.readers.options import Options
-from slabwise.readers.tables.arrow import distinct_ids, trimmed
+from slabwise.readers.tables.arrow import trimmed_ids
 from slabwise.readers.tables.dialect import delimiter, find_dialect, read_records, with_delimiter
 from slabwise.readers.tables.numbers import DecimalMarks, Mark, parse_numbers
 from slabwise.readers.tables.parts import Chunk
@@ -121,7 +121,7 @@ class DelimitedFile:
             out.reshape(-1)[:] = parse_numbers(cells, self._options.decimal)
             for mark, at in marks.find(cells).items() if self._options.decimal is None else ():
                 found.append((mark, at % table.num_rows, numbers[start + at // table.num_rows]))
-        named = [distinct_ids(trimmed(cells)) for cells in columns[: len(ids)]]
+        named = list(map(trimmed_ids, columns[: len(ids)]))
         return piece, Chunk(named, values, piece.cell), found
 
     def _cells(

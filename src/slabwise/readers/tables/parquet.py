@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet, types
 
+from slabwise.engine.threads import read_ahead
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.files.remote import File, RemoteFile, file_size, local_copy
@@ -80,16 +81,27 @@ class ParquetFile:
             self._opened(texts) as file,
             self._workspace.progress(f"Reading {self._path.name}", file.metadata.num_rows) as bar,
         ):
-            n_before, step = self._n_before, self._rows_per_batch(file.metadata, set(names))
-            for batch in file.iter_batches(step, self._groups, columns=names, use_threads=False):
-                cells = {at: batch.column(field.name) for at, field in fields.items()}
-                values = np.empty((len(numbers), len(batch)))
-                for index, at in enumerate(numbers):
-                    values[index] = _numbers(cells[at])
-                named = [_ids(cells[at], fields[at]) for at in ids]
-                yield Chunk(named, values, partial(self._cell, cells, n_before))
-                n_before += len(batch)
-                bar.advance(len(batch))
+            step = self._rows_per_batch(file.metadata, set(names))
+            batches = file.iter_batches(step, self._groups, columns=names, use_threads=False)
+            chunks: Any = self._converted(batches, fields, ids, numbers)
+            is_long = file.metadata.num_rows > step and self._workspace.threads > 1
+            with closing(read_ahead(chunks) if is_long else chunks) as chunks:
+                for chunk in chunks:
+                    yield chunk
+                    bar.advance(chunk.numbers.shape[1])
+
+    def _converted(
+        self, batches: Any, fields: dict[int, Any], ids: Sequence[int], numbers: Sequence[int]
+    ) -> Iterator[Chunk]:
+        n_before = self._n_before
+        for batch in batches:
+            cells = {at: batch.column(field.name) for at, field in fields.items()}
+            values = np.empty((len(numbers), len(batch)))
+            for index, at in enumerate(numbers):
+                values[index] = _numbers(cells[at])
+            named = [_ids(cells[at], fields[at]) for at in ids]
+            yield Chunk(named, values, partial(self._cell, cells, n_before))
+            n_before += len(batch)
 
     def _rows_per_batch(self, metadata: Any, names: set[str]) -> int:
         """Fewer if the cells are long. A page is read whole, so one must fit in the budget."""
