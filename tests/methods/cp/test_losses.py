@@ -9,7 +9,7 @@ from scipy.special import huber, xlogy
 
 import slabwise as sw
 from slabwise.estimators import CP
-from slabwise.kernels.counts import weigh_counts
+from slabwise.kernels.losses import weigh_counts
 from tests.support import assert_same_model, einsum_mttkrp, full, unlisted
 
 pytestmark = pytest.mark.filterwarnings("ignore::slabwise.ConvergenceWarning")
@@ -58,7 +58,7 @@ def slopes(model, x, m):
 def test_the_kernels_logarithm_and_exponential_are_exact():
     m, ones = np.exp(np.linspace(-200, 6, 300)), np.ones(1)
     for own in m[:, None]:
-        binary, count = (weigh_counts(ones, own.copy(), 1.0, binary=b) for b in (True, False))
+        binary, count = (weigh_counts(ones, own.copy(), 1.0, binary=b)[0] for b in (True, False))
         assert binary == pytest.approx(-2 * np.log(-np.expm1(-own[0])), rel=1e-14, abs=1e-15)
         assert count == pytest.approx(2 * (own[0] - 1 - np.log(own[0])), rel=1e-13)
 

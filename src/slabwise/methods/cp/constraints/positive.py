@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from slabwise.kernels.losses import floored_rows, scale_beyond
 from slabwise.methods.cp.constraints.base import Constraint, Layer
 from slabwise.methods.cp.systems import CountSystem, DiagonalSystem, System
 
@@ -32,14 +33,7 @@ class Positive(Layer):
     def beyond(
         self, now: np.ndarray, earlier: np.ndarray, share: Any, out: np.ndarray
     ) -> np.ndarray:
-        """About ``now * (now / earlier) ** share``, with no logarithm to pay for."""
-        total, change = now + earlier, now - earlier
-        total += np.finfo(float).tiny
-        change *= share
-        np.add(total, change, out=out)
-        total -= change
-        out /= total
-        out *= now
+        scale_beyond(now, earlier, share, out)
         return out if self.is_entrywise else self._lifted(out)
 
     def update(self, system: System, rows: np.ndarray) -> np.ndarray:
@@ -48,15 +42,15 @@ class Positive(Layer):
 
     def _best(self, system: CountSystem) -> np.ndarray:
         """Each entry by itself, where the slope is 0."""
-        gram, totals = system.gram, system.sums @ np.ones(system.sums.shape[1])
-        shares = np.maximum(system.sums, self.strength * np.minimum(totals, system.scale)[:, None])
-        slope = system.exposure
-        if (charges := self.charges(np.ones((1, len(gram.ridge))))) is not None:
+        gram, slope, ones = system.gram, system.exposure, np.ones(len(system.gram.ridge))
+        if (charges := self.charges(ones[None])) is not None:
             slope = slope + charges[0] * gram.sizes / (2 * system.scale)
+        if slope.ndim == 1 and not gram.ridge.any():
+            return floored_rows(system.sums, self.strength, system.scale, _inverse(slope))
+        shares = floored_rows(system.sums, self.strength, system.scale, ones)
         if gram.ridge.any():
             slope = (slope + np.sqrt(slope**2 + 4 * gram.ridge / system.scale * shares)) / 2
-        shares *= 1 / np.where(slope > 0, slope, np.inf)
-        return shares
+        return shares * _inverse(slope)
 
     def _searched(self, system: CountSystem, rows: np.ndarray) -> np.ndarray:
         """A step on the quadratic whose free minimum is EM's, shortened until it gains."""
@@ -78,3 +72,7 @@ class Positive(Layer):
     def _lifted(self, columns: np.ndarray) -> np.ndarray:
         columns = self.inner.project(columns)
         return np.maximum(columns, _LEAST * columns.max(axis=0))
+
+
+def _inverse(slopes: np.ndarray) -> np.ndarray:
+    return 1 / np.where(slopes > 0, slopes, np.inf)

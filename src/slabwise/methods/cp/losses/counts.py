@@ -14,8 +14,8 @@ import numpy as np
 
 from slabwise.engine.runs import Run
 from slabwise.errors import InputError
-from slabwise.kernels.counts import add_shares, weigh_counts
 from slabwise.kernels.gaps import split_gaps
+from slabwise.kernels.losses import add_shares, weigh_counts
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.losses.cells import FAULTS, TALLY
 from slabwise.methods.cp.losses.majorised import CellRows, Entries, Majorised
@@ -82,20 +82,19 @@ class Counts(Majorised):
             means *= observed
             for sums, _, product in derived.mttkrps(observed):
                 sums += product
-        total, deviance = means.sum(), weigh_counts(cells, means, self.norm, binary=self.binary)
+        measure = weigh_counts(cells, means, self.norm, binary=self.binary)
         for sums, rows, product in own.mttkrps(means):
             sums += rows * product
-        return deviance, total
+        return measure
 
     def add_entries(self, run: Entries, own: CellRows, derived: CellRows | None) -> Any:
         means = add_shares(run, *own, self.norm, binary=self.binary)
         if derived is not None:
             derived.add_mttkrps(run, np.ones(len(means)))
-        total = means.sum()
-        return weigh_counts(run[2], means, self.norm, binary=self.binary), total
+        return weigh_counts(run[2], means, self.norm, binary=self.binary)
 
     def exposure(self, factors: Sequence[Factor], axis: int | None) -> np.ndarray | None:
-        others = (f.matrix.sum(axis=0) for n, f in enumerate(factors) if n != axis)
+        others = (_column_sums(f.matrix) for n, f in enumerate(factors) if n != axis)
         return None if self.gaps else functools.reduce(np.multiply, others)
 
     def system(self, sums: np.ndarray, gram: Gram, columns: Columns, model: int) -> CountSystem:
@@ -110,6 +109,11 @@ class Counts(Majorised):
             return stored
         everywhere = np.array([self.norm * totals[block].sum() for block in columns.blocks])
         return stored + 2 * np.maximum(everywhere - measure[:, 1], 0)
+
+
+def _column_sums(matrix: Any) -> np.ndarray:
+    """Blocks know theirs. NumPy's own sum down so few columns is ten times as slow as a product."""
+    return np.ones(len(matrix)) @ matrix if isinstance(matrix, np.ndarray) else matrix.sum(axis=0)
 
 
 class Poisson(Counts):

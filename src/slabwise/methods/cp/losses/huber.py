@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from slabwise.engine.runs import Run
-from slabwise.kernels.counts import add_shares
-from slabwise.kernels.gaps import fill_pairs, split_gaps
+from slabwise.kernels.gaps import fill_pairs
+from slabwise.kernels.losses import add_shares, weigh_residuals
 from slabwise.methods.compress.residuals import CellModel
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.cells import TALLY
@@ -22,7 +22,6 @@ from slabwise.methods.cp.objective import Columns
 from slabwise.methods.cp.systems import Gram, RowSystem
 
 _OCTAVES, _BINS = 100, 8  # of the histogram of residuals: down from 4 norms, and in each octave
-_FAR = 4  # deltas
 _PER_MEDIAN = 1.345 / 0.6745  # on normal noise, this delta keeps 95% of least squares' efficiency
 
 
@@ -30,6 +29,8 @@ class Huber(Majorised):
     """A ``delta`` of 0 has yet to be found."""
 
     name = "huber"
+    far = math.inf
+    """In deltas: where a residual begins to cost only as its logarithm does."""
 
     def __init__(self, norm: float = 1.0, gaps: bool = False, delta: float = 0.0) -> None:
         super().__init__(norm, gaps)
@@ -88,28 +89,21 @@ class Huber(Majorised):
             fill_pairs(rows, np.array([block.start, block.stop]), rows[:, pairs])
         super().derive(rows, columns, sums)
 
-    def _weights(self, x: np.ndarray, m: np.ndarray) -> np.ndarray:
-        return self.delta / np.maximum(np.abs(x - m), self.delta)
-
     def add_cells(self, cells: np.ndarray, own: CellRows, derived: CellRows | None) -> Any:
         assert derived is not None
-        means, observed = model_cells([own.factors[0] * self.norm, *own.factors[1:]]), None
-        if self.gaps:
-            cells, observed = split_gaps(cells)
-            means *= observed
-        weights = self._weights(cells, means)
-        weights *= 1 if observed is None else observed
-        for sums, _, product in (*own.mttkrps(weights * cells), *derived.mttkrps(weights)):
+        means = model_cells([own.factors[0] * self.norm, *own.factors[1:]])
+        deviance, weights = weigh_residuals(cells, means, self.delta, self.far * self.delta)
+        for sums, _, product in (*own.mttkrps(means), *derived.mttkrps(weights)):
             sums += product
-        return self.deviances(cells, means).sum(), 0.0
+        return deviance, 0.0
 
     def add_entries(self, run: Entries, own: CellRows, derived: CellRows | None) -> Any:
         assert derived is not None
         means = add_shares(run, own.factors, [None] * len(own.sums), self.norm)
-        weights = self._weights(run[2], means)
-        own.add_mttkrps(run, weights * run[2])
+        deviance, weights = weigh_residuals(run[2], means, self.delta, self.far * self.delta)
+        own.add_mttkrps(run, means)
         derived.add_mttkrps(run, weights)
-        return self.deviances(run[2], means).sum(), 0.0
+        return deviance, 0.0
 
     def system(self, sums: np.ndarray, gram: Gram, columns: Columns, model: int) -> RowSystem:
         block, pairs = columns.blocks[model], columns.derived[model]
@@ -117,19 +111,10 @@ class Huber(Majorised):
 
 
 class Redescending(Huber):
-    """For a search. Far out, a residual costs only as its logarithm does.
+    """For a search's sweeps. Huber's own loss pays a spare component so well for one large outlier
+    that it would stay."""
 
-    Huber's own loss pays a spare component so well for one large outlier that it would stay.
-    """
-
-    def deviances(self, x: np.ndarray, m: Any) -> np.ndarray:
-        sizes, far = np.abs(x - m), _FAR * self.delta
-        beyond = 2 * self.delta * far * np.log(np.maximum(sizes / far, 1))
-        return super().deviances(np.minimum(sizes, far), 0.0) + beyond
-
-    def _weights(self, x: np.ndarray, m: np.ndarray) -> np.ndarray:
-        weights = super()._weights(x, m)
-        return weights * np.minimum(_FAR * weights, 1)
+    far = 4.0
 
 
 def _ratios(x: np.ndarray, m: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 
 from slabwise.engine.blocks import by_blocks, drawn_beside, over_blocks
 from slabwise.engine.threads import row_blocks
-from slabwise.kernels.counts import add_shares, weigh_counts
+from slabwise.kernels.losses import add_shares, weigh_counts
 from slabwise.kernels.rows import aligned, padded, padded_width
 from slabwise.methods.cp.mttkrp.halves import model_cells
 from slabwise.methods.cp.starts.newton import Matrices
@@ -202,8 +202,8 @@ class PooledTable:
             own[: self._ends[0]] /= totals[1:].prod(axis=0)
             means = add_shares(self._run, *views, 1.0)
             model = sums[:, :rank].copy()
-        zeros = totals[0].sum() - means.sum()
-        return 2 * zeros + weigh_counts(self._run[2], means, 1.0, binary=False), model
+        deviance, listed = weigh_counts(self._run[2], means, 1.0, binary=False)
+        return deviance + 2 * (totals[0].sum() - listed), model
 
     def _narrowed(
         self, model: np.ndarray, rank: int, rng: np.random.Generator | None
