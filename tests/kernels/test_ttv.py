@@ -4,7 +4,8 @@ import pytest
 from slabwise.kernels.ttv import times_vector
 from slabwise.store.boxes import whole
 
-SHAPES = [(11, 3, 2), (1, 3 + 64, 1), (13, 35, 1), (11, 7, 3), (1, 30, 3), (9, 5, 67), (2, 7, 4131)]
+SHAPES = [(11, 3, 2), (1, 3 + 64, 1), (13, 35, 1), (11, 7, 3), (1, 30, 3), (9, 5, 71), (2, 7, 4135)]
+SHAPES += [(301, 3, 2), (3, 250, 39)]
 
 
 @pytest.mark.parametrize(

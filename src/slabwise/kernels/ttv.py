@@ -1,8 +1,8 @@
 """Compiled loops for ``y[o, j] = Σ_k x[o, k, j] v[k]``.
 
-A core draws most from memory when it reads long streams, each front to back. Where the sums stay in
-registers, or the rows are long, a loop reads four streams that lie far apart. Otherwise it reads
-one. The loops see ``x`` and ``y`` as flat, and a "row" that they load is any run of cells.
+A core draws most from memory when it reads a few long streams, each front to back, so every loop
+reads four that lie far apart. The loops see ``x`` and ``y`` as flat, and a "row" that they load is
+any run of cells.
 """
 
 import functools
@@ -14,10 +14,13 @@ from numba import types
 from slabwise.kernels.jit import array, compile_kernel
 from slabwise.kernels.simd import lane_sum, load_row, plus, splat, store_row, times
 
-_LANES = 32  # cells in a step; a loop is compiled for each length of the last, shorter step
+_LANES = 32  # the most sums that a stream keeps in registers; a loop is compiled for each count
+_STEP = 16  # cells at a time, where the sums lie in the result
 _TINY = 7  # LLVM vectorises well across slices of up to this many cells
+_TINY_RUN = 32  # such slices from one stream, before the next has its turn
 _BAND = 4096  # columns of the result that stay in the cache while the rows go by
 _LONG_ROW = 1024  # shorter rows end before the processor has learnt to prefetch them
+_LARGE_SLICE = 8192  # a quarter of so many cells is a long stream, however short the rows
 
 
 def times_vector(x: np.ndarray, v: np.ndarray, y: np.ndarray, box: tuple[slice, ...]) -> None:
@@ -30,10 +33,10 @@ def times_vector(x: np.ndarray, v: np.ndarray, y: np.ndarray, box: tuple[slice, 
         kernel = _dots_kernel(x.dtype, n % _LANES)
     elif width == inner <= _LANES:
         kernel = _narrow_kernel(x.dtype, inner)
-    elif width > _LONG_ROW:
-        kernel = _wide_kernel(x.dtype, width % _LANES)
+    elif width > _LONG_ROW or n * width >= _LARGE_SLICE:
+        kernel = _large_slices_kernel(x.dtype)
     else:
-        kernel = _in_order_kernel(x.dtype, width % _LANES)
+        kernel = _small_slices_kernel(x.dtype)
     bounds = tuple(end for side in box for end in (side.start, side.stop))
     kernel(x.reshape(-1), v, y.reshape(-1), inner, bounds)
 
@@ -47,13 +50,16 @@ def _compiled(function: Any, dtype: np.dtype, *variant: int) -> Any:
 @functools.cache
 def _tiny_kernel(dtype: np.dtype, n: int, width: int) -> Any:
     def tiny(x: Any, v: Any, y: Any, _: int, bounds: Any) -> None:
-        cells, sums = x[bounds[0] * n * width :], y[bounds[0] * width :]
-        for o in range(bounds[1] - bounds[0]):
-            for j in range(width):
-                total = cells[np.uint64(o * n * width + j)] * v[0]
-                for k in range(1, n):
-                    total += cells[np.uint64((o * n + k) * width + j)] * v[k]
-                sums[np.uint64(o * width + j)] = total
+        top, bottom = bounds[:2]
+        apart = -((top - bottom) // (4 * _TINY_RUN)) * _TINY_RUN
+        for corner in range(top, top + apart, _TINY_RUN):
+            for start in range(corner, bottom, apart):
+                for o in range(start, min(start + _TINY_RUN, bottom)):
+                    for j in range(width):
+                        total = x[np.uint64(o * n * width + j)] * v[0]
+                        for k in range(1, n):
+                            total += x[np.uint64((o * n + k) * width + j)] * v[k]
+                        y[np.uint64(o * width + j)] = total
 
     return _compiled(tiny, dtype, n, width)
 
@@ -120,31 +126,43 @@ def _narrow_kernel(dtype: np.dtype, width: int) -> Any:
 
 
 @functools.cache
-def _in_order_kernel(dtype: np.dtype, rest: int) -> Any:
-    zero, tail = dtype.type(0), max(rest, 1)
+def _small_slices_kernel(dtype: np.dtype) -> Any:
+    """Each stream is a run of whole slices, and has sums of its own."""
+    zero = dtype.type(0)
 
-    def in_order(x: Any, v: Any, y: Any, inner: int, bounds: Any) -> None:
-        def add(o: int, k: int, j: int, width: int) -> None:
-            sums = splat(zero, width) if k == bounds[2] else load_row(y, o * inner + j, width)
-            row = load_row(x, (o * len(v) + k) * inner + j, width)
-            store_row(y, o * inner + j, plus(sums, times(row, splat(v[np.uint64(k)], width))))
+    def small_slices(x: Any, v: Any, y: Any, inner: int, bounds: Any) -> None:
+        def add(streams: range, k: int, j: int, width: int) -> None:
+            weight = splat(v[np.uint64(k)], width)
+            for stream in range(4):
+                o = streams.start + stream * streams.step
+                if o < streams.stop:
+                    at = o * inner + j
+                    sums = splat(zero, width) if k == bounds[2] else load_row(y, at, width)
+                    row = load_row(x, (o * len(v) + k) * inner + j, width)
+                    store_row(y, at, plus(sums, times(row, weight)))
 
         top, bottom, first, last, left, right = bounds
-        for o in range(top, bottom):
+        apart = (bottom - top + 3) // 4
+        fours, ones = right - (right - left) % _STEP, right - (right - left) % 4
+        for corner in range(top, top + apart):
+            streams = range(corner, bottom, apart)
             for k in range(first, last):
-                for j in range(left, right - rest, _LANES):
-                    add(o, k, j, _LANES)
-                if rest:
-                    add(o, k, right - rest, tail)
+                for j in range(left, fours, _STEP):
+                    add(streams, k, j, _STEP)
+                for j in range(fours, ones, 4):
+                    add(streams, k, j, 4)
+                for j in range(ones, right):
+                    add(streams, k, j, 1)
 
-    return _compiled(in_order, dtype, rest)
+    return _compiled(small_slices, dtype)
 
 
 @functools.cache
-def _wide_kernel(dtype: np.dtype, rest: int) -> Any:
-    zero, tail = dtype.type(0), max(rest, 1)
+def _large_slices_kernel(dtype: np.dtype) -> Any:
+    """Each stream is a run of one slice's rows, and all four go into the same sums."""
+    zero = dtype.type(0)
 
-    def wide(x: Any, v: Any, y: Any, inner: int, bounds: Any) -> None:
+    def large_slices(x: Any, v: Any, y: Any, inner: int, bounds: Any) -> None:
         def add(o: int, streams: range, j: int, width: int) -> None:
             fresh = streams.start == bounds[2]
             sums = splat(zero, width) if fresh else load_row(y, o * inner + j, width)
@@ -160,11 +178,14 @@ def _wide_kernel(dtype: np.dtype, rest: int) -> Any:
         for o in range(top, bottom):
             for start in range(left, right, _BAND):
                 stop = min(start + _BAND, right)
+                fours, ones = stop - (stop - start) % _STEP, stop - (stop - start) % 4
                 for corner in range(first, first + apart):
                     streams = range(corner, last, apart)
-                    for j in range(start, min(stop, right - rest), _LANES):
-                        add(o, streams, j, _LANES)
-                    if rest and stop == right:
-                        add(o, streams, right - rest, tail)
+                    for j in range(start, fours, _STEP):
+                        add(o, streams, j, _STEP)
+                    for j in range(fours, ones, 4):
+                        add(o, streams, j, 4)
+                    for j in range(ones, stop):
+                        add(o, streams, j, 1)
 
-    return _compiled(wide, dtype, rest)
+    return _compiled(large_slices, dtype)

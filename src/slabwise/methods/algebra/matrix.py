@@ -92,7 +92,8 @@ def _times_vector(x: np.ndarray, v: np.ndarray, y: np.ndarray, threads: int) -> 
     if threads == 1 or outer >= 8 * threads:
         pieces = [(part, all_k, all_j) for part in _cuts(outer, threads, grain=4)]
     elif inner >= 4096 * threads:
-        pieces = [(all_o, all_k, part) for part in _cuts(inner, threads, grain=4096)]
+        parts = _cuts(inner, -(-threads // outer), grain=4096)
+        pieces = [(slice(o, o + 1), all_k, part) for o in range(outer) for part in parts]
     elif n < 64 * threads:
         pieces = [(part, all_k, all_j) for part in _cuts(outer, threads)]
     else:
@@ -104,7 +105,9 @@ def _times_vector(x: np.ndarray, v: np.ndarray, y: np.ndarray, threads: int) -> 
 
         np.sum(spread(part_sum, _cuts(n, threads, grain=64), threads), axis=0, out=y)
         return
-    spread(functools.partial(times_vector, x, v, y), pieces, threads)
+    # Neighbours do not run at once, or both would have the new page that they share zeroed.
+    apart = [piece for turn in range(4) for piece in pieces[turn::4]]
+    spread(functools.partial(times_vector, x, v, y), apart, threads)
 
 
 def _by_row_panels(x: np.ndarray, weights: np.ndarray, y: np.ndarray, threads: int) -> None:
