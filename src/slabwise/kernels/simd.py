@@ -280,6 +280,17 @@ def prefetch_rows(_: Any, factors: Any, columns: Any, coords: Any, entry: Any, W
 
 
 @_constant_intrinsic
+def prefetch_row(_: Any, matrix: Any, row: Any, WIDTH: Any) -> Any:
+    """Start to fetch ``matrix[row, :WIDTH]``, which need not exist."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        emit, n_bytes = _Emitter(context, builder), WIDTH.literal_value * matrix.dtype.bitwidth // 8
+        emit.prefetch(emit.address(matrix, args[0], args[1]), n_bytes, locality=3)
+
+    return types.void(matrix, types.int64, WIDTH), build
+
+
+@_constant_intrinsic
 def tile(
     _: Any, x: Any, walk: Any, w: Any, out: Any, place: Any, ROWS: Any, WIDTH: Any, PANEL: Any
 ) -> Any:
@@ -292,8 +303,10 @@ def tile(
                               x.flat[start + r * row_step + d * depth_step] * w[w_row + d]
 
     Step d also prefetches ``x.flat[ahead + d * ahead_step]``, so that the data of later tiles
-    streams in from memory during the arithmetic.
+    streams in from memory during the arithmetic. If ``x`` is a pair ``(x, offsets)``, then
+    ``offsets[w_row + d]`` takes the place of ``d * depth_step``.
     """
+    is_listed = isinstance(x, types.BaseTuple)
     n_rows, width, panel = ROWS.literal_value, WIDTH.literal_value, PANEL.literal_value
 
     def build_panel(emit: _Emitter, args: Any, column: int) -> None:
@@ -302,7 +315,8 @@ def tile(
             builder, args[1]
         )
         w_row, out_row, add = cgutils.unpack_tuple(builder, args[4])
-        data = emit.address(x, args[0], _I64(0))
+        arrays = zip(x, cgutils.unpack_tuple(builder, args[0]), strict=True) if is_listed else ()
+        data, *offsets = (emit.address(*each, _I64(0)) for each in arrays or [(x, args[0])])
         sums = [cgutils.alloca_once_value(builder, vector.llvm(None)) for _ in range(n_rows)]
         with cgutils.for_range(builder, depth) as loop:
             if column == 0:
@@ -310,7 +324,10 @@ def tile(
                 emit.prefetch(builder.gep(data, [offset]), 1, locality=2)
             address = emit.address(w, args[2], builder.add(w_row, loop.index), column)
             weights = emit.load(address, vector)
-            first = builder.gep(data, [builder.add(start, builder.mul(loop.index, depth_step))])
+            offset = builder.mul(loop.index, depth_step)
+            if is_listed:
+                offset = builder.load(builder.gep(offsets[0], [builder.add(w_row, loop.index)]))
+            first = builder.gep(data, [builder.add(start, offset)])
             for row, total in enumerate(sums):
                 cell = builder.load(builder.gep(first, [builder.mul(_I64(row), row_step)]))
                 term = emit.combine("fmul", emit.splat(cell, vector), weights)

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import google_crc32c
 import numpy as np
 
 from slabwise.errors import StoreError
@@ -21,6 +20,7 @@ from slabwise.store.boxes import Box
 from slabwise.store.header import (
     METADATA,
     check_id,
+    crc_of,
     damaged,
     encode_document,
     read_document,
@@ -30,7 +30,7 @@ from slabwise.store.location import Folder, Location
 from slabwise.store.mapping import copied, map_range, shared_map
 
 CHUNK_BYTES = 32 << 20
-_CRC_STEP = 512 << 10  # the checksum holds the GIL, so it works in short steps
+_CRC_STEP = 512 << 10  # bytes: a step's copy stays in the cache
 _SETTLED_SECONDS = 2  # a file any younger could change again without a change in its times
 
 
@@ -182,17 +182,20 @@ class ChunkedArray:
             with open(folder.path / key, "rb", buffering=0) as file:
                 status = os.fstat(file.fileno())
                 identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                if self._checked.get(key) != identity:
-                    self.check_identity()
-                    self._check_size(key, status.st_size)
-                    sound = _sound_files(self.store_id, self.name)
-                    if sound.get(key) != identity:
-                        changed = max(status.st_ctime, status.st_mtime)  # Windows: ctime is birth
-                        settled = time.time() - changed > _SETTLED_SECONDS
-                        self._check_crc(key, _file_crc(file, self.chunk_bytes), file.read(4))
-                        sound[key] = identity if settled else ()
-                    self._checked[key] = identity
-                return map_range(file, start, stop)
+                if self._checked.get(key) == identity:
+                    return map_range(file, start, stop)
+                self.check_identity()
+                self._check_size(key, status.st_size)
+                sound = _sound_files(self.store_id, self.name)
+                changed = max(status.st_ctime, status.st_mtime)  # Windows: ctime is birth
+                settled = time.time() - changed > _SETTLED_SECONDS
+                content = map_range(file, start, stop)
+                if sound.get(key) != identity:
+                    crc = _file_crc(file, self.chunk_bytes, content, start)
+                    self._check_crc(key, crc, file.read(4))
+                    sound[key] = identity if settled else ()
+                self._checked[key] = identity
+                return content
         except FileNotFoundError as error:
             self.check_identity()
             raise damaged(folder, f"chunk {key} is missing") from error
@@ -229,17 +232,17 @@ class ChunkedArray:
             raise damaged(self.location, f"chunk {key} was changed after the store was written")
 
 
-def crc_of(content: np.ndarray, crc: int = 0) -> int:
-    for start in range(0, len(content), _CRC_STEP):
-        crc = google_crc32c.extend(crc, content[start : start + _CRC_STEP])
-    return crc
+def _file_crc(file: io.FileIO, n_bytes: int, mapped: np.ndarray, start: int) -> int:
+    """Of a file's first bytes. Those from ``start`` that are ``mapped`` already need no copy."""
+    buffer = np.empty(min(_CRC_STEP, n_bytes), np.uint8)
 
+    def extended(crc: int, first: int, last: int) -> int:
+        file.seek(first)
+        while n_read := file.readinto(buffer[: last - first].data):
+            crc, first = crc_of(buffer[:n_read], crc), first + n_read
+        return crc
 
-def _file_crc(file: io.FileIO, n_bytes: int) -> int:
-    buffer, crc = np.empty(min(_CRC_STEP, n_bytes), np.uint8), 0
-    while n_read := file.readinto(buffer[:n_bytes].data):
-        crc, n_bytes = crc_of(buffer[:n_read], crc), n_bytes - n_read
-    return crc
+    return extended(crc_of(mapped, extended(0, 0, start)), start + len(mapped), n_bytes)
 
 
 def _named(name: str, **configuration: Any) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import google_crc32c
 import numpy as np
 
 from slabwise.errors import InputError
@@ -13,7 +12,7 @@ from slabwise.kernels.survey import Survey
 from slabwise.store import boxes
 from slabwise.store.boxes import Box
 from slabwise.store.chunks import CHUNK_BYTES, ChunkedArray
-from slabwise.store.header import Attributes, damaged, has_id
+from slabwise.store.header import Attributes, crc_of, damaged, has_id
 from slabwise.store.location import Folder
 from slabwise.store.sources import DenseSlab, DenseSource
 
@@ -34,7 +33,7 @@ def attributes_crc(attributes: Mapping[str, Any]) -> int:
         *attributes["shape"],
         *(attributes[name] for name in ("slab_mode", "nnz", "n_missing")),
     ]
-    return google_crc32c.value(struct.pack(f"<{len(counts)}qd", *counts, attributes["norm"]))
+    return crc_of(struct.pack(f"<{len(counts)}qd", *counts, attributes["norm"]))
 
 
 def tensor_attributes(

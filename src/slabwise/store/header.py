@@ -5,7 +5,7 @@ import os
 import uuid
 from typing import Any
 
-import google_crc32c
+from fastcrc import crc32
 
 from slabwise.errors import InputError, StoreError
 from slabwise.store.location import Folder, Location
@@ -18,11 +18,16 @@ _CHECKSUMS = "checksums"
 _OUR_MEMBERS = {"data", "offsets", "coords", "values", "factors", "weights"}
 
 
+def crc_of(content: Any, crc: int = 0) -> int:
+    """The CRC32C of contiguous bytes, after those whose CRC is ``crc``. It frees the GIL."""
+    return crc32.iscsi(content, crc)
+
+
 def _checksums(document: dict[str, Any]) -> dict[str, int]:
     """One for each field and attribute, so that an attribute which a user adds does no harm."""
     fields = document | document["attributes"]
     return {
-        name: google_crc32c.value(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+        name: crc_of(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
         for name, value in fields.items()
         if name not in ("attributes", _CHECKSUMS)
     }

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import google_crc32c
 import numpy as np
 
 from slabwise.store.header import (
     METADATA,
     Attributes,
     check_id,
+    crc_of,
     damaged,
     encode_document,
     group_document,
@@ -141,11 +141,11 @@ def _encoded(values: np.ndarray, mode_name: str) -> tuple[dict[str, Any], bytes]
 def _as_one_chunk(labels: ShelvedLabels) -> Iterator[bytes]:
     """A chunk is its items, after their count if they are text, and then its checksum."""
     head = len(labels).to_bytes(4, "little") * (labels.runs[0].dtype == object)
-    crc = google_crc32c.value(head)
+    crc = crc_of(head)
     yield head
     for run in labels.runs:
         items = _encoded(run[:], "run")[1][len(head) : -4]
-        crc = google_crc32c.extend(crc, items)
+        crc = crc_of(items, crc)
         yield items
     yield crc.to_bytes(4, "little")
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from slabwise.errors import StoreError
-from slabwise.store.chunks import crc_of
+from slabwise.store.header import crc_of
 from slabwise.store.location import Location
 
 _ALIGNMENT = 16

@@ -4,11 +4,10 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import google_crc32c
 import numpy as np
 
 from slabwise.store import matrices
-from slabwise.store.header import METADATA, Attributes, check_id, damaged, read_document
+from slabwise.store.header import METADATA, Attributes, check_id, crc_of, damaged, read_document
 from slabwise.store.labels import (
     Labels,
     decoded,
@@ -79,14 +78,14 @@ class UnreadLabels(Sequence[Any]):
             pass
         chunk = len(rows).to_bytes(_COUNT_BYTES, "little") * is_text + b"".join(items)
         document["shape"] = document["chunk_grid"]["configuration"]["chunk_shape"] = [len(rows)]
-        crc = google_crc32c.value(chunk).to_bytes(_CHECKSUM_BYTES, "little")
+        crc = crc_of(chunk).to_bytes(_CHECKSUM_BYTES, "little")
         return decoded(location, name, document, chunk + crc)
 
     def _pieces(self, name: str) -> Iterator[bytes]:
         crc, last = 0, b""
         for piece in pieces_of(self.header.location, f"{name}/c/0"):
             joined = last + piece
-            crc, last = google_crc32c.extend(crc, joined[:-4]), joined[-4:]
+            crc, last = crc_of(joined[:-4], crc), joined[-4:]
             yield piece
         self._check_identity()
         if last != crc.to_bytes(_CHECKSUM_BYTES, "little"):
