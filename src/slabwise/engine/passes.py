@@ -44,5 +44,8 @@ class Pass(Generic[P]):
     """Whether every slab must hold whole slices."""
     min_slices: int = 1
     """Above 1, the pass saves reads at a cost, so is chosen only for data that is not kept."""
+    at_hand: int = 0
+    """Above 0, a fold holds all its slabs at once, and pays only for this many slices. So it is
+    chosen only for data that stays in this process."""
     seconds_per_cell: float = 1e-9
     """A rough time on one core. It decides only whether to use threads."""

@@ -115,7 +115,8 @@ class _Planner:
         slices_per_task: int | None,
     ) -> None:
         self.source, self.cutter, self.budget = source, cutter_for(source), capacity.memory
-        self.plain = [a_pass for a_pass in passes if a_pass.min_slices == 1]
+        self.passes = list(passes)
+        self.plain = [each for each in passes if each.min_slices == 1 and not each.at_hand]
         self.thrifty = [each for each in passes if each.min_slices > 1 and not source.in_memory]
         self.slices_per_task, self.held = slices_per_task, capacity.held
         self.remote, self.processes = capacity.workers is not None, capacity.workers or 1
@@ -160,12 +161,20 @@ class _Planner:
         while counts[-1] > 1:
             counts.append(int(0.8 * counts[-1]))
         balanced = [(each, n) for n in counts for each in self.plain if self._balances(each, n)]
+        if balanced and not (self.remote or self.slices_per_task or self.source.read_copies):
+            yield from self._at_hand(*balanced[0])
         if not self.source.in_memory:
             yield from self._sized(balanced[:1], keeps_slabs=True)
         several = [n for n in counts if n >= min(self.threads, 2)]
         first = [(each, n) for each in self.thrifty for n in several if self._balances(each, n)]
         yield from self._sized(first + balanced, keeps_slabs=False)
         yield from self._sized([(a_pass, 1) for a_pass in self.plain], keeps_slabs=False)
+
+    def _at_hand(self, rival: Pass, threads: int) -> Iterator[_Candidate]:
+        """The passes that need every slab, of those that were offered before the ``rival``."""
+        for each in self.passes[: self.passes.index(rival)]:
+            if 0 < each.at_hand * threads <= self.source.extents[0]:
+                yield from self._sized([(each, threads)], keeps_slabs=not self.source.in_memory)
 
     def _balances(self, a_pass: Pass, threads: int) -> bool:
         if not a_pass.whole_slices or self.small or self.slices_per_task:

@@ -172,10 +172,14 @@ def by_row_blocks(function: Callable[[slice], T], n_rows: int) -> list[T]:
     Inside a merge or a solve this uses the threads that the pass has left idle. As tasks of their
     own, the blocks would have to copy a long factor apart and together again.
     """
-    blocks = row_blocks(n_rows)
-    if _task.threads == 1 or len(blocks) < 2:
-        return list(map(function, blocks))
-    return spread(function, blocks, _task.threads)
+    return on_task_threads(function, row_blocks(n_rows))
+
+
+def on_task_threads(function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    """``map``, on the threads that the running task may use."""
+    if _task.threads == 1 or len(items) < 2:
+        return list(map(function, items))
+    return spread(function, items, _task.threads)
 
 
 class _TaskThreads(threading.local):

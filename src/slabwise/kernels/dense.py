@@ -6,6 +6,7 @@ results are float64. Widths are padded, as in ``rows``.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,22 @@ from numba import types
 
 from slabwise.kernels.jit import array, compile_kernel
 from slabwise.kernels.rows import panels
-from slabwise.kernels.simd import add_to_row, load_row, plus, register_file, tile, times, zeros
+from slabwise.kernels.simd import (
+    add_to_row,
+    load_row,
+    plus,
+    prefetch_row,
+    register_file,
+    tile,
+    times,
+    zeros,
+)
 
 _ROW_DEPTH = 1024  # columns of X summed in registers; the weights for them stay in the cache
 _COLUMN_DEPTH = 32  # rows of X summed in registers; enough to hide the loads and stores of the sums
-_LONG_ROW = 16384
+_LONG_ROW = 16384  # beyond this, a band of rows and its sums do not stay in the cache
+_STACK_DEPTH = 12  # long rows summed in registers: far apart, more would evict each other
+_STACK_CELLS = 1 << 14  # of the sums for one block of long rows
 _BAND = 64  # rows of X that share one visit to a part of the weights
 
 
@@ -29,10 +41,30 @@ def slice_products(
     ``x`` is (K, P, Q) and contiguous. ``weights`` is (Q, F) and ``out`` (K, P, F), or, if
     transposed, (P, F) and (K, Q, F).
     """
+    if transposed and x.shape[2] > _LONG_ROW:
+        for own, sums in zip(x, out, strict=True):
+            stack_products([own], weights, sums, add=add)
+        return
     rows = out.reshape(-1, out.shape[2])
     for columns, width in panels(rows.shape[1]):
         kernel = _products_kernel(x.dtype, width, transposed)
         kernel(x, weights[:, columns], rows[:, columns], add)
+
+
+def stack_products(
+    runs: Sequence[np.ndarray], weights: np.ndarray, out: np.ndarray, *, add: bool = False
+) -> None:
+    """``out (+)= Xᵀ W``, where X is the contiguous ``runs`` of rows, one under another.
+
+    X is (P, Q), ``weights`` (P, F) and ``out`` (Q, F). However many runs there are, and wherever
+    they lie, ``out`` is fetched from memory once.
+    """
+    first, length = runs[0], len(out)
+    corners = ((run.ctypes.data - first.ctypes.data) // first.itemsize for run in runs)
+    starts = [at + length * np.arange(len(run)) for at, run in zip(corners, runs, strict=True)]
+    for columns, width in panels(out.shape[1]):
+        kernel = _stack_kernel(first.dtype, width)
+        kernel(first, np.concatenate(starts), weights[:, columns], out[:, columns], add)
 
 
 def sum_rows(z: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -100,11 +132,8 @@ def _products_kernel(dtype: np.dtype, width: int, transposed: bool) -> Any:
                 corner = (k * height + top) * length
                 column = 0
                 while column < length:
-                    if length <= _LONG_ROW:  # fetch the next band, front to back
-                        ahead, ahead_step = corner + depth * (length + column), n_rows
-                    else:  # the next band would not stay in the cache: fetch along these rows
-                        ahead, ahead_step = corner + column + 4 * n_rows, length
-                    walk = (corner + column, 1, length, depth, ahead, ahead_step)
+                    ahead = corner + depth * (length + column)  # the next band, front to back
+                    walk = (corner + column, 1, length, depth, ahead, n_rows)
                     place = (top, k * length + column, adding)
                     if column + n_rows <= length:
                         tile(x, walk, w, out, place, n_rows, width, panel)
@@ -119,6 +148,40 @@ def _products_kernel(dtype: np.dtype, width: int, transposed: bool) -> Any:
     out = array(np.float64, 2, "A", writable=True)
     arguments = (array(dtype, 3), array(dtype, 2, "A"), out, types.boolean)
     return compile_kernel(by_columns if transposed else by_rows, arguments, dtype, width, n_rows)
+
+
+@functools.cache
+def _stack_kernel(dtype: np.dtype, width: int) -> Any:
+    n_rows, panel = _tile_shape(dtype, width)
+
+    def by_blocks(x: Any, starts: Any, w: Any, out: Any, add: bool) -> None:
+        height, length = len(starts), len(out)
+        band = -(-height // max(round(height / _STACK_DEPTH), 1))
+        # Each tile fetches as many cells of the next band as it uses, from along one row.
+        step = band * n_rows
+        block = step * max(_STACK_CELLS // (width * step), 1)
+        for left in range(0, length, block):
+            right = min(left + block, length)
+            for top in range(0, height, band):
+                depth, adding = min(band, height - top), add or top > 0
+                row, edge = (top + band, left) if top + band < height else (0, right)
+                column, along = left, 0
+                while column < right:
+                    ahead = starts[min(row, height - 1)] + edge + along
+                    row, along = (row, along + step) if along + step < block else (row + 1, 0)
+                    for coming in range(n_rows * (top == 0)):
+                        prefetch_row(out, column + 2 * n_rows + coming, width)
+                    walk, place = (column, 1, 0, depth, ahead, n_rows), (top, column, adding)
+                    if column + n_rows <= right:
+                        tile((x, starts), walk, w, out, place, n_rows, width, panel)
+                        column += n_rows
+                    else:
+                        tile((x, starts), walk, w, out, place, 1, width, panel)
+                        column += 1
+
+    out = array(np.float64, 2, "A", writable=True)
+    arguments = (array(dtype, 2), array(np.int64, 1), array(dtype, 2, "A"), out, types.boolean)
+    return compile_kernel(by_blocks, arguments, dtype, width, n_rows)
 
 
 @functools.cache

@@ -8,10 +8,10 @@ import numpy as np
 
 from slabwise.engine.blocks import BlockMatrix, BlockShelf
 from slabwise.engine.session import Session
-from slabwise.kernels.rows import padded_width
+from slabwise.kernels.rows import padded, padded_width
 from slabwise.methods.checkpointing import foreign_checkpoint, own_checkpoint
 from slabwise.methods.cp.ending import best_model
-from slabwise.methods.cp.factors import Factor, laid_out
+from slabwise.methods.cp.factors import Factor, laid_out, with_gram
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import FitOptions
 from slabwise.methods.cp.starts.base import Start
@@ -125,9 +125,11 @@ def _write_start(
         write_group(
             location, _name("previous", number), {n: m[:, : state.rank] for n, m in previous}
         )
+    if state.foreseen and state.foresees(state.factors):
+        write_array(location, _name("foreseen", number), state.foreseen[0].matrix[:, : state.rank])
     names = ("penalty", "streak", "runaways", "restarts", "misfit")
     small = {name: getattr(state, name) for name in names}
-    return small | {"moving": state.previous is not None}
+    return small | {"moving": state.previous is not None, "foresees": state.foresees(state.factors)}
 
 
 def read_reached(header: Attributes, placed: Callable[[Any], Any]) -> Reached:
@@ -143,8 +145,13 @@ def read_reached(header: Attributes, placed: Callable[[Any], Any]) -> Reached:
         padding = (0, padded_width(header["rank"]) - header["rank"])
         grams = np.pad(grams, [(0, 0), padding, padding])
         moving = modes if start.get("misfit") is not None else modes[1:]
+        factors = list(map(Factor, matrices(_name("factors", number), modes), grams))
+        foreseen = None
+        if start.get("foresees"):
+            sums = read_member(header, _name("foreseen", number))
+            foreseen = [with_gram(padded(sums, sums.dtype)), *factors[1:]]
         return Iterate(
-            list(map(Factor, matrices(_name("factors", number), modes), grams)),
+            factors,
             header["rank"],
             tuple(read_history(header, _name("history", number))),
             start["penalty"],
@@ -154,6 +161,7 @@ def read_reached(header: Attributes, placed: Callable[[Any], Any]) -> Reached:
             tuple(start["runaways"]),
             start["restarts"],
             start.get("misfit"),
+            foreseen=foreseen,
         )
 
     states = [state(*pair) for pair in enumerate(header["starts"])]

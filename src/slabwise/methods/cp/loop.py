@@ -75,11 +75,12 @@ class Problem(NamedTuple):
         departed = factors if self.loss.lags else None
         models.clear()
         factors = self.run.compute(sweep, factors, self.sweep, objective, progress=progress)
+        proper = factors[: len(self.extents)]
         return AfterSweep(
-            departed or factors,
+            departed or proper,
             factors[self.sweep.reads[-1].targets[-1]].overlap,
             ([columns.parted(f, n) for f in factors] for n in range(len(columns.blocks))),
-            (self.loss.unobserved(f, columns) for f in factors),
+            (self.loss.unobserved(f, columns) for f in proper),
         )
 
     def overlap(self, factors: Sequence[Factor], objective: Objective) -> np.ndarray:
@@ -159,19 +160,38 @@ def _swept(
     loss, columns = objective.loss, objective.columns
     departures = list(map(stepper.departure, states))
     departed = list(departures) if loss.lags else []
+    problem = _in_pairs(problem, states, departures)
     factors, overlap, models, unseen = problem.swept(departures, objective, progress)
     scored = (factors, overlap, columns)
     fits, misfits, runaways = loss.fits(*scored), loss.misfits(*scored), loss.runaways(*scored)
     unobserved, results = states[0].unobserved or tuple(unseen), []
     for n, (state, own) in enumerate(zip(states, models, strict=True)):
+        foreseen = [own.pop(), *own[1:]] if problem.sweep.reads[-1].foresees else None
         own, penalty = _penalised(own, state.rank, problem)
         history, ahead = (*state.history, fits[n]), None
         if departed:
             own, ahead = departed[n], own
             penalty = penalty_of(own, problem.constraints)
         after = Iterate(own, state.rank, history, penalty, unobserved, restarts=state.restarts)
-        results.append(replace(after, runaways=runaways[n], misfit=misfits[n], ahead=ahead))
+        after = replace(after, runaways=runaways[n], misfit=misfits[n])
+        results.append(replace(after, ahead=ahead, foreseen=foreseen))
     return results
+
+
+def _in_pairs(problem: Problem, states: Sequence[Iterate], departures: list[Any]) -> Problem:
+    """The problem with the next sweep of a pair, if one is of use. The second sweep is handed the
+    foreseen sums, after each model's factors."""
+    if problem.sweep.pair is None:
+        return problem
+    first, second = problem.sweep.pair
+    if all(map(Iterate.foresees, states, departures)):
+        sums = (state.foreseen[0] for state in states if state.foreseen)
+        departures[:] = [[*own, each] for own, each in zip(departures, sums, strict=True)]
+        return problem._replace(sweep=second)
+    # Factors that were moved after the last sweep will most likely be moved after this one.
+    pairs = zip(states, departures, strict=True)
+    stay = all(own is state.factors and not state.penalty for state, own in pairs)
+    return problem._replace(sweep=first) if stay else problem
 
 
 def _penalised(factors: list[Factor], rank: int, problem: Problem) -> tuple[list[Factor], float]:
@@ -186,8 +206,15 @@ def _penalised(factors: list[Factor], rank: int, problem: Problem) -> tuple[list
 def sweep(
     flow: Flow, factors: Sequence[Any], planned: Sweep, objective: Objective
 ) -> Handle[list[Factor]]:
-    """Update every factor once, as one graph. A read may serve several modes."""
+    """Update every factor once, as one graph. A read may serve several modes.
+
+    The slab mode's sums follow the factors: the result's if this sweep foresees them, and
+    ``factors`` if the last one did.
+    """
     current = [flow.input(factor) for factor in factors]
+    if not any(read.solves or 0 in read.targets for read in planned.reads):
+        known = current.pop()
+        current[0] = flow.call(solve, _known, known, current, Read((0,)), 0, objective, False)
     for read in planned.reads:
         partial = flow.reduce(planned, current, read, objective, updater)
         if planned.measure and read is planned.reads[0]:
@@ -200,7 +227,13 @@ def sweep(
             current[axis] = flow.call(solve, planned.sums, *arguments)
     if planned.measure:
         current[axis] = flow.call(with_overlap, current[axis], measure)
+    if read.foresees:
+        current.append(flow.call(join_rows, planned.sums, partial, read, objective, current[:]))
     return flow.call(collect, *current)
+
+
+def _known(sums: Factor, *_: Any) -> np.ndarray:
+    return sums.matrix
 
 
 def updater(factors: Sequence[Factor], axis: int, objective: Objective) -> Update:
@@ -261,10 +294,14 @@ def solve(
 
 
 def join_rows(
-    sums_of: Callable[..., np.ndarray], partial: Any, read: Read, objective: Objective
+    sums_of: Callable[..., np.ndarray],
+    partial: Any,
+    read: Read,
+    objective: Objective,
+    factors: Sequence[Factor] = (),
 ) -> Factor:
-    """The slab mode's factor, from the rows that a read has solved."""
-    return with_gram(sums_of(partial, [], read, 0, objective), objective.columns.span)
+    """The slab mode's factor, from the rows that a read has solved; or the sums that it foresaw."""
+    return with_gram(sums_of(partial, factors, read, 0, objective), objective.columns.span)
 
 
 def with_overlap(factor: Factor, overlap: np.ndarray) -> Factor:

@@ -30,10 +30,13 @@ class Read(NamedTuple):
     With several targets, the read sums over every other axis only, and each axis's sums are then
     taken from that. With ``solves``, the read also updates the slab mode: a slice's row needs no
     other slice, so it is solved at once, and the new row is used for the targets.
+    One that ``foresees`` keeps its product for each slice. Once the targets are updated, that
+    gives the slab mode's sums for the next sweep.
     """
 
     targets: tuple[int, ...]
     solves: bool = False
+    foresees: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,7 @@ class Sweep(Pass[Any]):
     ``sums(partial, factors, read, axis, objective)`` takes one axis's sums from the merged one.
     For axis 0 of a read that solves, those are the new rows.
     If the loss lags, ``measure(partial)`` of the first read stands in for the overlap.
+    A ``pair`` has the same iterates in fewer reads: a sweep that foresees, and one to follow it.
     """
 
     reads: tuple[Read, ...]
@@ -51,6 +55,7 @@ class Sweep(Pass[Any]):
     sums: Callable[..., np.ndarray]
     measure: Callable[[Any], np.ndarray] | None = None
     in_float32: bool = True
+    pair: "tuple[Sweep, Sweep] | None" = None
 
 
 class Columns(NamedTuple):

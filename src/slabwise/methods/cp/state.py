@@ -1,6 +1,7 @@
 """One start between two sweeps, and when it may stop."""
 
 import math
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,8 @@ class Iterate:
 
     Under a loss that lags, ``ahead`` has the update that the read of ``factors`` gave, and
     ``misfit`` is the deviance over the data's squared norm.
+
+    ``foreseen`` has the slab mode's sums in place of its factor, and the factors that they are of.
     """
 
     factors: list[Factor]
@@ -34,6 +37,11 @@ class Iterate:
     restarts: int = 0
     misfit: float | None = None
     ahead: list[Factor] | None = None
+    foreseen: list[Factor] | None = None
+
+    def foresees(self, factors: list[Factor]) -> bool:
+        """Whether it has the slab mode's sums for a sweep from these very ``factors``."""
+        return self.foreseen is not None and all(map(operator.is_, self.foreseen[1:], factors[1:]))
 
     @property
     def onward(self) -> list[Factor]:

@@ -8,11 +8,12 @@ order 3 these are Algorithms 1 to 3, with one product ``X_k B`` serving two of t
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.kernels.dense import add_slices, slice_products, sum_rows
+from slabwise.engine.threads import on_task_threads
+from slabwise.kernels.dense import add_slices, slice_products, stack_products, sum_rows
 from slabwise.kernels.rows import aligned, khatri_rao
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.mttkrp.partials import SlabSums, Updater
@@ -123,12 +124,12 @@ def _add_slab(
     weights = khatri_rao([own[axis] for axis in view.summed])
     if wants_rows:
         kept_weights = khatri_rao([own[axis] for axis in view.kept] or [np.ones((1, width))])
-    buffer = aligned((view.run, n_kept, width))
+    buffer = aligned((len(cells) if read.foresees else view.run, n_kept, width))
     for start in range(0, len(cells), view.run):
         run = np.require(cells[start : start + view.run], dtype, ("C", "A"))
         parts = objective.loss.parts(run, columns)
         rows = own[0][start : start + view.run]
-        z, first = buffer[: len(cells) - start], box[0].start + start
+        z, first = buffer[start * read.foresees :][: len(run)], box[0].start + start
         if wants_rows or not view.flat:
             shape = (len(z), -1, n_kept) if transposed else (len(z), n_kept, -1)
             _products(parts, shape, weights, z, transposed=transposed)
@@ -140,8 +141,35 @@ def _add_slab(
         elif target > 0:
             add_slices(z, rows, sums)
         del run, parts
+    if read.foresees:
+        partial.rows.append((box[0], buffer))
     if narrows:
         total += narrowed(sums, {axis: own[axis] for axis in view.kept}, target)
+
+
+def stacked_slices(
+    slabs: Iterator[DenseSlab], factors: list[Factor], read: Read, objective: Objective, *more: Any
+) -> SlabSums:
+    """``Σ_k X_k ∘ C[k]`` of all a task's slabs at once, so that the total is visited once."""
+    held = list(slabs)
+    runs = [slab.cells for slab in held]
+    if not all(
+        x.dtype == objective.dtype and x.flags.c_contiguous and x.flags.aligned for x in runs
+    ):
+        return dense_slices(iter(held), factors, read, objective, *more)
+    partial = SlabSums.empty(read, objective)
+    rows = factors[0].matrix[held[0].box[0].start : held[-1].box[0].stop]
+    ((_, columns),) = objective.loss.parts(runs[0], objective.columns)
+    stack_products(
+        [x.reshape(len(x), -1) for x in runs], rows[:, columns], partial.total[:, columns]
+    )
+    return partial
+
+
+def foreseen_sums(partial: SlabSums, matrices: list[np.ndarray]) -> np.ndarray:
+    """The slab mode's MTTKRP, from each slab's z and the kept side's new ``matrices``."""
+    weights = khatri_rao(matrices)
+    return np.concatenate(on_task_threads(lambda own: sum_rows(own[1], weights), partial.rows))
 
 
 def _products(

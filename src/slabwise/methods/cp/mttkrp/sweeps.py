@@ -1,7 +1,9 @@
 """The ways to arrange a sweep's MTTKRPs as reads, and the memory that each takes."""
 
 import functools
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from slabwise.methods.cp.mttkrp import dense, sparse
 from slabwise.methods.cp.mttkrp.partials import SlabSums, merge, total_rows
 from slabwise.methods.cp.objective import Columns, Objective, Read, Sweep
 from slabwise.store.sources import DenseSource, Source
+
+_PAIRED_CELLS = 1 << 23  # in a smaller tensor, the steps that a pair adds cost as much as a read
+_PAIRED_DEPTH = 96  # and so does storing a product that sums over fewer cells than this
 
 
 def mttkrp_sweeps(
@@ -34,7 +39,8 @@ def mttkrp_sweeps(
             sweeps.append(grouped([order]))
         else:  # one read pays only if enough slices share each visit to its large total
             sweeps += [grouped([order], n) for n in (16, 8, 4) if 4 * n >= alone.width]
-        sweeps += [grouped(groups) for groups in _halves(order, extents)[:1]]
+        for groups in _halves(order, extents)[:1]:
+            sweeps += [*_paired(source, columns, groups, held), grouped(groups)]
     sweeps += [grouped([[axis] for axis in order])] * by_row
     return [*sweeps, sweep_of(source, columns, [Read((axis,)) for axis in [0, *order]], held)]
 
@@ -53,6 +59,32 @@ def _halves(order: list[int], extents: Sequence[int]) -> list[list[list[int]]]:
         )
         found += [pair for pair in ([rows, columns], [columns, rows]) if pair[0] + pair[1] == order]
     return found
+
+
+def _paired(
+    source: DenseSource, columns: Columns, groups: list[list[int]], held: int
+) -> list[Sweep]:
+    """Three reads for two sweeps, where that pays (Ma and Solomonik, 2021).
+
+    Each product then serves two updates. At order 3, with K the slab mode, ``X B`` serves K and A,
+    ``Xᵀ A`` serves B and the next K, and ``Σ_k X_k ∘ K[k]`` serves the next A and B.
+    """
+    summed, kept = (math.prod(source.extents[axis] for axis in group) for group in groups)
+    as_it_lies = source.contiguous and source.dtype in (np.float32, np.float64)
+    if (
+        not as_it_lies
+        or columns.derived
+        or summed < _PAIRED_DEPTH
+        or source.n_cells < _PAIRED_CELLS
+    ):
+        return []
+    left, right = map(tuple, groups)
+    reads = [Read(left, solves=True), Read(right), Read(right, foresees=True), Read(left + right)]
+    products = 8 * source.extents[0] * (kept + 4) * columns.width
+    every = sweep_of(source, columns, reads, held + products)
+    first = replace(every, reads=(reads[0], reads[2]))
+    second = replace(every, reads=(reads[3],), fold=dense.stacked_slices)
+    return [replace(every, reads=tuple(reads[:2]), pair=(first, second), at_hand=_PAIRED_DEPTH)]
 
 
 def sweep_of(
@@ -77,6 +109,8 @@ def sweep_of(
 def mttkrp_of(
     partial: SlabSums, factors: list[Factor], read: Read, axis: int, objective: Objective
 ) -> np.ndarray:
+    if axis == 0 and read.foresees:
+        return dense.foreseen_sums(partial, [factors[n].matrix for n in sorted(read.targets)])
     if axis == 0:
         return partial.joined_rows(objective.extents[0])
     if len(read.targets) == 1:
