@@ -18,10 +18,11 @@ from slabwise.kernels.rows import aligned, khatri_rao
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.mttkrp.partials import SlabSums, Updater
 from slabwise.methods.cp.objective import Objective, Read, Update
+from slabwise.store.boxes import Box
 from slabwise.store.chunks import CHUNK_BYTES
 from slabwise.store.sources import DenseSlab
 
-_Z_CELLS = 1 << 17  # z for a run of slices stays in the cache
+_Z_CELLS = 1 << 18  # z for a run of slices stays in the cache
 _RUN_CELLS = 1 << 19  # and so does a run that is converted, or read twice
 _SMALL_SLICE_CELLS = 1 << 16  # times the width: such a slice's whole Khatri-Rao matrix is cached
 _FLAT_RUN = 32  # slices that share one visit to a total as large as a slice
@@ -95,56 +96,61 @@ def dense_slices(
 ) -> SlabSums:
     partial = SlabSums.empty(read, objective)
     update = updater(factors, 0, objective) if read.solves else None
-    for slab in slabs:
-        own = [factor.matrix[side] for factor, side in zip(factors, slab.box, strict=True)]
-        _add_slab(slab, own, read, objective, partial, update)
+    key, reader = None, None
+    for box, cells in slabs:
+        columns = objective.columns
+        copies = cells.dtype != objective.dtype or not cells.flags.c_contiguous
+        view = _View.of(cells.shape, read, columns.width, copies or bool(columns.derived))
+        if reader is None or key != (view, box[1:]):
+            key, reader = (view, box[1:]), None  # frees the last one's memory first
+            reader = _SlabReader(view, box, factors, read, objective)
+        reader.add(box, cells, partial, update)
     return partial
 
 
-def _add_slab(
-    slab: DenseSlab,
-    own: list[np.ndarray],
-    read: Read,
-    objective: Objective,
-    partial: SlabSums,
-    update: Update | None,
-) -> None:
-    """``own`` has the factors' rows for the slab's box."""
-    (box, cells), columns, dtype = slab, objective.columns, objective.dtype
-    width = columns.width
-    copies = cells.dtype != dtype or not cells.flags.c_contiguous or bool(columns.derived)
-    view = _View.of(cells.shape, read, width, copies)
-    target, wants_rows = read.targets[0], read.solves or read.targets == (0,)
-    n_kept = math.prod(cells.shape[axis] for axis in view.kept)
-    transposed = view.kept.start > view.summed.start
-    # Where the kept side has more axes than the one target, they are summed away slab by slab.
-    narrows = target > 0 and len(read.targets) < len(view.kept)
-    total = partial.total[box[target]] if len(read.targets) == 1 else partial.total
-    sums = aligned((n_kept, width)) if narrows else total
-    weights = khatri_rao([own[axis] for axis in view.summed])
-    if wants_rows:
-        kept_weights = khatri_rao([own[axis] for axis in view.kept] or [np.ones((1, width))])
-    buffer = aligned((len(cells) if read.foresees else view.run, n_kept, width))
-    for start in range(0, len(cells), view.run):
-        run = np.require(cells[start : start + view.run], dtype, ("C", "A"))
-        parts = objective.loss.parts(run, columns)
-        rows = own[0][start : start + view.run]
-        z, first = buffer[start * read.foresees :][: len(run)], box[0].start + start
-        if wants_rows or not view.flat:
-            shape = (len(z), -1, n_kept) if transposed else (len(z), n_kept, -1)
-            _products(parts, shape, weights, z, transposed=transposed)
-        if wants_rows:
-            place = slice(first, first + len(z))
-            rows = partial.add_rows(place, sum_rows(z, kept_weights), rows, update)
-        if view.flat:
-            _products(parts, (1, len(z), -1), rows, sums[None], transposed=True, add=True)
-        elif target > 0:
-            add_slices(z, rows, sums)
-        del run, parts
-    if read.foresees:
-        partial.rows.append((box[0], buffer))
-    if narrows:
-        total += narrowed(sums, {axis: own[axis] for axis in view.kept}, target)
+class _SlabReader:
+    """The weights and the room that serve all slabs with one view, of one part of their slices."""
+
+    def __init__(
+        self, view: _View, box: Box, factors: list[Factor], read: Read, objective: Objective
+    ) -> None:
+        self.view, self.read, self.objective = view, read, objective
+        self.slab_factor, width = factors[0].matrix, objective.columns.width
+        self.kept = {axis: factors[axis].matrix[box[axis]] for axis in view.kept}
+        self.weights = khatri_rao([factors[axis].matrix[box[axis]] for axis in view.summed])
+        self.wants_rows = read.solves or read.targets == (0,)
+        if self.wants_rows:
+            self.kept_weights = khatri_rao([*self.kept.values()] or [np.ones((1, width))])
+        self.z_shape = math.prod(map(len, self.kept.values())), width
+        self.buffer = aligned((0 if read.foresees else view.run, *self.z_shape))
+
+    def add(self, box: Box, cells: np.ndarray, partial: SlabSums, update: Update | None) -> None:
+        view, read, objective, target = self.view, self.read, self.objective, self.read.targets[0]
+        n_kept, transposed = self.z_shape[0], view.kept.start > view.summed.start
+        # Where the kept side has more axes than the one target, they are summed away slab by slab.
+        narrows = target > 0 and len(read.targets) < len(view.kept)
+        total = partial.total[box[target]] if len(read.targets) == 1 else partial.total
+        sums = aligned(self.z_shape) if narrows else total
+        if read.foresees:
+            partial.rows.append((box[0], whole := aligned((len(cells), *self.z_shape))))
+        for start in range(0, len(cells), view.run):
+            run = np.require(cells[start : start + view.run], objective.dtype, ("C", "A"))
+            parts = objective.loss.parts(run, objective.columns)
+            place = slice(box[0].start + start, box[0].start + start + len(run))
+            rows, z = self.slab_factor[place], (whole[start:] if read.foresees else self.buffer)
+            z = z[: len(run)]
+            if self.wants_rows or not view.flat:
+                shape = (len(z), -1, n_kept) if transposed else (len(z), n_kept, -1)
+                _products(parts, shape, self.weights, z, transposed=transposed)
+            if self.wants_rows:
+                rows = partial.add_rows(place, sum_rows(z, self.kept_weights), rows, update)
+            if view.flat:
+                _products(parts, (1, len(z), -1), rows, sums[None], transposed=True, add=True)
+            elif target > 0:
+                add_slices(z, rows, sums)
+            del run, parts
+        if narrows:
+            total += narrowed(sums, self.kept, target)
 
 
 def stacked_slices(
