@@ -14,6 +14,7 @@ SUITES = [
     "sweeps",
     "limits",
     "shapes",
+    "first_read",
     "startup",
     "analysis",
     "counts",

@@ -28,12 +28,9 @@ def _dense_rows(settings, engine):
     array, store = dense_files("dense", settings)
     x, theirs = np.load(array), None
     matrices = _matrices(x.shape)
-    sw.compress(x, matrices, engine=engine)  # loads the kernels
-    first = timed(sw.compress, store, matrices, engine=engine)[0]
     times = {
         "from memory": best_time(lambda: sw.compress(x, matrices, engine=engine), 15),
         "from a store": best_time(lambda: sw.compress(store, matrices, engine=engine), 15),
-        "a store's first read, with checksums": first,
     }
     if installed("tensorly"):
         from tensorly.tenalg import multi_mode_dot

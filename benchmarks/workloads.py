@@ -19,6 +19,7 @@ SPARSE = {  # shape, Zipf exponent, non-zeros
 }
 DENSE = {
     "dense": (400, 400, 800),
+    "oblong": (900, 130, 1_000),
     "dense4": (80, 100, 100, 160),
     "long-first": (80_000, 20, 20),
     "long-last": (20, 20, 80_000),
@@ -26,7 +27,7 @@ DENSE = {
     "thin-last": (3_000, 3_500, 3),
     "dense5": (30, 30, 30, 30, 40),
 }
-MAIN = ["dense", "dense4", "text", "hyper", "four"]
+MAIN = ["dense", "oblong", "dense4", "text", "hyper", "four"]
 
 
 def zipf_sampler(shape, exponent, rng):

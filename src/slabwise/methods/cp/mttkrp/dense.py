@@ -69,7 +69,8 @@ class _View(NamedTuple):
             split = 1 if as_row else splits(extents)[0]
             keeps_rows = math.prod(extents[1:split]) <= math.prod(extents[split:])
         else:
-            split = splits(extents)[0] if low == high else high + 1 if low == 1 else low
+            is_free = low == high and not read.foresees  # to keep further axes beside its target
+            split = splits(extents)[0] if is_free else high + 1 if low == 1 else low
             keeps_rows = low < split
         kept, summed = (range(1, split), range(split, ndim))[:: 1 if keeps_rows else -1]
         run = _Z_CELLS // (width * math.prod(extents[axis] for axis in kept))
@@ -121,7 +122,7 @@ class _SlabReader:
         self.wants_rows = read.solves or read.targets == (0,)
         if self.wants_rows:
             self.kept_weights = khatri_rao([*self.kept.values()] or [np.ones((1, width))])
-        self.z_shape = math.prod(map(len, self.kept.values())), width
+        self.z_shape = math.prod(box[axis].stop - box[axis].start for axis in view.kept), width
         self.buffer = aligned((0 if read.foresees else view.run, *self.z_shape))
 
     def add(self, box: Box, cells: np.ndarray, partial: SlabSums, update: Update | None) -> None:
