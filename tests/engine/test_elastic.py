@@ -15,7 +15,7 @@ from support import assert_same_model, with_zeros
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import slabwise as sw
-from slabwise.engine import blocks, cluster, cluster_run
+from slabwise.engine import blocks, cluster
 from slabwise.engine.cluster_crew import ClusterCrew
 from slabwise.engine.passes import Pass
 from slabwise.engine.settings import open_session
@@ -43,8 +43,7 @@ def in_process(n_workers, protocol="tcp://", **options):
 
 @pytest.fixture(autouse=True)
 def quick_polls(monkeypatch):
-    for module in (cluster, cluster_run):
-        monkeypatch.setattr(module, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.05)
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +103,7 @@ def test_the_other_worker_does_the_work_of_a_paused_one(store, at_sweep):
 @pytest.mark.parametrize("step", ["solve_block", "copy_out"])
 def test_sharded_factors_outlive_workers_that_come_and_go(step, tmp_path, monkeypatch):
     """While that step runs, a worker joins, another dies the next time, and then one retires."""
-    x, wait, events = with_zeros((60, 5, 50), 0.03), cluster_run.ClusterRun._wait, []
+    x, wait, events = with_zeros((60, 5, 50), 0.03), cluster.Cluster.wait, []
 
     def disturbed(run, future, progress):
         while not (busy := {w: str(keys) for w, keys in client.processing().items() if keys}):
@@ -132,7 +131,7 @@ def test_sharded_factors_outlive_workers_that_come_and_go(step, tmp_path, monkey
     whole = sw.cp(x := sparse.COO.from_numpy(x), 3, **FOUR)
     module, name = (blocks, "_copy_out") if step == "copy_out" else (exchange, step)
     monkeypatch.setattr(module, name, slowly(getattr(module, name)))
-    monkeypatch.setattr(cluster_run.ClusterRun, "_wait", disturbed)
+    monkeypatch.setattr(cluster.Cluster, "wait", disturbed)
     with in_process(2) as client, in_blocks(30, 300):
         events += [join, die, lambda worker: client.retire_workers([worker])]
         engine = sw.Engine(client, scratch=tmp_path / "scratch")

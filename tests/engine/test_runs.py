@@ -45,6 +45,19 @@ def test_each_sweep_is_one_graph_of_one_size_and_memory_does_not_grow(tmp_path):
     assert held[-1] - held[1] < 300_000
 
 
+def test_a_step_that_runs_alone_stays_on_the_caller_s_thread():
+    def build(flow):
+        readers = flow.each(lambda _: threading.get_ident())
+        return flow.call(lambda *ids: (threading.get_ident(), ids), *readers)
+
+    with (
+        open_session(sw.Engine(threads=2)) as session,
+        session.open(session.plan(ArraySource(X), [ANY], "")) as job,
+    ):
+        last, readers = job.compute(build)
+    assert last == threading.get_ident() not in readers
+
+
 def test_a_small_job_needs_no_graph():
     with Callback(start=pytest.fail):
         assert sw.cp(X, 3).fit > 0.8

@@ -160,7 +160,7 @@ def test_what_workers_cannot_see_is_done_here(client, stages, scratch, caplog):
     tensor = sw.ingest(written(LINES), path, **COLUMNS, engine=engine)
     assert tensor.to_numpy().sum() == EVENTS.n.sum()
     assert "cannot see memory://" in caplog.text
-    assert ("Sorting" in stages, "Writing" in stages) == (bool(scratch), False)
+    assert ("Sorting" in stages, "Writing" in stages) == (True, False)
 
 
 def test_the_file_the_scratch_and_the_store_may_be_on_s3(client, stages, s3):

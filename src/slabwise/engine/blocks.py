@@ -61,7 +61,7 @@ class BlockShelf:
         self._n_threads = 1 if run is None else run.layout.threads * run.layout.workers
         self._open = None if run is None else (session, run)
         self.handed_out: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        own = session.apart()
+        own = session.shared.apart()
         self._remove = weakref.finalize(self, own.close)
         self._place = own.place()
         session.callback(self._end)

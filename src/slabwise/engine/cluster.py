@@ -4,7 +4,7 @@ import asyncio
 import concurrent.futures
 import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -20,7 +20,8 @@ T = TypeVar("T")
 _ATTEMPTS = 5
 _CONNECT_SECONDS = 10
 _WORKER_WAIT_SECONDS = 600  # a batch queue may take a while to start the first worker
-POLL_SECONDS = 1
+_POLL_SECONDS = 1
+_STALLED_POLLS = 3  # Dask moves no task off a paused worker, but most pauses are short
 LOST = (
     concurrent.futures.CancelledError,
     asyncio.CancelledError,
@@ -105,18 +106,44 @@ class Cluster:
                     f"No worker joined the cluster, or went on from a pause, in "
                     f"{_WORKER_WAIT_SECONDS} s. Start some with `dask worker ADDRESS`."
                 )
-            time.sleep(POLL_SECONDS / 10)
+            time.sleep(_POLL_SECONDS / 10)
             workers = self.running()
         if joined := sorted(set(workers) - self._checked):
             self._check_versions(joined)
             self._checked.update(joined)
         return workers
 
+    def wait(self, future: Any, is_stalled: Callable[[], bool]) -> None:
+        """Until ``future`` has a result. If it is stalled poll after poll, it counts as lost."""
+        stalled = 0
+        while future.status != "finished":
+            with suppress(TimeoutError):
+                future.exception(timeout=_POLL_SECONDS)  # distributed.wait needs a default Client
+            if future.status in ("error", "cancelled"):
+                future.result()
+            stalled = stalled + 1 if future.status != "finished" and is_stalled() else 0
+            if stalled == _STALLED_POLLS:
+                raise ConnectionError("the workers that had the tasks left or paused")
+
+    def stranded(self, running: Iterable[str]) -> set[Any]:
+        """The keys of the tasks that wait on a paused worker, while none runs on it."""
+        known = self.known()
+        idle = [
+            address
+            for address in known.keys() - running
+            if not known[address]["metrics"].get("task_counts", {}).get("executing")
+        ]
+        return set().union(*self.client.processing(idle).values()) if idle else set()
+
+    def known(self) -> dict[str, Any]:
+        """What the scheduler says of each worker, running or not."""
+        return self.client.scheduler_info(n_workers=-1)["workers"]
+
     def capacity(self, memory: int | None) -> Capacity:
         """What the smallest running worker can do."""
         workers: list[Any] = []
         while not workers:
-            running, known = self.workers(), self.client.scheduler_info(n_workers=-1)["workers"]
+            running, known = self.workers(), self.known()
             workers = [known[address] for address in running if address in known]
         limits = [info["memory_limit"] for info in workers]
         if not all(limits):

@@ -1,6 +1,5 @@
 """A crew of a cluster's workers. What they hand one another lies in shared scratch space."""
 
-import operator
 import pickle
 import time
 import uuid
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 from dask.task_spec import DataNode, Task, TaskRef
 
-from slabwise.engine import cluster as clusters
+from slabwise.engine.cluster import LOST, Cluster
 from slabwise.engine.crew import Crew
 from slabwise.engine.threads import one_blas_thread
 from slabwise.engine.workspace import Workspace
@@ -21,7 +20,6 @@ from slabwise.store.location import Location
 from slabwise.store.sharing import Mark, SharedShelf, marked, shared_draft
 
 _FILE_BYTES = 32 << 20
-_STALLED_POLLS = 3
 _PATIENCE_SECONDS = 30  # for tasks to stop, after an error
 
 
@@ -63,7 +61,7 @@ class ClusterCrew(Crew):
     is_remote = True
 
     def __init__(
-        self, cluster: clusters.Cluster, own: Workspace, memory: int | None, scratch: Location
+        self, cluster: Cluster, own: Workspace, memory: int | None, scratch: Location
     ) -> None:
         capacity = cluster.capacity(memory)
         super().__init__(Workspace(capacity.memory // capacity.threads, 1, progress=False))
@@ -133,38 +131,25 @@ class ClusterCrew(Crew):
 
     def _result(self, number: int, futures: dict[int, Any], submit: Callable) -> bytes:
         """Dask runs a dead worker's tasks again. After anything worse, the rest are sent anew."""
+        cluster = self._cluster
         try:
             if not futures:
-                self._cluster.workers()
+                cluster.workers()
                 futures |= submit(number)
-            stalled = 0
-            while stalled < _STALLED_POLLS:
-                with suppress(TimeoutError):
-                    found = futures[number].result(clusters.POLL_SECONDS)
-                    futures.pop(number).release()
-                    return found
-                stalled = stalled + 1 if self._is_stuck(futures[number].key) else 0
-            raise ConnectionError("the worker that had the task paused")
-        except clusters.LOST:
+            future = futures[number]
+            cluster.wait(future, lambda: future.key in cluster.stranded(cluster.workers()))
+            found = future.result()
+            futures.pop(number).release()
+            return found
+        except LOST:
             futures.clear()
             raise
-
-    def _is_stuck(self, key: Any) -> bool:
-        """Whether a task waits on a paused worker, from which Dask moves none."""
-        client, running = self._cluster.client, self._cluster.workers()
-        known = client.scheduler_info(n_workers=-1)["workers"]
-        idle = [
-            address
-            for address in known.keys() - running
-            if not known[address]["metrics"].get("task_counts", {}).get("executing")
-        ]
-        return bool(idle) and any(key in keys for keys in client.processing(idle).values())
 
     def _await_stop(self, futures: list[Any]) -> None:
         """Without their mark, tasks stop before they next write. Only then is it safe to tidy."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        with suppress(*clusters.LOST):
-            while not all(map(operator.methodcaller("done"), futures)):
+        with suppress(*LOST):
+            while not all(future.done() for future in futures):
                 if time.monotonic() > deadline or not self._cluster.running():
                     break
                 time.sleep(0.05)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import distributed
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-from slabwise.engine.cluster import LOST, POLL_SECONDS, Cluster
+from slabwise.engine.cluster import LOST, Cluster
 from slabwise.engine.cutting import Tasks, split_tasks
 from slabwise.engine.executor import Executor
 from slabwise.engine.flow import Step
@@ -23,10 +23,8 @@ from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.runs import Run
 from slabwise.engine.state import State
-from slabwise.errors import InputError
+from slabwise.engine.workspace import out_of_reach
 from slabwise.store.sources import Source
-
-_STALLED_POLLS = 3  # Dask moves no task off a paused worker, but most pauses are short
 
 _lock = threading.Lock()
 _executors: dict[tuple[str, str], Executor] = {}  # by run and worker, which may share a process
@@ -193,7 +191,7 @@ class ClusterRun(Run):
         futures = self._client.get(graph, [keys[key] for key in wanted], sync=False)
         try:
             for future in futures:
-                self._wait(future, progress)
+                self._cluster.wait(future, lambda: self._is_stalled(progress))
             value = self._client.gather(futures[0], direct=self._direct)
         except BaseException:
             self._n_upsets += 1
@@ -205,34 +203,15 @@ class ClusterRun(Run):
             state.futures = [by_key[key] for key in parts]
         return value
 
-    def _wait(self, future: Any, progress: Progress) -> None:
-        stalled = 0
-        while future.status != "finished":
-            with suppress(TimeoutError):
-                future.exception(timeout=POLL_SECONDS)  # distributed.wait needs a default Client
-            if future.status in ("error", "cancelled"):
-                future.result()
-            if future.status != "finished":
-                progress.advance(0)
-                stalled = stalled + 1 if self._is_stalled() else 0
-                if stalled == _STALLED_POLLS:
-                    raise ConnectionError("the workers that had the tasks left or paused")
-
-    def _is_stalled(self) -> bool:
-        """Whether tasks wait for a worker that will not run them, while none runs on it."""
+    def _is_stalled(self, progress: Progress) -> bool:
+        """Whether tasks wait for a worker that will not run them."""
+        progress.advance(0)  # keeps its clock going
         running = set(self._cluster.running())
         if running >= set(self._workers):
             return False
-        known = self._client.scheduler_info(n_workers=-1)["workers"]
-        if not known.keys() & self._workers:
+        if not self._cluster.known().keys() & self._workers:
             return True  # pinned tasks would wait for ever
-        idle = [
-            address
-            for address in known.keys() - running
-            if not known[address]["metrics"].get("task_counts", {}).get("executing")
-        ]
-        assigned = self._client.processing()
-        return bool(running) and any(assigned.get(address) for address in idle)
+        return bool(running and self._cluster.stranded(running))
 
     def _follow_workers(self) -> None:
         workers = self._cluster.workers()
@@ -278,11 +257,7 @@ class ClusterRun(Run):
                 raise fault
             if fault is not None:
                 cause = f"see {fault}" if isinstance(fault, str) else f"read the data ({fault})"
-                raise InputError(
-                    f"The worker {address} cannot {cause}. Workers read the data themselves: put "
-                    "it on a shared file system or an object store. For a temporary store, "
-                    "name a shared folder or a URL with Engine(scratch=...) or --scratch."
-                )
+                raise out_of_reach(f"The worker {address} cannot {cause}")
 
     def _send(self, values: Any, workers: list[str]) -> Any:
         try:

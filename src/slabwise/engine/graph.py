@@ -1,4 +1,4 @@
-"""The flow that builds a Dask graph."""
+"""The flow that builds a Dask graph, and running that on threads."""
 
 import pickle
 from collections import defaultdict
@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
+from dask.callbacks import local_callbacks
+from dask.local import get_async, synchronous_executor
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from slabwise.engine.cutting import Tasks
 from slabwise.engine.flow import Flow, Step, merged
 from slabwise.engine.passes import Pass
 from slabwise.engine.state import PerTask, State, changed_places, count_of, share_of, with_copies
+from slabwise.engine.threads import ThreadGroup
 
 _SMALL_BYTES = 16_000  # these ride in the graph
 
@@ -157,6 +160,25 @@ class GraphFlow(Flow):
         if place is not None:
             self.places[key] = place
         return TaskRef(key)
+
+
+def run_graph(graph: dict[Any, Any], keys: list[Any], group: ThreadGroup, threads: int) -> Any:
+    """The values of ``keys``. A task that nothing can run beside stays on the caller's thread.
+
+    Most of a sweep's tasks are such, and to wake a thread and be woken takes longer than they do.
+    """
+    running: set[Any] = set()
+
+    def watch(_graph: Any, state: dict[str, Any]) -> None:
+        nonlocal running
+        running = state["running"]
+
+    def submit(*task: Any) -> Any:
+        return (synchronous_executor if len(running) == 1 else group).submit(*task)
+
+    with local_callbacks() as users:
+        callbacks = [*users, (None, watch, None, None, None)]
+        return get_async(submit, threads, graph, keys, callbacks=callbacks, chunksize=1)
 
 
 def _is_large(value: Any) -> bool:

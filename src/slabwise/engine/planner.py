@@ -1,5 +1,6 @@
 """The planner: from shapes alone, a layout of a pass inside the memory budget."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 from slabwise.engine.cutting import SlabSize, Tasks, cutter_for, shared_out
 from slabwise.engine.passes import Pass
-from slabwise.engine.workspace import over_budget
+from slabwise.engine.workspace import all_planned, over_budget
 from slabwise.machine import open_file_limit
 from slabwise.sizes import bytes_text
 from slabwise.store import boxes
@@ -83,20 +84,18 @@ def plan_layouts(
     slices_per_task: int | None,
 ) -> list[Layout]:
     """Each run's best layout, or a refusal that names the smallest budget that would do."""
-    layouts, shortfalls = [], []
-    for source, passes, what in runs:
+
+    def layout(source: Source, passes: Sequence[Pass], what: str) -> Layout:
         planner = _Planner(source, passes, capacity, slices_per_task)
-        if (layout := planner.best()) is not None:
-            layouts.append(layout)
-        else:
-            shortfalls.append((planner.least(), what, planner.sends_slabs))
-    if shortfalls:
-        least, what, sends_slabs = max(shortfalls)
-        cure = ", or pass the path of a store or a .npy file" if sends_slabs else ""
+        if (best := planner.best()) is not None:
+            return best
+        least = planner.least()
+        cure = ", or pass the path of a store or a .npy file" if planner.sends_slabs else ""
         if capacity.workers:
             cure += f". Each worker needs a memory limit of {bytes_text(limit_for(least))} or more"
         raise over_budget(what, least, capacity.memory, cure)
-    return layouts
+
+    return all_planned(*(functools.partial(layout, *run) for run in runs))
 
 
 class _Candidate(NamedTuple):

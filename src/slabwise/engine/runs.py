@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,10 +13,12 @@ from slabwise.engine.flow import Flow, Handle, InlineFlow, Step
 from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
+from slabwise.engine.state import State
 from slabwise.engine.threads import ThreadGroup, one_blas_thread
 from slabwise.store.sources import Source
 
 T = TypeVar("T")
+_Kept = Iterable[tuple[State, list[Any]]]
 _TASKS_A_THREAD = 2  # so that uneven items even out
 
 
@@ -58,75 +60,58 @@ class Run(ABC):
     ) -> T:
         """Run ``build(flow, *args)`` as one graph, in which ``progress`` advances by 1."""
 
-    @abstractmethod
-    def release(self) -> None:
+    def release(self) -> None:  # noqa: B027
         """Let go of the slabs that are kept, to make room for another run."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self.release()
 
 
 def _one_read(flow: Flow, a_pass: Pass[T], args: tuple) -> Handle[T]:
     return flow.reduce(a_pass, *map(flow.input, args))
 
 
-class InlineRun(Run):
-    """For work too small to gain from threads: the same kernels, with no graph or BLAS limit."""
+class LocalRun(Run):
+    """In this process: a graph on threads or, for work too small to gain from that, inline."""
 
-    def __init__(self, source: Source, layout: Layout, count_read: Callable[[], None]) -> None:
-        self.layout = layout
-        self._executor = Executor(source, layout.kept_bytes, 1)
-        self._flow = InlineFlow(self._executor, layout.tasks, count_read)
-
-    def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
-        result = build(self._flow, *args)
-        for state, values in self._flow.kept.items():
-            state.values = values
-        self._flow.kept.clear()
-        if progress is not None:
-            progress.advance(1)
-        return result
-
-    def release(self) -> None:
-        self._executor.release()
-
-    close = release
-
-
-class ThreadRun(Run):
     def __init__(self, source: Source, layout: Layout, count_read: Callable[[], None]) -> None:
         self.layout, self._source, self._count_read = layout, source, count_read
         self._executor = Executor(source, layout.kept_bytes, layout.threads)
 
     def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
-        from dask.local import get_async
-
-        from slabwise.engine.graph import GraphFlow, TaskSet
-
-        executor, layout = self._executor, self.layout
-        flow = GraphFlow(TaskSet(executor, layout.tasks))
-        keys: Any = [flow.key_of(build(flow, *args)), *flow.kept.values()]
-        executor.progress = progress or Progress()
-        executor.share = 1 / max(flow.n_reads * len(layout.tasks), 1)
-        with one_blas_thread(), ThreadGroup() as group:
-            try:
-                value, *kept = get_async(
-                    group.submit, layout.threads, flow.graph, keys, chunksize=1
-                )
-            except BaseException:
-                executor.close()  # the tasks that still run stop at their next slab
-                self._executor = Executor(self._source, layout.kept_bytes, layout.threads)
-                raise
-        for state, values in zip(flow.kept, kept, strict=True):
+        compute = self._inline if self.layout.inline else self._on_threads
+        value, kept = compute(build, args, progress or Progress())
+        for state, values in kept:
             state.values = list(values)
-        for _ in range(flow.n_reads):
-            self._count_read()
         return value
 
     def release(self) -> None:
         self._executor.release()
 
-    close = release
+    def _inline(self, build: Step, args: tuple, progress: Progress) -> tuple[Any, _Kept]:
+        """The same kernels, with no graph or BLAS limit."""
+        flow = InlineFlow(self._executor, self.layout.tasks, self._count_read)
+        value = build(flow, *args)
+        progress.advance(1)
+        return value, flow.kept.items()
+
+    def _on_threads(self, build: Step, args: tuple, progress: Progress) -> tuple[Any, _Kept]:
+        from slabwise.engine.graph import GraphFlow, TaskSet, run_graph
+
+        executor, layout = self._executor, self.layout
+        flow = GraphFlow(TaskSet(executor, layout.tasks))
+        keys = [flow.key_of(build(flow, *args)), *flow.kept.values()]
+        executor.progress, executor.share = progress, 1 / max(flow.n_reads * len(layout.tasks), 1)
+        with one_blas_thread(), ThreadGroup() as group:
+            try:
+                value, *kept = run_graph(flow.graph, keys, group, layout.threads)
+            except BaseException:
+                executor.close()  # the tasks that still run stop at their next slab
+                self._executor = Executor(self._source, layout.kept_bytes, layout.threads)
+                raise
+        for _ in range(flow.n_reads):
+            self._count_read()
+        return value, zip(flow.kept, kept, strict=True)
 
 
 class HeldRun(Run):
@@ -141,11 +126,6 @@ class HeldRun(Run):
     def compute(self, build: Step, *args: Any, progress: Progress | None = None) -> Any:
         with np.errstate(all="ignore"):
             return build(self._flow, *args)
-
-    def release(self) -> None:
-        pass
-
-    close = release
 
 
 class _HeldFlow(InlineFlow):

@@ -13,7 +13,7 @@ from slabwise.engine.crew import Crew
 from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Capacity, Layout, default_budget, plan_layouts
 from slabwise.engine.progress import Progress
-from slabwise.engine.runs import InlineRun, Run, ThreadRun
+from slabwise.engine.runs import LocalRun, Run
 from slabwise.engine.state import State
 from slabwise.engine.workspace import Workspace, clear_abandoned
 from slabwise.errors import SlabwiseError, note
@@ -64,19 +64,28 @@ class Session(Workspace):
     def on_cluster(self) -> bool:
         return self._client is not None
 
-    @functools.cached_property
+    @property
     def shares_scratch(self) -> bool:
-        """Whether tasks can leave files for one another in the scratch space.
+        """Whether tasks can leave files for one another, in `shared`."""
+        return self._seen_scratch is not None
 
-        If none was named and workers cannot see the system's, it moves beside the destination.
-        """
-        if self._client is None or self._is_seen(self):
-            return True
-        if self._scratch is not None or self.destination is None:
-            return False
-        if is_seen := self._is_seen(Workspace(0, 1, beside := place_beside(self.destination))):
-            self._scratch, self._own_scratch = beside, None
-        return is_seen
+    @property
+    def shared(self) -> Workspace:
+        """The scratch space for files that tasks leave for one another."""
+        return self._seen_scratch or self
+
+    @functools.cached_property
+    def _seen_scratch(self) -> Workspace | None:
+        """The first that workers see. With none named, those are the destination's folder, the
+        system's, and the destination's object store."""
+        if self._client is None:
+            return self
+        self._cluster.workers()
+        choices: list[Workspace] = [self]
+        if self._scratch is None and self.destination is not None:
+            beside = self.enter_context(Workspace(0, 1, place_beside(self.destination)))
+            choices.insert(beside.scratch_is_remote, beside)
+        return next(filter(self._is_seen, choices), None)
 
     def _is_seen(self, workspace: Workspace) -> bool:
         with workspace.apart() as own, suppress(SlabwiseError):
@@ -97,20 +106,14 @@ class Session(Workspace):
         return self.enter_context(connect(self._client))
 
     def crew(self, files: Sequence[Any]) -> Crew:
-        """The workers, if there are any and they see ``files`` and the scratch space.
-
-        With no scratch space named, theirs lies beside the destination, which they must see anyway.
-        """
+        """The workers, if there are any and they see ``files`` and the scratch space."""
         if self._client is None:
             return Crew(self)
         from slabwise.engine.cluster_crew import ClusterCrew
 
-        host: Workspace = self
-        if self._scratch is None and self.destination is not None:
-            host = self.enter_context(Workspace(0, 1, place_beside(self.destination)))
         cluster = self._cluster
         try:
-            scratch = host.place()
+            scratch = self.shared.place()
             crew = ClusterCrew(cluster, self, self.stated_memory, scratch)
             return crew if crew.takes(scratch, files) else Crew(self)
         except SlabwiseError as error:
@@ -153,7 +156,7 @@ class Session(Workspace):
 
             run: Run = ClusterRun(self._cluster, source, layout, self.count_read)
         else:
-            run = (InlineRun if layout.inline else ThreadRun)(source, layout, self.count_read)
+            run = LocalRun(source, layout, self.count_read)
         if is_tight := 2 * layout.peak_memory > layout.budget:
             return_freed_memory()  # or what one run has freed would add to the next one's peak
         try:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from slabwise.engine.cutting import cutter_for
-from slabwise.errors import InputError
+from slabwise.engine.workspace import out_of_reach
 from slabwise.store import boxes
 from slabwise.store.boxes import Box
 from slabwise.store.sources import DenseSource, Source
@@ -39,11 +39,7 @@ class BoxReader:
     def check_visible(self) -> None:
         """For a task on a cluster, as workers are asked only about the source of the pass."""
         if (place := self.source.unreachable()) is not None:
-            raise InputError(
-                f"A worker cannot see {place}. Workers read the data themselves: put it on a "
-                "shared file system or an object store. For a temporary store, name a shared "
-                "folder or a URL with Engine(scratch=...) or --scratch."
-            )
+            raise out_of_reach(f"A worker cannot see {place}")
 
 
 class SourceArray:

@@ -44,6 +44,14 @@ def over_budget(what: str, needed: int, budget: int, cure: str = "") -> InputErr
     return refusal
 
 
+def out_of_reach(fault: str) -> InputError:
+    return InputError(
+        f"{fault}. Workers read the data themselves: put it on a shared file system or an object "
+        "store. For a temporary store, name a shared folder or a URL with Engine(scratch=...) or "
+        "--scratch."
+    )
+
+
 def all_planned(*steps: Callable[[], Any]) -> list[Any]:
     """The result of each step of planning, or the refusal whose budget does for them all."""
     results, refusals = [], []

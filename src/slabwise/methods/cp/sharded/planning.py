@@ -83,7 +83,7 @@ def _planned(
         with suppress(InputError):
             sharded = _plan_sharded(source, rank, whole.start, options, session)
             if _moves_less(sharded) and session.shares_scratch:
-                check_scratch(session.place(), sharded.sweeps)
+                check_scratch(session.shared.place(), sharded.sweeps)
                 return sharded
     return whole
 

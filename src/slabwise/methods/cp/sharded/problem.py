@@ -91,7 +91,7 @@ def check_scratch(place: Location, layout: Layout, touched: Sequence[int] | None
 
 def sharded_problem(session: Session, problem: Problem) -> ShardedProblem:
     """Cut the data into parts, in one read. The run lasts as long as the session does."""
-    layout, place = problem.run.layout, session.place()
+    layout, place = problem.run.layout, session.shared.place()
     planned: ShardedSweep = layout.chosen
     check_scratch(place, layout)
     problem.run.release()
