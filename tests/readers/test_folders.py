@@ -142,3 +142,9 @@ def test_a_copy_beside_parquet_is_left_out_but_other_rows_are_not(tmp_path, capl
     assert "left out 1.csv, source.csv.gz" in caplog.text
     frame.assign(v=[0.1, 7, 3]).to_csv(tmp_path / "0.csv", index=False)
     assert "and also 0.csv" in refusal(tmp_path, **COLUMNS)
+
+
+def test_a_table_is_read_through_a_chain_of_file_systems(tmp_path):
+    fsspec.filesystem("memory").pipe_file(key := f"/{tmp_path.name}/x.csv", b"a,b,v\n1,2,3\n")
+    tensor = sw.ingest(f"simplecache::memory:/{key}", tmp_path / "x", **COLUMNS)
+    assert tensor.to_numpy().tolist() == [[3]]

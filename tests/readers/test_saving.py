@@ -192,3 +192,10 @@ def test_the_budget_holds_for_a_file_in_the_wrong_order_and_for_sorting(tmp_path
         "sw.save_tensor(entries, sys.argv[1] + '/sparse', engine=engine)"
     )
     assert added_memory(warm_up, work, tmp_path) < 35e6
+
+
+def test_labels_for_one_mode_leave_the_others_their_own(tmp_path):
+    first = sw.save_tensor(np.eye(2), tmp_path / "a", labels=[["x", "y"], [1, 2]])
+    second = sw.save_tensor(first, tmp_path / "b", labels={1: [3, 4]})
+    assert [own.tolist() for own in second.labels] == [["x", "y"], [3, 4]]
+    assert sw.save_tensor(first, tmp_path / "c", labels={0: None}).labels[0] is None

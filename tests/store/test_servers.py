@@ -12,7 +12,7 @@ import zarr
 from support import planted
 
 import slabwise as sw
-from slabwise.store import location, retrying
+from slabwise.store import foreign, location
 from slabwise.store.tensor import source_of
 
 X = planted((6, 7, 8), 2)
@@ -34,7 +34,7 @@ def web(tmp_path, monkeypatch):
         def log_message(self, *_):
             pass
 
-    for module in (location, retrying):
+    for module in (location, foreign):
         monkeypatch.setattr(module, "RETRY_PAUSES", (0, 0))
     handler = functools.partial(Handler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:

@@ -21,8 +21,9 @@ def export(store: str, out: str, overwrite: bool, engine: Any) -> Report:
     decompressed if OUT ends in .zarr or .nc.
     """
     from slabwise.engine.settings import open_session
-    from slabwise.readers.exports.tables import PARQUET, write_tables
+    from slabwise.readers.exports.tables import write_tables
     from slabwise.readers.exports.tensors import write_tensor
+    from slabwise.readers.files.paths import PARQUET
     from slabwise.store.header import read_header
     from slabwise.store.location import locate
     from slabwise.store.tensor import TENSOR_KINDS

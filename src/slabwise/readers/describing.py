@@ -1,6 +1,7 @@
 """What a new store is told about its tensor: names, labels, the slab mode and the dtype."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
@@ -10,6 +11,7 @@ from slabwise.checks import check_dtype, check_mode
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.readers.files.text import quoted
+from slabwise.readers.inputs import Input
 from slabwise.sizes import shape_text
 from slabwise.store.labels import Labels, ShelvedLabels, default_names
 
@@ -49,22 +51,45 @@ def distinct_names(names: Iterable[str | None]) -> tuple[str, ...]:
     return tuple(chosen)
 
 
-def check_labels(
-    labels: Any, shape: Sequence[int], names: Sequence[str], own: Labels | None = None
-) -> Labels:
-    """Labels from a sequence with an item for each mode, or from a mapping by mode.
+def is_made_up(name: str) -> bool:
+    """Whether we or xarray gave a mode this name, for want of any."""
+    return re.fullmatch(r"(mode|dim)_\d+", name) is not None
+
+
+def names_and_labels(data: Input) -> tuple[tuple[str, ...], Labels]:
+    """An item of each for every mode, whatever the reader found."""
+    return check_names(data.mode_names, len(data.shape)), data.labels or (None,) * len(data.shape)
+
+
+def with_new_mode(
+    names: Sequence[str], labels: Sequence[Any], mode: int, name: str | None, along: Any
+) -> tuple[tuple[str, ...], Labels]:
+    """The names and labels of slices, once they are stacked. Default names are counted anew."""
+    own = [None if each in default_names(len(names)) else each for each in names]
+    return distinct_names([*own[:mode], name, *own[mode:]]), (*labels[:mode], along, *labels[mode:])
+
+
+def labels_by_mode(labels: Any, names: Sequence[str], own: Labels | None = None) -> list[Any]:
+    """From a sequence with an item for each mode, or from a mapping by mode.
 
     A mode that the mapping leaves out keeps its ``own``.
     """
     if labels is None or isinstance(labels, Mapping):
         given = {check_mode(mode, names, "labels' key"): v for mode, v in (labels or {}).items()}
-        labels = [given.get(mode, own and own[mode]) for mode in range(len(shape))]
-    if not hasattr(labels, "__len__") or len(labels) != len(shape):
+        return [given.get(mode, own and own[mode]) for mode in range(len(names))]
+    if isinstance(labels, str) or not hasattr(labels, "__len__") or len(labels) != len(names):
         raise InputError(
-            f"labels must hold a sequence, or None, for each of the {len(shape)} modes, "
-            "or be a dict of them by mode."
+            f"labels must hold a sequence, or None, for each of the {len(names)} modes, "
+            f"or be a dict of them by mode, not {labels!r:.60}."
         )
-    return tuple(map(_check_mode_labels, labels, shape, names))
+    return list(labels)
+
+
+def check_labels(
+    labels: Any, shape: Sequence[int], names: Sequence[str], own: Labels | None = None
+) -> Labels:
+    """`labels_by_mode`, each as an array of its mode's length."""
+    return tuple(map(_check_mode_labels, labels_by_mode(labels, names, own), shape, names))
 
 
 def _check_mode_labels(values: Any, length: int, name: str) -> np.ndarray | None:
@@ -135,6 +160,12 @@ def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
                 'Pass a dtype that holds it, such as dtype="float64".'
             )
     return result
+
+
+def cell_text(coords: Any, modes: Sequence[int], labels: Sequence[Any]) -> str:
+    """A cell by its labels, for a message. ``coords`` are in the storage order ``modes``."""
+    pairs = zip(np.asarray(coords)[np.argsort(modes)].tolist(), labels, strict=True)
+    return ", ".join(str(index if own is None else own[index]) for index, own in pairs)
 
 
 def refuse_infinite(cell: tuple[int, ...] | None) -> None:

@@ -10,11 +10,20 @@ from typing import Any
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.describing import held_labels
-from slabwise.readers.files.paths import find_files, first_bytes, is_file_list, is_parquet, suffix
-from slabwise.readers.files.remote import File, find_remote, is_pattern, local_copy
-from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.files.paths import (
+    PARQUET,
+    find_files,
+    first_bytes,
+    is_file_list,
+    is_parquet,
+    names_files,
+    suffix,
+)
+from slabwise.readers.files.remote import File, find_remote, is_pattern, is_web_url, local_copy
+from slabwise.readers.inputs import DenseInput, Input, SparseInput
 from slabwise.readers.objects import is_data_frame, read_object
 from slabwise.readers.options import Options
+from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.location import expanded, locate
 
 _ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
@@ -43,7 +52,7 @@ _NOT_READ = {
 }
 
 
-def read_file(file: Any, workspace: Workspace, **given: Any) -> DenseInput | SparseInput:
+def read_file(file: Any, workspace: Workspace, **given: Any) -> Input:
     """The tensor in files, at a URL or in a DataFrame. ``given`` are ``Options``."""
     data = read_unheld(file, workspace, **given)
     if isinstance(data, DenseInput) or not (data.labels and data.mode_names):
@@ -52,7 +61,7 @@ def read_file(file: Any, workspace: Workspace, **given: Any) -> DenseInput | Spa
     return replace(data, labels=tuple(held_labels(*pair, workspace) for pair in pairs))
 
 
-def read_unheld(file: Any, workspace: Workspace, **given: Any) -> DenseInput | SparseInput:
+def read_unheld(file: Any, workspace: Workspace, **given: Any) -> Input:
     """``read_file``, but labels that are in scratch space stay there."""
     options = Options(**given)
     data = _read(file, options, workspace)
@@ -67,13 +76,13 @@ def read_unheld(file: Any, workspace: Workspace, **given: Any) -> DenseInput | S
     return replace(data, transform=options.transform, aggregate=options.aggregate or "sum")
 
 
-def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | SparseInput:
+def _read(file: Any, options: Options, workspace: Workspace) -> Input:
     is_series = is_file_list(file) or (isinstance(file, str) and is_pattern(file))
     if isinstance(file, list | tuple) and len(file) == 1:
         file = file[0]
     if is_data_frame(file):
         return _read_table(file, options, workspace)
-    if not (isinstance(file, str | os.PathLike) or is_file_list(file)):
+    if not names_files(file):
         raise InputError(
             f"Expected a path, a glob, a list of those or a DataFrame, not {file!r:.60}. "
             "To store an array, use save_tensor."
@@ -85,11 +94,11 @@ def _read(file: Any, options: Options, workspace: Workspace) -> DenseInput | Spa
         options.only(("variable",), f"the Zarr data {name}")
         return read_zarr(name, options.variable)
     paths = find_files(file)
-    kinds = {_kind(path, options) for path in paths}
-    is_series = len(paths) > 1 or (is_series and kinds == {"table"} and str(paths[0]) != name)
-    is_series = is_series or bool(options.stacked)
-    is_table = options.modes is not None or options.value is not None or any(map(is_parquet, paths))
-    if kinds == {"table"} and (is_table or not is_series):
+    kinds = {_kind(path, "coordinates" if options.modes is None else "table") for path in paths}
+    is_lone_match = is_series and kinds == {"table"} and str(paths[0]) != name
+    is_series = len(paths) > 1 or is_lone_match or bool(options.stacked)
+    has_columns = options.modes is not None or options.value is not None
+    if kinds == {"table"} and (has_columns or not is_series or any(map(is_parquet, paths))):
         return _read_table(paths, options, workspace)
     if is_series:
         from slabwise.readers.arrays.stacking import read_netcdfs, read_stack
@@ -134,7 +143,7 @@ def _reader_of_each(paths: list[File], options: Options, workspace: Workspace) -
                 f"{path} lists entries, and is one of {len(paths):,} files. Name one file, or "
                 "only tables and their modes, or only files that each hold a dense array."
             )
-        kind = _kind(path, Options(modes=()))
+        kind = _kind(path)
         first_of.setdefault(kind, path)
     if len(first_of) > 1:
         listed = " and ".join(map(str, first_of.values()))
@@ -148,38 +157,48 @@ def table_source(data: Any) -> Any:
     """What ``open_table`` takes, or None if ``data`` is no table. Text of no known kind is one."""
     if is_data_frame(data):
         return data
-    if not (isinstance(data, str | os.PathLike) or is_file_list(data)) or is_zarr(data):
+    if not names_files(data) or is_zarr(data):
         return None
     paths = find_files(data)
-    return paths if all(_kind(path, Options(modes=())) == "table" for path in paths) else None
+    return paths if all(_kind(path) == "table" for path in paths) else None
+
+
+def is_store(given: Any) -> bool:
+    """Whether it is the path of a store of ours, finished or not."""
+    if not isinstance(given, str | os.PathLike) or _is_web_file(given):
+        return False
+    return find_header(location := locate(given)) is not None or is_unfinished(location)
 
 
 def is_zarr(given: Any) -> bool:
     """A URL is taken for Zarr unless it is known to lead to files of another kind."""
-    if is_file_list(given) or is_web_file(given):
+    if is_file_list(given) or _is_web_file(given):
         return False
     name = expanded(given)
     if "://" not in name:
         return any(os.path.exists(os.path.join(name, mark)) for mark in _ZARR_MARKS)
-    if name.startswith("http") or name.rstrip("/").endswith(".zarr") or "::" in name:
+    if "::" in name:  # a chain of file systems, as in simplecache::s3://bucket/x
+        return not _has_known_ending(name)
+    if is_web_url(name) or name.rstrip("/").endswith(".zarr"):
         return True
     if any(locate(name).read(mark) is not None for mark in _ZARR_MARKS):
         return True
     return not (is_pattern(name) or _has_known_ending(name) or find_remote(name)[0])
 
 
-def is_web_file(given: Any) -> bool:
+def _is_web_file(given: Any) -> bool:
     """Such a URL cannot be asked whether it is a store: any answer would be the file."""
-    is_web = isinstance(given, str) and given.startswith(("http://", "https://"))
+    is_web = isinstance(given, str) and is_web_url(given)
     return is_web and _has_known_ending(given.partition("?")[0])
 
 
 def _has_known_ending(url: str) -> bool:
-    endings = (".csv", ".tsv", ".tab", ".txt", ".dat", ".tns", ".mtx", ".parquet", ".pq")
-    return suffix(Path(url)) in (*endings, ".libsvm", ".svm", *_ARRAY_SUFFIXES, *_NOT_READ)
+    endings = (".csv", ".tsv", ".tab", ".txt", ".dat", ".tns", ".mtx", ".libsvm", ".svm")
+    return suffix(Path(url)) in (*endings, *PARQUET, *_ARRAY_SUFFIXES, *_NOT_READ)
 
 
-def _kind(path: File, options: Options) -> str:
+def _kind(path: File, text: str = "table") -> str:
+    """``text`` is what a file of no known ending or start is taken for."""
     ending = suffix(path)
     if ending in _NOT_READ:
         raise InputError(f"{path} {_NOT_READ[ending]}.")
@@ -192,7 +211,6 @@ def _kind(path: File, options: Options) -> str:
     if ending in (".csv", ".tsv", ".tab") or is_parquet(path):
         return "table"
     start = first_bytes(path, 8)
-    text = "coordinates" if options.modes is None else "table"
     return next((kind for mark, kind in _ARRAY_STARTS.items() if start.startswith(mark)), text)
 
 
@@ -202,9 +220,7 @@ def _read_table(source: Any, options: Options, workspace: Workspace) -> SparseIn
     return read_table(source, options, workspace)
 
 
-def _read_array(
-    path: Path, kind: str, options: Options, workspace: Workspace
-) -> DenseInput | SparseInput:
+def _read_array(path: Path, kind: str, options: Options, workspace: Workspace) -> Input:
     from slabwise.readers.arrays import hdf5, matlab, netcdf, numpy_files
 
     options.only(("transform",) if kind == "npy" else ("transform", "variable"), str(path))

@@ -8,6 +8,8 @@ import numpy as np
 
 from slabwise.engine.crew import Crew
 
+LEAST_BUDGET = 1 << 20
+"""For copying or sorting an input of any size."""
 Batch = tuple[np.ndarray, np.ndarray]
 """Coordinates ``(n, ndim)``, integers from 0 and inside the shape, and ``n`` real values."""
 
@@ -105,7 +107,10 @@ class SparseInput:
     spelling: Callable[[int], np.ndarray] | None = None
 
 
-def labels_beside(data: DenseInput | SparseInput, mode: int, known: np.ndarray) -> Any:
+Input = DenseInput | SparseInput
+
+
+def labels_beside(data: Input, mode: int, known: np.ndarray) -> Any:
     """A mode's labels, or None, for a look-up in ``known``. Among codes, 1.10 is not 1.1."""
     own = data.labels[mode] if data.labels else None
     is_measured = own is not None and own.dtype.kind == "f" and known.dtype == object

@@ -1,6 +1,5 @@
 """Vectors and matrices that multiply a tensor along a mode, matched to it by name and label."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from slabwise.errors import InputError, note
 from slabwise.lookup import match_labels
+from slabwise.readers.describing import is_made_up
 from slabwise.readers.inputs import DenseInput
 from slabwise.readers.objects import axes_of, is_data_frame, pandas_cells
 from slabwise.store.labels import Labels
@@ -53,19 +53,15 @@ def along_mode(given: Any, cells: np.ndarray, mode: int, tensor: Described) -> n
 def summed_axis(names: Sequence[str], shape: Sequence[int], tensor: Described, mode: int) -> int:
     """The last axis, unless only the first has the mode's name and it is as long as the mode."""
     name = tensor.mode_names[mode]
-    named = names[0] == name and names[-1] != f"{name}_2" and not _is_made_up(name)
+    named = names[0] == name and names[-1] != f"{name}_2" and not is_made_up(name)
     return 0 if named and shape[0] == tensor.shape[mode] else len(names) - 1
 
 
 def check_named_mode(name: str, mode: int, names: Sequence[str], by_label: bool) -> None:
     """Refuse an axis that is named after another mode, unless labels say how it fits this one."""
-    if name == names[mode] or name not in names or _is_made_up(name):
+    if name == names[mode] or name not in names or is_made_up(name):
         return
     fault = f'An array along "{name}" is given for the mode "{names[mode]}".'
     if not by_label:
         raise InputError(f"{fault} Give it for its own mode, or rename its dimension.")
     note(f"{fault} It is matched by label.")
-
-
-def _is_made_up(name: str) -> bool:
-    return re.fullmatch(r"(mode|dim)_\d+", name) is not None

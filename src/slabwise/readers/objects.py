@@ -13,14 +13,14 @@ from slabwise.readers.arrays.hdf5 import read_dataset
 from slabwise.readers.arrays.labelled import cells_of, index_labels, only_variable
 from slabwise.readers.arrays.netcdf import read_variable
 from slabwise.readers.describing import distinct_names
-from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.inputs import Batch, DenseInput, Input, SparseInput
 from slabwise.store.borrowed import unmasked
 from slabwise.store.labels import Labels
 from slabwise.store.tensor import Tensor
 
 
-def _is(obj: object, module: str, name: str) -> bool:
-    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
+def _is(obj: object, module: str, *names: str) -> bool:
+    return isinstance(obj, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
 
 
 def is_data_frame(obj: object) -> bool:
@@ -37,7 +37,7 @@ def axes_of(obj: Any) -> tuple[tuple[str, ...], Labels] | None:
             for name in obj.dims
         ]
         return _distinct(obj.dims), tuple(map(index_labels, indexes))
-    if _is(obj, "pandas", "Series") or _is(obj, "pandas", "DataFrame"):
+    if _is(obj, "pandas", "Series", "DataFrame"):
         names = [axis.name for axis in obj.axes]
         return _distinct(names), tuple(None if _counts(a) else index_labels(a) for a in obj.axes)
     return None
@@ -53,13 +53,13 @@ def _counts(index: Any) -> bool:
     return counts and index.name is None
 
 
-def read_object(obj: Any, workspace: Workspace) -> DenseInput | SparseInput:
+def read_object(obj: Any, workspace: Workspace) -> Input:
     """The tensor that ``obj`` holds, with no copy where its layout allows."""
-    if isinstance(obj, DenseInput | SparseInput):
+    if isinstance(obj, Input):
         return obj
     if isinstance(obj, np.ndarray):
         return DenseInput(np.asarray(obj) if isinstance(obj, np.matrix) else obj)
-    if _is(obj, "xarray", "DataArray") or _is(obj, "xarray", "Dataset"):
+    if _is(obj, "xarray", "DataArray", "Dataset"):
         array = only_variable(obj)
         names, labels = axes_of(array) or (None, None)
         return replace(read_object(cells_of(array), workspace), mode_names=names, labels=labels)
@@ -69,7 +69,7 @@ def read_object(obj: Any, workspace: Workspace) -> DenseInput | SparseInput:
         return _read_pydata(obj, workspace)
     if _is(obj, "dask.array", "Array") and not isinstance(obj._meta, np.ndarray):
         return _read_sparse_blocks(obj, workspace)
-    if _is(obj, "scipy.sparse", "sparray") or _is(obj, "scipy.sparse", "spmatrix"):
+    if _is(obj, "scipy.sparse", "sparray", "spmatrix"):
         return _read_scipy(obj, workspace)
     if _is(obj, "pyttb", "sptensor"):
         coords = obj.subs.reshape(-1, len(obj.shape))
@@ -105,7 +105,7 @@ def pandas_cells(obj: Any) -> np.ndarray:
 
 def dense_cells(obj: Any) -> np.ndarray:
     """A small array of any library, in memory, with NaN where it has no value."""
-    if _is(obj, "pandas", "Series") or _is(obj, "pandas", "DataFrame"):
+    if _is(obj, "pandas", "Series", "DataFrame"):
         return pandas_cells(obj)
     if _is(obj, "xarray", "DataArray"):
         return np.asarray(cells_of(obj)[(slice(None),) * obj.ndim])

@@ -11,11 +11,14 @@ import numpy as np
 
 from slabwise.checks import check_dtype
 from slabwise.engine.session import Session
-from slabwise.engine.windows import SourceArray
 from slabwise.errors import InputError, note
 from slabwise.limits import check_shape
 from slabwise.readers.derived import RearrangedSource, Rows
-from slabwise.readers.describing import check_names, choose_slab_mode, stored_dtype
+from slabwise.readers.describing import (
+    choose_slab_mode,
+    names_and_labels,
+    stored_dtype,
+)
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.preprocessed import (
@@ -25,13 +28,13 @@ from slabwise.readers.preprocessed import (
     ScaledSource,
     parts_of,
 )
-from slabwise.readers.routing import read_tensor, stored_batches
+from slabwise.readers.routing import as_array, read_tensor, stored_batches
 from slabwise.readers.storing.copying import least_copy_budget, own_dtype, store_chunks
 from slabwise.readers.storing.entries import Entries
 from slabwise.readers.storing.saving import write_entries, write_input
 from slabwise.store.borrowed import ZarrSource, array_source, is_zarr_array
 from slabwise.store.boxes import Box
-from slabwise.store.labels import Labels
+from slabwise.store.labels import Labels, default_names
 from slabwise.store.location import Location
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource, storage_order
 from slabwise.store.tensor import (
@@ -102,8 +105,7 @@ def open_input(tensor: Any, session: Session, least_order: int = 2) -> Opened:
     if isinstance(data, Tensor):
         return _opened_tensor(data, session)
     check_shape(data.shape, least_order)
-    names = check_names(data.mode_names, len(data.shape))
-    labels = data.labels or (None,) * len(names)
+    names, labels = names_and_labels(data)
     from_file = isinstance(tensor, str | os.PathLike)
     if isinstance(data, SparseInput):
         slab_mode = choose_slab_mode(data.shape, names, None, sparse=True)
@@ -149,8 +151,7 @@ def cut_along(source: Source, slab_mode: int, session: Session) -> Source:
     if isinstance(source, SparseSource):
         batches = stored_batches(source, entries_per_batch(len(source.shape), session))
         return sparse_source(SparseInput(source.shape, batches, source.dtype), slab_mode, session)
-    assert isinstance(source, DenseSource)
-    data = DenseInput(SourceArray(source, session.memory // 32 // source.cell_bytes))
+    data = DenseInput(as_array(source, session))
     return source_of(write_input(data, temporary_store(session), session, slab_mode=slab_mode))
 
 
@@ -195,19 +196,17 @@ def sparse_source(
 
     The sort leaves ``spared`` bytes of the budget alone.
     """
-    names = check_names(None, len(data.shape))
     # A sort this small is lost beside the interpreter, so that the one refusal is the plan's.
     memory = max(session.memory - session.held - spared, _SMALL_BYTES)
     entries = Entries(data, slab_mode, None, session.with_memory(memory))
     small = _SMALL_BYTES if session.stated_memory else session.memory // 16
     if entries.most_bytes <= small and not entries.is_remote:
         return entries.in_memory()
-    if len(names) == 1:  # no store holds a vector
+    if len(data.shape) == 1:  # no store holds a vector
         session.require(4 * entries.most_bytes, "Sorting the vector's entries")
         return entries.in_memory()
-    source = source_of(
-        write_entries(entries, names, (None,) * len(names), temporary_store(session))
-    )
+    names, labels = default_names(len(data.shape)), (None,) * len(data.shape)
+    source = source_of(write_entries(entries, names, labels, temporary_store(session)))
     assert isinstance(source, SparseSource)
     # What was in memory is sent to workers, as an array is.
     source.private = not (from_file or entries.is_remote)

@@ -21,7 +21,7 @@ from slabwise.store.header import Attributes, damaged
 from slabwise.store.labels import Labels
 from slabwise.store.location import Location
 from slabwise.store.models import read_member, write_group
-from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource
+from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource, SparseView
 from slabwise.store.tensor import Tensor
 from slabwise.views import html_view, text_view
 
@@ -173,16 +173,15 @@ class CentredSource(DerivedSource):
             del cells
 
 
-class ScaledSource(SparseSource):
+class ScaledSource(SparseView):
     """Sparse entries, scaled."""
 
     def __init__(self, raw: SparseSource, preprocessing: Preprocessing) -> None:
-        super().__init__(raw.shape, _float_type(raw), raw.slab_mode)
-        self.inner, self._scales = raw, preprocessing.scales
-        self.private, self.maps_files = raw.private or raw.in_memory, raw.maps_files
-        self.read_bytes, self.read_copies = raw.read_bytes, raw.read_copies + 3
-        self.held_bytes = raw.held_bytes + preprocessing.n_bytes
-        self.chunk_entries = raw.chunk_entries
+        super().__init__(raw, _float_type(raw))
+        self._scales = preprocessing.scales
+        self.in_memory, self.private = False, raw.private or raw.in_memory
+        self.read_copies += 3
+        self.held_bytes += preprocessing.n_bytes
 
     @functools.cached_property
     def survey(self) -> Survey:  # type: ignore[override]
@@ -190,17 +189,6 @@ class ScaledSource(SparseSource):
         parts = BoxReader(self, _SURVEY_ENTRIES).parts(boxes.whole(self.extents))
         norms = (float(np.linalg.norm(part.values.astype(np.float64))) for part in parts)
         return Survey(functools.reduce(math.hypot, norms, 0.0))
-
-    @property
-    def offsets(self) -> np.ndarray:
-        return self.inner.offsets
-
-    @property
-    def n_cells(self) -> int:
-        return self.inner.n_cells
-
-    def chunk_end(self, entry: int) -> int:
-        return self.inner.chunk_end(entry)
 
     def read_entries(self, runs: Iterable[slice]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         runs = list(runs)
@@ -213,12 +201,6 @@ class ScaledSource(SparseSource):
                     indices = self.offsets.searchsorted(np.arange(run.start, run.stop), "right") - 1
                 values /= scale.ravel()[indices]
             yield coords, values.astype(self.dtype, copy=False)
-
-    def check_identity(self) -> None:
-        self.inner.check_identity()
-
-    def unreachable(self) -> str | None:
-        return self.inner.unreachable()
 
 
 class PreprocessedTensor(Tensor):

@@ -13,7 +13,9 @@ from slabwise.engine.session import Session
 from slabwise.engine.windows import BoxReader, SourceArray
 from slabwise.errors import InputError
 from slabwise.lookup import match_labels
-from slabwise.readers.describing import check_labels, distinct_names
+from slabwise.readers.describing import check_labels, distinct_names, is_made_up
+from slabwise.readers.files.paths import is_file_list
+from slabwise.readers.formats import is_zarr, matrix_files
 from slabwise.readers.objects import axes_of, dense_cells
 from slabwise.readers.opening import cut_along, open_input
 from slabwise.readers.preprocessed import Preprocessing
@@ -57,13 +59,9 @@ def open_ragged(given: Any, slice_mode: Any, session: Session, **reading: Any) -
     is_path = isinstance(given, str | os.PathLike)
     if is_path and slice_mode is None:
         is_files = not os.path.exists(given) and any(mark in str(given) for mark in "*?[")
-        is_files |= os.path.isdir(given) and not any(
-            os.path.exists(os.path.join(given, name))
-            for name in ("zarr.json", ".zarray", ".zgroup")
-        )
+        is_files |= os.path.isdir(given) and not is_zarr(given)
     else:
-        is_files = isinstance(given, list | tuple) and bool(given)
-        is_files = is_files and all(isinstance(each, str | os.PathLike) for each in given)
+        is_files = is_file_list(given)
     if reading and not is_files:
         raise InputError(f"{next(iter(reading))} is for files of matrices. Leave it out.")
     is_series = isinstance(given, Iterable) and not (is_path or hasattr(given, "shape"))
@@ -74,8 +72,6 @@ def open_ragged(given: Any, slice_mode: Any, session: Session, **reading: Any) -
         raise InputError("slice_mode is for a three-way tensor, not for slices. Leave it out.")
     gathered = _Gathered(session)
     if is_files:
-        from slabwise.readers.formats import matrix_files
-
         for file in matrix_files(given, session, **reading):
             gathered.add(file.cells, file.name, (file.mode_names, file.labels))
     elif hasattr(given, "ngroups"):  # pandas' groups come with the columns that tell them apart
@@ -158,13 +154,12 @@ class _Gathered:
 
 
 def _named(name: str | None, default: str) -> str:
-    return default if not name or name.startswith(("mode_", "dim_")) else name
+    return default if not name or is_made_up(name) else name
 
 
 def _loaded(array: np.ndarray) -> np.ndarray:
-    return (
-        array if (mapped := shared_map(array)) is None or not array.size else copied(array, mapped)
-    )
+    mapped = shared_map(array)
+    return array if mapped is None or not array.size else copied(array, mapped)
 
 
 def _as_matrix(item: Any, name: str) -> Any:
@@ -192,10 +187,8 @@ def _from_tensor(tensor: Any, slice_mode: Any, session: Session) -> Ragged:
         )
     mode = check_mode(slice_mode, data.mode_names, "slice_mode")
     rows, columns = (n for n in range(3) if n != mode)
-    source, shape = (
-        data.source.prepared(),
-        (data.shape[mode], data.shape[rows], data.shape[columns]),
-    )
+    source = data.source.prepared()
+    shape = data.shape[mode], data.shape[rows], data.shape[columns]
     is_sparse = isinstance(source, SparseSource)
     if recut := source.slab_mode != mode and (is_sparse or not source.in_memory):
         source = cut_along(source, mode, session)

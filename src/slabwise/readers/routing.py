@@ -8,57 +8,48 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.engine.windows import BoxReader
+from slabwise.engine.windows import BoxReader, SourceArray
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.files.paths import is_file_list
+from slabwise.readers.files.paths import is_file_list, names_files
 from slabwise.readers.files.shares import crew_for
-from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInput
+from slabwise.readers.inputs import Batch, DenseInput, Input, SharedBatches, SparseInput
 from slabwise.readers.objects import entries_per_batch, read_object
-from slabwise.store.boxes import Box, whole
-from slabwise.store.header import find_header, is_unfinished
+from slabwise.store.boxes import whole
+from slabwise.store.header import find_header
 from slabwise.store.location import locate
-from slabwise.store.sources import DenseSource, SparseSource
+from slabwise.store.sources import DenseSource, Source, SparseSource
 from slabwise.store.tensor import Tensor, open_tensor, source_of
 
 
-def read_tensor(tensor: Any, workspace: Workspace) -> Tensor | DenseInput | SparseInput:
+def read_tensor(tensor: Any, workspace: Workspace) -> Tensor | Input:
     if isinstance(tensor, Tensor):
         return tensor
-    if not isinstance(tensor, str | os.PathLike) and not is_file_list(tensor):
+    if not names_files(tensor):
         return read_object(tensor, workspace)
-    from slabwise.readers.formats import is_web_file, read_file
+    from slabwise.readers.formats import is_store, read_file
 
-    if is_file_list(tensor) or is_web_file(tensor):
-        return read_file(tensor, workspace)
-    location = locate(tensor)
-    if find_header(location) is not None or is_unfinished(location):
-        return open_tensor(location)
-    parent, name = os.path.split(str(location))
-    if name == "data" and not f"/{parent}".endswith("/") and find_header(locate(parent)):
-        return open_tensor(parent)  # as plain Zarr, its missing chunks would read as zeros
+    if is_store(tensor):
+        return open_tensor(tensor)
+    if not is_file_list(tensor):
+        parent, name = os.path.split(str(locate(tensor)))
+        if name == "data" and not f"/{parent}".endswith("/") and find_header(locate(parent)):
+            return open_tensor(parent)  # as plain Zarr, its missing chunks would read as zeros
     return read_file(tensor, workspace)
 
 
-def stored_input(tensor: Tensor, workspace: Workspace) -> DenseInput | SparseInput:
+def stored_input(tensor: Tensor, workspace: Workspace) -> Input:
     """A store of ours, as input to be written again."""
     source = source_of(tensor)
     if isinstance(source, DenseSource):
-        return DenseInput(_StoredCells(tensor, source), tensor.mode_names, tensor.labels)
+        return DenseInput(as_array(source, workspace), tensor.mode_names, tensor.labels)
     batches = stored_batches(source, entries_per_batch(tensor.ndim, workspace))
     return SparseInput(tensor.shape, batches, tensor.dtype, tensor.mode_names, tensor.labels)
 
 
-class _StoredCells:
-    """A dense store's cells. Its local chunks are mapped, so a part of one is cheap to read."""
-
-    def __init__(self, tensor: Tensor, source: DenseSource) -> None:
-        self._tensor, self.shape, self.dtype = tensor, tensor.shape, tensor.dtype
-        self.slowest_first = source.modes
-        if source.chunks and not source.maps_files:
-            self.chunks = tuple(source.chunks[axis] for axis in np.argsort(source.modes))
-
-    def __getitem__(self, box: Box) -> np.ndarray:
-        return self._tensor[box]
+def as_array(source: Source, workspace: Workspace) -> SourceArray:
+    """A dense source as something to slice, for a copy within the budget."""
+    assert isinstance(source, DenseSource)
+    return SourceArray(source, workspace.memory // 32 // source.cell_bytes)
 
 
 def shared_batches(source: SparseSource, workspace: Workspace) -> Iterable[Batch]:

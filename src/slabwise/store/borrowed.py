@@ -124,7 +124,7 @@ class ZarrSource(DenseSource):
     def __init__(self, array: Any) -> None:
         import zarr
 
-        from slabwise.store.retrying import RetryingStore, public_address
+        from slabwise.store.foreign import RetryingStore, public_address
 
         # Workers open folders and URLs. To open a zip file again, say, could empty it.
         store, self._name = array.store, without_secrets(str(array.store_path))
@@ -154,7 +154,7 @@ class ZarrSource(DenseSource):
     def _array(self) -> Any:
         import zarr
 
-        from slabwise.store.retrying import open_store
+        from slabwise.store.foreign import open_store
 
         assert self._address is not None
         store = open_store(*self._address)

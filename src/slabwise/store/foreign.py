@@ -1,15 +1,61 @@
 """Zarr arrays that other programs wrote, in version 2 or 3.
 
 Each array is opened by its own metadata, since what a group has consolidated may be out of date.
+Reads at a URL outlast a busy server, and carry no secret to a worker.
 """
 
+import asyncio
 from contextlib import suppress
 from typing import Any
 
+import fsspec
 import zarr
 
-from slabwise.store.location import unless_unlisted
-from slabwise.store.retrying import RetryingStore, open_store
+from slabwise.errors import without_secrets
+from slabwise.store.location import RETRY_PAUSES, is_passing, unless_unlisted
+
+_HARMLESS = {"anon", "endpoint_url", "region_name", "requester_pays", "use_ssl", "client_kwargs"}
+_OF_NO_EFFECT = {"asynchronous", "skip_instance_cache", "use_listings_cache"}
+
+
+class RetryingStore(zarr.storage.FsspecStore):
+    """Asks again for a key when the failure may pass."""
+
+    async def get(self, *args: Any, **options: Any) -> Any:
+        for pause in RETRY_PAUSES:
+            try:
+                return await super().get(*args, **options)
+            except Exception as error:
+                if not is_passing(error):
+                    raise
+                await asyncio.sleep(pause)
+        return await super().get(*args, **options)
+
+
+def open_store(location: str, options: dict[str, Any] | None = None) -> Any:
+    """What to hand to Zarr or xarray in place of a path or a URL."""
+    return RetryingStore.from_url(location, options, True) if "://" in location else location
+
+
+def public_address(store: zarr.storage.FsspecStore) -> tuple[str, dict[str, Any]] | None:
+    """The URL and options with which a worker opens ``store``, or None if that takes a secret.
+
+    What comes from fsspec's configuration is left out, as each worker has its own.
+    """
+    filesystem = getattr(store.fs, "sync_fs", store.fs)
+    protocols = filesystem.protocol
+    configured: dict[str, Any] = {}
+    for protocol in [protocols] if isinstance(protocols, str) else protocols:
+        configured |= fsspec.config.conf.get(protocol, {})
+    options = {
+        name: value
+        for name, value in filesystem.storage_options.items()
+        if name not in _OF_NO_EFFECT and configured.get(name) != value
+    }
+    url = filesystem.unstrip_protocol(store.path)
+    names, text = {*options, *(options.get("client_kwargs") or ())}, f"{url} {options}"
+    is_public = names <= _HARMLESS and not filesystem.storage_args and without_secrets(text) == text
+    return (url, options) if is_public else None
 
 
 def open_node(location: str) -> Any:

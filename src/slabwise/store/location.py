@@ -278,10 +278,8 @@ def unless_unlisted() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not isinstance(error, FileNotFoundError) and getattr(error, "status", 0) not in (
-            403,
-            405,
-        ):
+        is_declined = getattr(error, "status", 0) in (403, 405)
+        if not (is_declined or isinstance(error, FileNotFoundError)):
             raise
 
 

@@ -39,8 +39,8 @@ def write_factors(
     write_group(location, group, dict(enumerate(matrices)))
 
 
-def read_factor(header: Attributes, mode: int, group: str = "factors") -> np.ndarray:
-    return read_member(header, f"{group}/{mode}", header["shape"][mode], header["rank"])
+def read_factor(header: Attributes, mode: int) -> np.ndarray:
+    return read_member(header, f"factors/{mode}", header["shape"][mode], header["rank"])
 
 
 def stored_factor(

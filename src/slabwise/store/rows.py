@@ -11,7 +11,7 @@ from slabwise.store.boxes import Box
 from slabwise.store.chunks import ChunkedArray, Chunker, ChunkWriter
 from slabwise.store.dense import unreachable_store
 from slabwise.store.location import Folder, Location
-from slabwise.store.sources import DenseSource, SparseSlab, SparseSource, SparseSpan
+from slabwise.store.sources import DenseSource, SparseSlab, SparseSource, SparseSpan, SparseView
 
 KIND = "rows"
 
@@ -28,17 +28,10 @@ class RowSlab(NamedTuple):
 
     def part(self, rows: slice) -> "RowSlab":
         if isinstance(x := self.x, SparseSlab):
-            offsets, slices = (
-                x.offsets[rows.start : rows.stop + 1],
-                range(x.slices.start, x.slices.stop)[rows],
-            )
-            entries = slice(offsets[0], offsets[-1])
-            x = SparseSlab(
-                slice(slices.start, slices.stop),
-                offsets - offsets[0],
-                x.coords[entries],
-                x.values[entries],
-            )
+            offsets = x.offsets[rows.start : rows.stop + 1]
+            own, entries = range(x.slices.start, x.slices.stop)[rows], slice(*offsets[[0, -1]])
+            slices = slice(own.start, own.stop)
+            x = SparseSlab(slices, offsets - offsets[0], x.coords[entries], x.values[entries])
         else:
             x = x[rows]
         return RowSlab(x, self.y[rows], _some(self.weights, rows))
@@ -91,39 +84,19 @@ class MatrixRows(RowSource):
         return RowSlab(x, self._target[start:stop], _some(self._weights, box[0]))
 
 
-class SparseRows(SparseSource):
+class SparseRows(SparseView):
     """A sparse matrix that is cut along its rows, beside a target in memory. Read whole rows."""
 
     def __init__(
         self, matrix: SparseSource, target: np.ndarray, weights: np.ndarray | None
     ) -> None:
-        super().__init__(matrix.shape, matrix.dtype, 0)
-        self._matrix, self._target, self._weights = matrix, target, weights
-        self.in_memory, self.private = matrix.in_memory, matrix.private
-        self.maps_files, self.read_bytes = matrix.maps_files, matrix.read_bytes
-        self.chunk_entries = matrix.chunk_entries
-        self.held_bytes = matrix.held_bytes + 16 * len(target)
-
-    @property
-    def offsets(self) -> np.ndarray:
-        return self._matrix.offsets
-
-    @property
-    def n_cells(self) -> int:
-        return self._matrix.n_cells
-
-    def read_entries(self, runs: Iterable[slice]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        return self._matrix.read_entries(runs)
+        super().__init__(matrix, matrix.dtype)
+        self._target, self._weights = target, weights
+        self.held_bytes += 16 * len(target)
 
     def read(self, spans: Iterable[SparseSpan]) -> Iterator[Any]:
-        for x in self._matrix.read(spans):
+        for x in self.inner.read(spans):
             yield RowSlab(x, self._target[x.slices], _some(self._weights, x.slices))
-
-    def unreachable(self) -> str | None:
-        return self._matrix.unreachable()
-
-    def check_identity(self) -> None:
-        self._matrix.check_identity()
 
 
 class ParsedRows(RowSource):

@@ -163,6 +163,37 @@ class SparseSource(Source):
         return np.insert(slab.coords.astype(np.int64), self.slab_mode, indices, axis=1)
 
 
+class SparseView(SparseSource):
+    """The entries of ``inner``, cut and reached as they are. A subclass changes what is read."""
+
+    def __init__(self, inner: SparseSource, dtype: np.dtype) -> None:
+        super().__init__(inner.shape, dtype, inner.slab_mode)
+        self.inner, self.chunk_entries = inner, inner.chunk_entries
+        self.in_memory, self.private = inner.in_memory, inner.private
+        self.read_bytes, self.read_copies = inner.read_bytes, inner.read_copies
+        self.maps_files, self.held_bytes = inner.maps_files, inner.held_bytes
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.inner.offsets
+
+    @property
+    def n_cells(self) -> int:
+        return self.inner.n_cells
+
+    def chunk_end(self, entry: int) -> int:
+        return self.inner.chunk_end(entry)
+
+    def read_entries(self, runs: Iterable[slice]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return self.inner.read_entries(runs)
+
+    def check_identity(self) -> None:
+        self.inner.check_identity()
+
+    def unreachable(self) -> str | None:
+        return self.inner.unreachable()
+
+
 def storage_order(ndim: int, slab_mode: int) -> tuple[int, ...]:
     """The slab mode, then the others ascending. ALS updates the modes in this order too."""
     return (slab_mode, *(mode for mode in range(ndim) if mode != slab_mode))

@@ -18,10 +18,9 @@ from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, survey
 from slabwise.methods.compress.unfoldings import Room, in_hand
 from slabwise.methods.surveying import checked_norm
-from slabwise.readers.inputs import SparseInput
+from slabwise.readers.inputs import LEAST_BUDGET, SparseInput
 from slabwise.readers.opening import sparse_source, temporary_store
 from slabwise.readers.ragged import Matrix, Ragged, slice_name
-from slabwise.readers.storing.copying import LEAST_BUDGET
 from slabwise.readers.storing.saving import save_tensor
 from slabwise.store import boxes
 from slabwise.store.borrowed import ArraySource

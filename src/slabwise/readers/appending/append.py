@@ -14,7 +14,8 @@ from slabwise.limits import check_shape
 from slabwise.readers.appending import new_data
 from slabwise.readers.appending.placing import Placement, in_store_terms, placement
 from slabwise.readers.appending.writing import add_cells, add_entries, merge_segments
-from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.formats import is_store
+from slabwise.readers.inputs import DenseInput, Input, SparseInput
 from slabwise.readers.options import Options
 from slabwise.readers.storing.record import (
     files_of,
@@ -101,7 +102,8 @@ def _append(
     options: dict[str, Any],
 ) -> Tensor:
     with open_session(engine) as session, growing(location) as growth:
-        tensor, header, source = Tensor(growth.before), growth.header, new_data.opened(source)
+        tensor, header = Tensor(growth.before), growth.header
+        source = open_tensor(source) if is_store(source) else source
         record = header.setdefault("ingest", {"options": {}, "files": []})
         given = _checked_options(options, tensor, header)
         _record_content(source, record["options"] | given, again, header)
@@ -181,7 +183,7 @@ def _read(
     given: dict[str, Any],
     session: Session,
     engine: Engine | None,
-) -> DenseInput | SparseInput:
+) -> Input:
     """The new data, with the store's count of modes, and dense or sparse as the store is."""
     own = remembered_options(header)
     data = new_data.read_files(source, tensor, own, given, session)
@@ -206,13 +208,13 @@ def _read(
 
 
 def _placed(
-    data: DenseInput | SparseInput,
+    data: Input,
     tensor: Tensor,
     record: dict[str, Any],
     given: dict[str, Any],
     labels: Any,
     session: Session,
-) -> tuple[DenseInput | SparseInput, Placement]:
+) -> tuple[Input, Placement]:
     """A store that has no ``record`` of its options learns them from the first that it is given."""
     settled = data.settled
     buckets = [settled.get("bucket", {}).get(name) for name in data.mode_names or ()]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from slabwise.errors import InputError
+from slabwise.readers.describing import cell_text
 from slabwise.readers.routing import stored_batches
 from slabwise.readers.storing.sorting import TRANSFORMS, KeyCode
 from slabwise.store.labels import Labels
@@ -62,7 +63,9 @@ class Merger:
 
         def refuse(bad: np.ndarray, fault: str) -> None:
             if bad.any():
-                raise InputError(f"Cell ({self._cell(code.unpack(new_keys[bad][:1])[0])}) {fault}.")
+                first, *rest = code.unpack(new_keys[bad][:1])[0]
+                cell = cell_text([self.slices[first], *rest], self.new.modes, self.labels)
+                raise InputError(f"Cell ({cell}) {fault}.")
 
         again = "is in the store already, which keeps {}. Ingest all of the data afresh"
         if self.holds_means:
@@ -81,11 +84,6 @@ class Merger:
         is_new = ~is_there
         places = places[is_new]
         return np.insert(keys, places, new_keys[is_new]), np.insert(values, places, sums[is_new])
-
-    def _cell(self, coords: np.ndarray) -> str:
-        indices = np.array([self.slices[coords[0]], *coords[1:]])[np.argsort(self.new.modes)]
-        pairs = zip(indices, self.labels, strict=True)
-        return ", ".join(str(index if own is None else own[index]) for index, own in pairs)
 
 
 def _keyed(source: SparseSource | None, code: KeyCode, step: int) -> Iterator[Keyed]:

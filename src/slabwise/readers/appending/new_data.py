@@ -1,6 +1,5 @@
 """Whatever a user appends, read as the store was, and with as many modes as it has."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,38 +11,30 @@ from slabwise.engine.settings import Engine
 from slabwise.engine.windows import BoxReader
 from slabwise.errors import InputError
 from slabwise.readers.appending.merging import untransformed
-from slabwise.readers.describing import check_labels, distinct_names
-from slabwise.readers.files.paths import is_file_list
-from slabwise.readers.formats import is_web_file, read_file, table_source
-from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.describing import (
+    check_labels,
+    names_and_labels,
+    with_new_mode,
+)
+from slabwise.readers.files.paths import names_files
+from slabwise.readers.formats import read_file, table_source
+from slabwise.readers.inputs import Batch, DenseInput, Input, SparseInput
 from slabwise.readers.objects import axes_of, entries_per_batch, is_data_frame, pandas_cells
 from slabwise.readers.opening import open_input, temporary_store
 from slabwise.readers.options import Options
 from slabwise.readers.routing import read_tensor, stored_input
+from slabwise.readers.storing.copying import computed
 from slabwise.readers.storing.saving import save_tensor
-from slabwise.store.borrowed import unmasked
 from slabwise.store.boxes import whole
-from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.labels import default_names
-from slabwise.store.location import locate
-from slabwise.store.tensor import Tensor, open_tensor
-
-
-def opened(source: Any) -> Any:
-    """``source``, or its `Tensor` if it is the path of a store."""
-    if isinstance(source, str | os.PathLike) and not is_web_file(source):
-        location = locate(source)
-        if find_header(location) is not None or is_unfinished(location):
-            return open_tensor(location)
-    return source
+from slabwise.store.tensor import Tensor
 
 
 def read_files(
     source: Any, tensor: Tensor, own: Mapping[str, Any], given: Mapping[str, Any], session: Session
-) -> DenseInput | SparseInput | None:
+) -> Input | None:
     """A file or a table, by the store's ``own`` options and those given. None for all else."""
-    is_file = isinstance(source, str | os.PathLike) or is_file_list(source)
-    if not (is_file or (is_data_frame(source) and tensor.is_sparse)):
+    if not (names_files(source) or (is_data_frame(source) and tensor.is_sparse)):
         return None
     options = {**own, **given}
     is_labelled = tensor.is_sparse and all(labels is not None for labels in tensor.labels)
@@ -64,7 +55,7 @@ def read_files(
 
 def read_objects(
     source: Any, tensor: Tensor, given: Mapping[str, Any], session: Session, engine: Engine | None
-) -> DenseInput | SparseInput:
+) -> Input:
     """A tensor of any library, or an iterator of slices."""
     Options(**given).only(("transform", "aggregate") * tensor.is_sparse, "this tensor")
     if isinstance(source, Iterator) and not hasattr(source, "shape"):
@@ -89,25 +80,19 @@ def as_sums(data: SparseInput, own: str | None, wanted: str | None) -> SparseInp
     return replace(data, batches=batches)
 
 
-def as_one_slice(
-    data: DenseInput | SparseInput, source: Any, tensor: Tensor, session: Session
-) -> DenseInput | SparseInput:
+def as_one_slice(data: Input, source: Any, tensor: Tensor, session: Session) -> Input:
     """Data that lacks the slab mode. A DataArray's scalar coordinate of that name is its label."""
-    mode, ndim = tensor.slab_mode, len(data.shape)
+    mode, (own, labels) = tensor.slab_mode, names_and_labels(data)
     name, mark = tensor.mode_names[mode], None
     if isinstance(coords := getattr(source, "coords", None), Mapping) and name in coords:
         (mark,) = check_labels([np.atleast_1d(coords[name].to_numpy())], [1], [name])
-    own = [None if n in default_names(ndim) else n for n in data.mode_names or [None] * ndim]
-    if name in own:
+    if name in own and name not in default_names(len(own)):
         raise InputError(
             f"The new data has the modes {', '.join(data.mode_names or ())}, but the store has "
             f'{", ".join(tensor.mode_names)}. Only its slab mode, "{name}", may be left out.'
         )
-    labels = data.labels or (None,) * ndim
-    described: dict[str, Any] = {
-        "mode_names": distinct_names([*own[:mode], name, *own[mode:]]),
-        "labels": (*labels[:mode], mark, *labels[mode:]),
-    }
+    names, labels = with_new_mode(own, labels, mode, name, mark)
+    described: dict[str, Any] = {"mode_names": names, "labels": labels}
     if isinstance(data, SparseInput):
         batches = ((np.insert(at, mode, 0, axis=1), values) for at, values in data.batches)
         shape = (*data.shape[:mode], 1, *data.shape[mode:])
@@ -115,8 +100,7 @@ def as_one_slice(
     cells = data.array
     if not isinstance(cells, np.ndarray):
         session.require(4 * int(np.prod(data.shape)) * cells.dtype.itemsize, "Reading the slice")
-        cells = cells[whole(data.shape)]
-        cells = unmasked(cells.compute() if hasattr(cells, "compute") else cells)
+        cells = computed(cells[whole(data.shape)])
     return DenseInput(cells[(slice(None),) * mode + (None,)], **described)
 
 

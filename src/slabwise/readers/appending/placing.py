@@ -8,8 +8,8 @@ import numpy as np
 
 from slabwise.errors import InputError, note
 from slabwise.lookup import extend_labels, labels_text, match_labels, match_modes
-from slabwise.readers.describing import check_names
-from slabwise.readers.inputs import DenseInput, SparseInput, labels_beside
+from slabwise.readers.describing import check_names, names_and_labels
+from slabwise.readers.inputs import Input, SparseInput, labels_beside
 from slabwise.readers.labels import note_new_lookalikes
 from slabwise.readers.tables.times import Bucket, note_holes
 from slabwise.store.labels import Labels
@@ -29,9 +29,7 @@ class Placement(NamedTuple):
     labels: Labels  # of the grown store
 
 
-def in_store_terms(
-    data: DenseInput | SparseInput, tensor: Tensor, by_position: bool
-) -> tuple[DenseInput | SparseInput, tuple[int, ...]]:
+def in_store_terms(data: Input, tensor: Tensor, by_position: bool) -> tuple[Input, tuple[int, ...]]:
     """``data`` with the store's names for its modes, and its number for each of the store's."""
     names = check_names(None if by_position else data.mode_names, len(data.shape))
     order = match_modes(names, tensor.mode_names, _SIDES)
@@ -40,7 +38,7 @@ def in_store_terms(
 
 def placement(
     tensor: Tensor,
-    data: DenseInput | SparseInput,
+    data: Input,
     order: tuple[int, ...],
     buckets: Sequence[str | None],
 ) -> Placement:
@@ -48,9 +46,10 @@ def placement(
 
     ``buckets`` has a frequency or None for each of the data's modes, or is empty.
     """
+    _, own_labels = names_and_labels(data)
     placed, indexed = [], isinstance(data, SparseInput) and data.is_indexed
     for mode, axis in enumerate(order):
-        own, length = (data.labels or [None] * len(order))[axis], data.shape[axis]
+        own, length = own_labels[axis], data.shape[axis]
         if own is not None and (labels := tensor.labels[mode]) is not None:
             own = labels_beside(data, axis, labels)
             placed.append(_by_label(tensor, mode, own, buckets[axis] if buckets else None))

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from slabwise.engine.session import Session
-from slabwise.engine.windows import SourceArray
 from slabwise.errors import InputError, note
 from slabwise.kernels.survey import Survey, merge_surveys
 from slabwise.readers.appending.merging import Merger
@@ -18,7 +17,7 @@ from slabwise.readers.appending.placing import Placement
 from slabwise.readers.describing import LossyCastError, cast, stored_dtype
 from slabwise.readers.inputs import Batch, DenseInput, SparseInput
 from slabwise.readers.opening import open_input, rearranged, sparse_source
-from slabwise.readers.routing import stored_batches
+from slabwise.readers.routing import as_array, stored_batches
 from slabwise.readers.storing.copying import copy_array, own_dtype
 from slabwise.store.joined import some_slices, survey_entries
 from slabwise.store.segments import Growth, Written
@@ -38,7 +37,7 @@ def add_cells(
     picks = [None if n == mode or r is None else np.argsort(r) for n, r in enumerate(placed.rows)]
     if placed.order != tuple(range(tensor.ndim)) or any(own is not None for own in picks):
         source = open_input(DenseInput(array), session).source.prepared()
-        array = _as_array(rearranged(source, placed.order, picks, session), session)
+        array = as_array(rearranged(source, placed.order, picks, session), session)
     write = functools.partial(_write_cells, growth, array, session)
     written = _in_narrowest(write, growth, tensor, own_dtype(array))
     growth.add_segment(np.arange(tensor.shape[mode], placed.shape[mode]), written, is_news=True)
@@ -93,7 +92,7 @@ def merge_segments(growth: Growth, session: Session) -> None:
         return
     source = some_slices(growth.source(), slices)
     if isinstance(source, DenseSource):
-        written = _write_cells(growth, _as_array(source, session), session, source.dtype)
+        written = _write_cells(growth, as_array(source, session), session, source.dtype)
     else:
         batches = stored_batches(source, _step(source, session))
         entries = ((coords[:, list(source.modes)], values) for coords, values in batches)
@@ -121,11 +120,6 @@ def _in_narrowest(
         with suppress(LossyCastError):
             return write(dtype)
     return write(widest)
-
-
-def _as_array(source: Source, session: Session) -> SourceArray:
-    assert isinstance(source, DenseSource)
-    return SourceArray(source, session.memory // 32 // source.cell_bytes)
 
 
 def _write_cells(growth: Growth, array: Any, session: Session, dtype: np.dtype) -> Written:

@@ -17,13 +17,13 @@ from slabwise.readers.arrays.lazy import LazyArray
 from slabwise.readers.arrays.matlab_files import FORM, Container, variables_in
 from slabwise.readers.describing import distinct_names
 from slabwise.readers.files.text import quoted
-from slabwise.readers.inputs import Batch, DenseInput, SparseInput
+from slabwise.readers.inputs import Batch, DenseInput, Input, SparseInput
 from slabwise.readers.objects import entries_per_batch, inside
 
 _DENSE = (np.ndarray, LazyArray)
 
 
-def read_matlab(path: Path, variable: str | None, workspace: Workspace) -> DenseInput | SparseInput:
+def read_matlab(path: Path, variable: str | None, workspace: Workspace) -> Input:
     """``variable`` is written as in MATLAB: ``X``, ``eem.X``, ``runs{2}`` or ``batch(3).X``."""
     wanted = None if variable is None else re.sub(r"\s", "", str(variable)).replace("/", ".")
     wanted = wanted and wanted.strip(".")
@@ -91,7 +91,7 @@ def _vector(array: Any) -> np.ndarray:
     return array[(slice(None),)].ravel()
 
 
-def _as_input(value: Any, what: str, workspace: Workspace) -> DenseInput | SparseInput:
+def _as_input(value: Any, what: str, workspace: Workspace) -> Input:
     if not isinstance(value, dict):
         return value if isinstance(value, SparseInput) else DenseInput(value)
     if _is_sptensor(value):

@@ -13,7 +13,7 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.readers.arrays.choosing import choose, reading
 from slabwise.readers.files.text import quoted
-from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.inputs import DenseInput, Input
 from slabwise.readers.objects import read_object
 from slabwise.sizes import bytes_text, shape_text
 from slabwise.store.location import Folder
@@ -31,7 +31,7 @@ def map_npy(path: Path) -> np.ndarray:
         return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
-def read_npz(path: Path, variable: str | None, workspace: Workspace) -> DenseInput | SparseInput:
+def read_npz(path: Path, variable: str | None, workspace: Workspace) -> Input:
     """A dense array too big for the budget is unpacked to the scratch folder, and mapped."""
     with reading(path, "a .npz file"), zipfile.ZipFile(path) as archive:
         members = {

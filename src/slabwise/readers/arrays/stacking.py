@@ -13,18 +13,18 @@ from slabwise.lookup import labels_text, match_labels, match_modes
 from slabwise.readers.arrays import netcdf
 from slabwise.readers.arrays.lazy import full_box
 from slabwise.readers.arrays.matrix_text import TABLE_CURE, MatrixText
-from slabwise.readers.describing import distinct_names
+from slabwise.readers.describing import distinct_names, names_and_labels, with_new_mode
 from slabwise.readers.files.remote import File, local_copy
 from slabwise.readers.files.text import quoted
-from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.inputs import DenseInput, Input, SparseInput
 from slabwise.readers.options import Options
 from slabwise.readers.tables.numbers import DecimalMarks, Mark
 from slabwise.sizes import shape_text
 from slabwise.store import boxes
 from slabwise.store.borrowed import unmasked
-from slabwise.store.labels import Labels, default_names
+from slabwise.store.labels import Labels
 
-ReadFile = Callable[[File, Workspace], DenseInput | SparseInput]
+ReadFile = Callable[[File, Workspace], Input]
 _STACKED = {"stacked": True}
 
 
@@ -83,10 +83,7 @@ def _opened(read: ReadFile, path: File, workspace: Workspace) -> DenseInput:
             "or as one table."
         )
     check_dtype(data.array.dtype, f"The array in {path}")
-    ndim = len(data.shape)
-    return DenseInput(
-        data.array, data.mode_names or default_names(ndim), data.labels or (None,) * ndim
-    )
+    return DenseInput(data.array, *names_and_labels(data))
 
 
 def each_matrix(
@@ -140,15 +137,10 @@ class JoinedFiles:
         block = np.empty(boxes.extents(box), self.dtype)
         first, last = starts.searchsorted([box[axis].start, box[axis].stop - 1], "right") - 1
         for index in range(first, last + 1):
-            start, stop = (
-                max(box[axis].start, starts[index]),
-                min(box[axis].stop, starts[index + 1]),
-            )
+            start, stop = np.clip(starts[index : index + 2], box[axis].start, box[axis].stop)
             part, own = list(box), list(box)
-            part[axis], own[axis] = (
-                slice(start, stop),
-                slice(start - starts[index], stop - starts[index]),
-            )
+            part[axis] = slice(start, stop)
+            own[axis] = slice(start - starts[index], stop - starts[index])
             if stop > start:
                 block[boxes.within(tuple(part), box)] = self._cells(index, own[self._is_new :])
         return block
@@ -175,9 +167,8 @@ class JoinedFiles:
             if mode == self._axis and not self._is_new:
                 continue
             name = first.mode_names[mode]
-            if (
-                taken := match_labels(data.labels[own], first.labels[mode], name, sides)
-            ) is not None:
+            taken = match_labels(data.labels[own], first.labels[mode], name, sides)
+            if taken is not None:
                 rows[mode] = taken
             if data.shape[own] != first.shape[mode]:
                 raise InputError(
@@ -191,12 +182,10 @@ class JoinedFiles:
 def read_stack(paths: Sequence[File], read: ReadFile, workspace: Workspace) -> DenseInput:
     """A slice for each file, along a first mode that is labelled by their names."""
     array = JoinedFiles(paths, read, workspace, np.float64)
-    own = (
-        None if name in default_names(len(array.shape)) else name for name in array.first.mode_names
-    )
+    first = array.first
+    names, labels = with_new_mode(first.mode_names, first.labels, 0, "file", file_labels(paths))
     header = {"header": read.borders.row} if isinstance(read, TextMatrices) else {}
-    labels = (file_labels(paths), *array.first.labels)
-    return DenseInput(array, distinct_names(("file", *own)), labels, 0, _STACKED | header)
+    return DenseInput(array, names, labels, 0, _STACKED | header)
 
 
 def read_netcdfs(paths: Sequence[File], variable: str | None, workspace: Workspace) -> DenseInput:

@@ -21,24 +21,9 @@ from slabwise.store import foreign
 from slabwise.store.borrowed import ZarrSource
 
 _FORM = "Zarr"
-_NOT_ZARR = (
-    ".tns",
-    ".mtx",
-    ".gz",
-    ".csv",
-    ".tsv",
-    ".parquet",
-    ".npy",
-    ".npz",
-    ".mat",
-    ".h5",
-    ".nc",
-)
 
 
 def read_zarr(location: str, variable: str | None) -> DenseInput:
-    if "://" in location and PurePosixPath(location).suffix.lower() in _NOT_ZARR:
-        raise InputError(f"Only Zarr data is read from a URL. Download {location} first.")
     with reading(location, _FORM):
         node = foreign.open_node(location)
         if hasattr(node, "shape") and variable is not None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, StoreError
-from slabwise.readers.files.remote import File, RemoteFile
+from slabwise.readers.files.remote import File, RemoteFile, is_web_url
 from slabwise.store.location import Remote, expanded, locate, patiently
 
 MARK = {"creator": "slabwise"}
@@ -18,7 +18,7 @@ MARK = {"creator": "slabwise"}
 def destination(path: str | os.PathLike[str]) -> File:
     if not isinstance(location := locate(path), Remote):
         return Path(expanded(path))
-    if location.url.startswith(("http://", "https://")):
+    if is_web_url(location.url):
         raise InputError(f"{location} is a web address, which can only be read. Choose another.")
     return RemoteFile(*location.filesystem_and_key)
 

@@ -26,7 +26,7 @@ from slabwise.readers.exports.destinations import (
     publish,
     remove,
 )
-from slabwise.readers.files.paths import suffix
+from slabwise.readers.files.paths import PARQUET, suffix
 from slabwise.readers.files.remote import File
 from slabwise.readers.files.text import COMPRESSIONS, MAX_LINE_LENGTH, open_text
 
@@ -37,7 +37,6 @@ _MANIFEST = ".slabwise-export"
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _PLAIN = re.compile(r"[\w.:+@/-]+")  # needs no quotes, whatever the separator
-PARQUET = (".parquet", ".pq")
 
 
 def begins_with(path: File, start: str) -> bool:

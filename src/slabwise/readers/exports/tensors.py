@@ -17,8 +17,8 @@ from slabwise.readers.arrays.packing import packing_of
 from slabwise.readers.coordinates.header import SHAPE_COMMENT
 from slabwise.readers.describing import distinct_names
 from slabwise.readers.exports.destinations import MARK, destination, new_file
-from slabwise.readers.exports.tables import PARQUET, begins_with, write_frames
-from slabwise.readers.files.paths import suffix
+from slabwise.readers.exports.tables import begins_with, write_frames
+from slabwise.readers.files.paths import PARQUET, suffix
 from slabwise.readers.files.remote import File, local_copy
 from slabwise.readers.files.text import COMPRESSIONS, quoted
 from slabwise.readers.inputs import Batch

@@ -16,11 +16,16 @@ from slabwise.readers.files.remote import File, RemoteFile, file_size, find_remo
 from slabwise.readers.files.text import COMPRESSIONS, open_text
 from slabwise.store.location import expanded
 
-_PARQUET = (".parquet", ".pq", ".parq")
+PARQUET = (".parquet", ".pq", ".parq")
 _PAPERS = {".md", ".rst", ".pdf", ".html", ".png", ".log", ".py", ".ipynb", ".sql", ".crc"}
 _PAPERS |= {".json", ".yaml", ".yml", ".toml", ".xml", ".ini", ".avsc", ".sh", ".r", ".md5", ".db"}
 _PAPERS |= {".jpg", ".jpeg", ".svg", ".docx", ".bak", ".old", ".orig", ".tmp"}
 _HEAD_BYTES, _HEAD_ROWS = 1 << 16, 20
+
+
+def names_files(given: Any) -> bool:
+    """Whether it is a path, a pattern or a URL, or a list of those."""
+    return isinstance(given, str | os.PathLike) or is_file_list(given)
 
 
 def is_file_list(given: Any) -> bool:
@@ -81,12 +86,12 @@ def _with_content(files: Sequence[File], name: object) -> list[File]:
 
 
 def _folder_data(files: list[File], folder: object) -> list[File]:
-    """Text beside Parquet files is as likely to be their source as more rows."""
+    """Text beside Parquet files may be their source, or more rows."""
     data = [file for file in files if not _is_paper(file)]
     typed = {file for file in data if is_parquet(file)}
     if typed and len(typed) < len(data):
-        heads = {file: _parquet_head(file) for file in data if file in typed}
-        data = [file for file in data if file in typed or _may_add_rows(file, heads)]
+        tables = [file for file in data if file in typed]
+        data = [file for file in data if file in typed or _may_add_rows(file, tables)]
     if len(data) < len(files):
         note(f"{folder}: left out {_listed(sorted(set(files) - set(data), key=str))}.")
     if typed and (others := [file for file in data if file not in typed]):
@@ -107,7 +112,7 @@ def _parquet_head(file: File) -> list[list[str]]:
     import pyarrow as pa
     from pyarrow import parquet
 
-    with suppress(pa.ArrowException, OSError), file.open("rb") as stream:
+    with suppress(pa.ArrowException, OSError, OverflowError, ValueError), file.open("rb") as stream:
         table = parquet.ParquetFile(stream, buffer_size=_HEAD_BYTES, pre_buffer=False)
         names = [name for name in table.schema_arrow.names if not name.startswith("__index_level")]
         batches = islice(table.iter_batches(_HEAD_ROWS, columns=names, use_threads=False), 1)
@@ -124,7 +129,7 @@ def _plain_cell(cell: object) -> str:
     return text
 
 
-def _may_add_rows(file: File, heads: dict[File, list[list[str]]]) -> bool:
+def _may_add_rows(file: File, tables: list[File]) -> bool:
     """Whether a file names two of the table's columns, or is as wide, and is no copy."""
     start = b""
     with suppress(InputError), open_text(file, "latin-1") as text:
@@ -134,14 +139,17 @@ def _may_add_rows(file: File, heads: dict[File, list[list[str]]]) -> bool:
     lines = start.decode("utf-8-sig", "replace").splitlines()[: _HEAD_ROWS + 1]
     mark = max("\t;|\x01,", key=start.partition(b"\n")[0].decode("latin-1").count)
     rows = [list(map(_plain_cell, row)) for row in csv.reader(lines, delimiter=mark)]
-    stem = file.name.partition(".")[0]
-    for other, head in heads.items():
-        # One row may be the same by chance, unless the files have one name too.
-        is_telling = min(len(head), len(rows)) > 2 - (other.stem == stem)
-        if is_telling and all({*typed} <= {*row} for typed, row in zip(head, rows, strict=False)):
-            return False
-    columns = next(iter(heads.values()))[0]
-    return any(len({*columns} & {*row}) > 1 or len(row) == len(columns) for row in rows)
+    columns = _parquet_head(tables[0])[0]
+    if not any(len({*columns} & {*row}) > 1 or len(row) == len(columns) for row in rows):
+        return False
+
+    def is_copy_of(table: File) -> bool:
+        """One row may be the same by chance, unless the files have one name too."""
+        pairs = list(zip(_parquet_head(table), rows, strict=False))
+        n_needed = 2 if table.stem == file.name.partition(".")[0] else 3
+        return len(pairs) >= n_needed and all({*typed} <= {*row} for typed, row in pairs)
+
+    return not any(map(is_copy_of, tables))
 
 
 def _each_once(files: list[File]) -> list[File]:
@@ -174,4 +182,4 @@ def first_bytes(path: File, n: int) -> bytes:
 
 
 def is_parquet(path: File) -> bool:
-    return suffix(path) in _PARQUET or first_bytes(path, 5) == b"PAR1\x15"
+    return suffix(path) in PARQUET or first_bytes(path, 5) == b"PAR1\x15"

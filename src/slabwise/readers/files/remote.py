@@ -19,14 +19,10 @@ class RemoteFile:
 
     def __init__(self, filesystem: Any, key: str, size: int | None = None) -> None:
         self.filesystem, self.key, self.size = filesystem, key, size
-        self.is_web = key.startswith(("http://", "https://"))
+        self.is_web = is_web_url(key)
         path = PurePosixPath(key.partition("?")[0] if self.is_web else key)
-        self.name, self.stem, self.suffix, self.parts = (
-            path.name,
-            path.stem,
-            path.suffix,
-            path.parts,
-        )
+        self.name, self.stem, self.suffix = path.name, path.stem, path.suffix
+        self.parts = path.parts
 
     def __str__(self) -> str:
         return without_secrets(self.filesystem.unstrip_protocol(self.key))
@@ -98,9 +94,13 @@ def find_remote(url: str) -> tuple[list[RemoteFile], RemoteFile | None]:
     return [RemoteFile(filesystem, key, facts.get("size")) for key, facts in files], None
 
 
+def is_web_url(name: str) -> bool:
+    return name.startswith(("http://", "https://"))
+
+
 def is_pattern(url: str) -> bool:
     """On the web, a question mark starts the query."""
-    return glob.has_magic(url.partition("?")[0] if url.startswith("http") else url)
+    return glob.has_magic(url.partition("?")[0] if is_web_url(url) else url)
 
 
 def file_size(file: File) -> int | None:

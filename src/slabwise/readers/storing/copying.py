@@ -13,6 +13,7 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.readers.describing import cast, refuse_infinite
+from slabwise.readers.inputs import LEAST_BUDGET
 from slabwise.store import boxes
 from slabwise.store.borrowed import ZarrSource, is_zarr_array, modes_by_stride, unmasked
 from slabwise.store.boxes import Box
@@ -27,7 +28,6 @@ from slabwise.store.writing import check_space
 Pieces = Iterator[tuple[Box, np.ndarray]]
 """The chunks of the new store, each with its box, in storage order and perhaps as views."""
 
-LEAST_BUDGET = 1 << 20
 _SEQUENTIAL_BYTES = 4 << 20  # a run of a file that is long enough to read efficiently
 _BLOCK_BYTES = 128 << 20  # larger reads are no faster
 
@@ -37,6 +37,11 @@ def own_dtype(array: Any) -> np.dtype:
     lazily_masked = np.ma.isMaskedArray(getattr(array, "_meta", None))
     masked = lazily_masked or (np.ma.isMaskedArray(array) and np.ma.is_masked(array))
     return np.dtype(np.float64 if masked and array.dtype.kind in "biu" else array.dtype)
+
+
+def computed(block: Any) -> np.ndarray:
+    """A slice of any array, as a plain one."""
+    return unmasked(block.compute() if hasattr(block, "compute") else block)
 
 
 def store_chunks(extents: Sequence[int], dtype: np.dtype, workspace: Workspace) -> tuple[int, ...]:
@@ -151,7 +156,7 @@ class _Rechunker:
         block = self._array[tuple(box[axis] for axis in np.argsort(order))]
         if self._mapped is not None:
             block = copied(block, self._mapped)
-        block = unmasked(block.compute() if hasattr(block, "compute") else block).transpose(order)
+        block = computed(block).transpose(order)
         if block.shape != boxes.extents(box):
             raise InputError(
                 f"A slice of the source has the shape {block.shape}, which does not agree with "

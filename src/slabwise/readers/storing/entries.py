@@ -13,9 +13,9 @@ from slabwise.engine.crew import Crew
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.kernels.survey import Survey, survey
-from slabwise.readers.describing import cast, stored_dtype
-from slabwise.readers.inputs import Batch, SparseInput
-from slabwise.readers.storing.sorting import LEAST_BUDGET, TRANSFORMS, SortedEntries
+from slabwise.readers.describing import cast, cell_text, stored_dtype
+from slabwise.readers.inputs import LEAST_BUDGET, Batch, SparseInput
+from slabwise.readers.storing.sorting import TRANSFORMS, SortedEntries
 from slabwise.store.borrowed import EntriesSource
 from slabwise.store.labels import Labels, ShelvedLabels, write_mode_labels
 from slabwise.store.location import Location
@@ -146,9 +146,7 @@ class _FinalCheck:
 
     def _refuse_any(self, bad: np.ndarray, coords: np.ndarray, sums: np.ndarray, cure: str) -> None:
         if bad.any():
-            indices = coords[bad.argmax()][np.argsort(self.modes)].tolist()
-            pairs = zip(indices, self.labels, strict=True)
-            cell = ", ".join(str(i if own is None else own[i]) for i, own in pairs)
+            cell = cell_text(coords[bad.argmax()], self.modes, self.labels)
             raise InputError(f"Cell ({cell}) is {_value_text(sums[bad.argmax()])}. {cure}.")
 
 

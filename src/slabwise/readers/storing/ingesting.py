@@ -6,11 +6,10 @@ from typing import Any, Literal
 
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
-from slabwise.readers.formats import is_web_file, read_unheld
+from slabwise.readers.formats import is_store, read_unheld
 from slabwise.readers.storing.record import ingest_record
 from slabwise.readers.storing.relabelling import relabelled
 from slabwise.readers.storing.saving import write_input
-from slabwise.store.header import find_header, is_unfinished
 from slabwise.store.location import locate
 from slabwise.store.tensor import Tensor
 from slabwise.store.writing import check_destination
@@ -137,7 +136,11 @@ def ingest(
     } | ({"drop_missing": True} if drop_missing else {})
     with open_session(engine) as workspace:
         workspace.destination = check_destination(path, overwrite)
-        _refuse_store(file)
+        if is_store(file):  # read as anyone's Zarr group, it would give one of its inner arrays
+            raise InputError(
+                f"{locate(file)} is already a Slabwise store. Use it as it is, or copy it with "
+                "save_tensor."
+            )
         data = read_unheld(file, workspace, **given)
         record: dict[str, Any] = {"ingest": ingest_record(file, given, data, dtype)}
         record |= {"transform": transform} if transform else {}
@@ -151,14 +154,3 @@ def ingest(
             overwrite=overwrite,
             record=record,
         )
-
-
-def _refuse_store(file: Any) -> None:
-    """Read as anyone's Zarr group, a store of ours would give one of its inner arrays."""
-    if isinstance(file, str | os.PathLike) and not is_web_file(file):
-        location = locate(file)
-        if find_header(location) is not None or is_unfinished(location):
-            raise InputError(
-                f"{location} is already a Slabwise store. Use it as it is, or copy it with "
-                "save_tensor."
-            )

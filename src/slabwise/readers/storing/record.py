@@ -15,15 +15,13 @@ from slabwise.readers.files.paths import find_files, first_bytes, is_file_list, 
 from slabwise.readers.files.remote import File, RemoteFile, file_size
 from slabwise.readers.files.text import open_text
 from slabwise.readers.formats import is_zarr
-from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.inputs import Input
 
 _END_BYTES, _END_ROWS = 2**21, 10_000
 _START_LENGTH, _LEAST_LINES = 2**16, 6  # two small files may well start alike
 
 
-def ingest_record(
-    source: Any, given: Mapping[str, Any], data: DenseInput | SparseInput, dtype: Any
-) -> dict[str, Any]:
+def ingest_record(source: Any, given: Mapping[str, Any], data: Input, dtype: Any) -> dict[str, Any]:
     """The attribute ``ingest``. ``given`` are the options with which ``data`` was read."""
     options = {name: each for name, each in given.items() if each is not None and name != "shape"}
     options |= data.settled

@@ -1,27 +1,25 @@
 """What a reader found, under the names and labels that the user gives."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_mode
 from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.lookup import LabelFinder, labels_text
-from slabwise.readers.describing import check_labels, check_names, held_labels
-from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInput, labels_beside
+from slabwise.readers.describing import check_labels, check_names, held_labels, labels_by_mode
+from slabwise.readers.inputs import Batch, Input, SharedBatches, SparseInput, labels_beside
 
 
 def relabelled(
-    data: DenseInput | SparseInput,
+    data: Input,
     mode_names: Any,
     labels: Any,
     drop_missing: bool,
     workspace: Workspace,
-) -> DenseInput | SparseInput:
+) -> Input:
     """A mode with no labels gets them by position. One with labels is lined up by label."""
     names = check_names(data.mode_names if mode_names is None else mode_names, len(data.shape))
     data, own = replace(data, mode_names=names), data.labels or (None,) * len(names)
@@ -38,10 +36,8 @@ def relabelled(
             final[mode] = wanted
             if own[mode] is not None:
                 held[mode] = ids = held_labels(own[mode], names[mode], workspace)
-                data, rows[mode] = (
-                    replace(data, labels=tuple(held)),
-                    _rows(ids, wanted, names[mode]),
-                )
+                data = replace(data, labels=tuple(held))
+                rows[mode] = _rows(ids, wanted, names[mode])
                 if (spelt := labels_beside(data, mode, wanted)) is not ids:
                     exact = LabelFinder(wanted).find(spelt)
                     rows[mode] = np.where(exact < 0, rows[mode], exact)
@@ -72,15 +68,7 @@ def _by_mode(labels: Any, names: tuple[str, ...]) -> list[Any]:
                 "labels by mode."
             )
         labels = shared
-    if isinstance(labels, Mapping):
-        given = {check_mode(mode, names, "labels' key"): ids for mode, ids in labels.items()}
-        return [given.get(mode) for mode in range(len(names))]
-    if isinstance(labels, str) or not hasattr(labels, "__len__") or len(labels) != len(names):
-        raise InputError(
-            f"labels must be a dict by mode, an item for each of the {len(names)} modes, or a "
-            f"tensor or a model, not {labels!r:.60}."
-        )
-    return list(labels)
+    return labels_by_mode(labels, names)
 
 
 def _rows(own: np.ndarray, wanted: np.ndarray, name: str) -> np.ndarray:

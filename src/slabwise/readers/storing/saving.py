@@ -10,8 +10,14 @@ from slabwise.engine.settings import Engine, open_session
 from slabwise.engine.workspace import Workspace
 from slabwise.kernels.survey import Survey
 from slabwise.limits import check_shape
-from slabwise.readers.describing import check_labels, check_names, choose_slab_mode, stored_dtype
-from slabwise.readers.inputs import DenseInput, SparseInput
+from slabwise.readers.describing import (
+    check_labels,
+    check_names,
+    choose_slab_mode,
+    names_and_labels,
+    stored_dtype,
+)
+from slabwise.readers.inputs import Input, SparseInput
 from slabwise.readers.routing import read_tensor, stored_input
 from slabwise.readers.storing.copying import copy_array, own_dtype
 from slabwise.readers.storing.entries import Entries
@@ -55,7 +61,8 @@ def save_tensor(
     mode_names : list of str, optional
         By default the source's own, or else ``mode_0``, ``mode_1`` and so on.
     labels : list or dict, optional
-        For each mode, None or a label for every index: numbers, dates or strings.
+        For each mode, None or a label for every index: numbers, dates or strings. A mode that
+        a dict leaves out keeps the source's own.
     dtype : data-type, optional
         The type to store values in. By default the source's.
     overwrite : bool
@@ -76,13 +83,15 @@ def save_tensor(
                 _write_slices(source, slab_mode, mode_names, labels, dtype, draft, workspace)
             return open_tensor(target)
         data = read_tensor(source, workspace)
-        record = record_of(data) if isinstance(data, Tensor) else None
-        left = _beside_labels(data, workspace) if isinstance(data, Tensor) else workspace
-        data = stored_input(data, left) if isinstance(data, Tensor) else data
+        left, record = workspace, None
+        if isinstance(data, Tensor):
+            left, record = _beside_labels(data, workspace), record_of(data)
+            data = stored_input(data, left)
         check_shape(data.shape)
         names = check_names(data.mode_names if mode_names is None else mode_names, len(data.shape))
-        own_labels = data.labels if labels is None else check_labels(labels, data.shape, names)
-        data = replace(data, mode_names=names, labels=own_labels)
+        own = data.labels
+        own = own if labels is None else check_labels(labels, data.shape, names, own)
+        data = replace(data, mode_names=names, labels=own)
         return write_input(
             data,
             target,
@@ -103,7 +112,7 @@ def _beside_labels(tensor: Tensor, workspace: Workspace) -> Workspace:
 
 
 def write_input(
-    data: DenseInput | SparseInput,
+    data: Input,
     path: PathLike | Location,
     workspace: Workspace,
     *,
@@ -114,8 +123,7 @@ def write_input(
 ) -> Tensor:
     """Write what a reader found. ``record`` holds attributes that say how it came about."""
     check_shape(data.shape)
-    names = check_names(data.mode_names, len(data.shape))
-    labels = data.labels or (None,) * len(names)
+    names, labels = names_and_labels(data)
     if slab_mode is None:
         slab_mode = data.slab_mode
     mode = choose_slab_mode(data.shape, names, slab_mode, sparse=isinstance(data, SparseInput))

@@ -10,9 +10,15 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.kernels.survey import Survey
 from slabwise.lookup import match_labels, match_modes
-from slabwise.readers.describing import cast, check_labels, distinct_names, stored_dtype
+from slabwise.readers.describing import (
+    cast,
+    check_labels,
+    stored_dtype,
+    with_new_mode,
+)
+from slabwise.readers.inputs import LEAST_BUDGET
 from slabwise.readers.objects import axes_of, dense_cells
-from slabwise.readers.storing.copying import LEAST_BUDGET, Pieces, store_chunks, write_pieces
+from slabwise.readers.storing.copying import Pieces, store_chunks, write_pieces
 from slabwise.store import boxes
 from slabwise.store.chunks import ChunkedArray
 from slabwise.store.labels import Labels, default_names
@@ -81,7 +87,6 @@ class Slices:
     def description(self, slab_mode: int) -> tuple[tuple[str, ...], Labels]:
         """The names and labels that the slices so far have brought, for the whole tensor."""
         own = self._aligner.names or default_names(len(self.shape))
-        names = [None if name in default_names(len(own)) else name for name in own]
         labels = self._aligner.labels or [None] * len(own)
         marks = [
             (name, check_labels([np.array(values)], [self._count], [name])[0])
@@ -89,8 +94,7 @@ class Slices:
             if len(set(values)) == self._count > 1
         ]
         name, along = marks[0] if len(marks) == 1 else (None, None)
-        names = [*names[:slab_mode], name, *names[slab_mode:]]
-        return distinct_names(names), (*labels[:slab_mode], along, *labels[slab_mode:])
+        return with_new_mode(own, labels, slab_mode, name, along)
 
     def write(
         self, slab_mode: int, location: Location, workspace: Workspace

@@ -16,7 +16,7 @@ import numpy as np
 from slabwise.engine.crew import Crew
 from slabwise.engine.threads import ordered_map
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.inputs import Batch, SharedBatches, stepped
+from slabwise.readers.inputs import LEAST_BUDGET, Batch, SharedBatches, stepped
 from slabwise.store.spill import Shelf
 
 TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -26,7 +26,6 @@ TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 _LONGEST_RUN = 1 << 21  # longer runs sort more slowly, out of the cache
-LEAST_BUDGET = 1 << 20
 
 
 class KeyCode:

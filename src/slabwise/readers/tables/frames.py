@@ -1,7 +1,7 @@
 """pandas and Dask DataFrames. Named levels of the index count as columns."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from slabwise.engine.workspace import Workspace
-from slabwise.readers.tables.parts import MISSING_WORDS, Chunk
+from slabwise.readers.tables.parts import MISSING_WORDS, Chunk, row_place
 
 
 class Frame:
@@ -32,16 +32,23 @@ class Frame:
         return self._dtypes[column].kind in "iuf"
 
     def chunks(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[Chunk]:
-        wanted = [*ids, *numbers]
-        step = rows_per_chunk(len(wanted), self._workspace)
+        step = rows_per_chunk(len(ids) + len(numbers), self._workspace)
         frames = [self._frame] if self._is_pandas else (p.compute() for p in self._frame.partitions)
         runs = (
             _with_index(frame.iloc[start : start + step])
             for frame in frames
             for start in range(0, len(frame), step)
         )
-        columns = ({at: run.iloc[:, at] for at in wanted} for run in runs)
-        return _typed_chunks(self.name, columns, ids, numbers)
+        n_before = 0
+        for run in runs:
+            values = np.empty((len(numbers), len(run)))
+            for index, at in enumerate(numbers):
+                values[index] = as_numbers(run.iloc[:, at])
+            yield Chunk([run.iloc[:, at] for at in ids], values, partial(self._cell, run, n_before))
+            n_before += len(run)
+
+    def _cell(self, run: pd.DataFrame, n_before: int, row: int, column: int) -> tuple[str, str]:
+        return row_place(self.name, n_before + row), str(run.iloc[:, column].iloc[row])
 
 
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
@@ -58,26 +65,6 @@ def number_dtype(dtype: Any) -> np.dtype:
     if dtype.kind in "biu":
         return np.dtype(np.int64)
     return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
-
-
-def _typed_chunks(
-    name: str, runs: Iterable[dict[int, pd.Series]], ids: Sequence[int], numbers: Sequence[int]
-) -> Iterator[Chunk]:
-    """Chunks from successive runs of rows, each a Series for every position that is asked for."""
-    n_before = 0
-    for run in runs:
-        cell = partial(_cell, name, run, n_before)
-        values = np.empty((len(numbers), len(next(iter(run.values())))))
-        for index, at in enumerate(numbers):
-            values[index] = as_numbers(run[at])
-        yield Chunk([run[at] for at in ids], values, cell)
-        n_before += values.shape[1]
-
-
-def _cell(
-    name: str, run: dict[int, pd.Series], n_before: int, row: int, column: int
-) -> tuple[str, str]:
-    return f"{name}, row {n_before + row} (counting from 0)", str(run[column].iloc[row])
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 from slabwise.engine.windows import SourceArray
 from slabwise.engine.workspace import Workspace
 from slabwise.readers.tables.frames import as_numbers, rows_per_chunk
-from slabwise.readers.tables.parts import Chunk
+from slabwise.readers.tables.parts import Chunk, row_place
 from slabwise.store.rows import as_csr
 from slabwise.store.sources import DenseSource, Source, SparseSource
 
@@ -100,7 +100,7 @@ class Matrix:
         )
 
     def _cell(self, column: Any, start: int, row: int, at: int) -> tuple[str, str]:
-        return f"{self.name}, row {start + row} (counting from 0)", str(np.asarray(column(at))[row])
+        return row_place(self.name, start + row), str(np.asarray(column(at))[row])
 
 
 def free_name(name: Any, default: str, taken: Sequence[Any]) -> str:

@@ -88,9 +88,7 @@ class Numbering:
                     f"Column {quoted(self.name)} holds an id of {len(text):,} characters, "
                     f"{quoted(text)}, and the limit is {MAX_ID_LENGTH:,}. Use shorter ids."
                 )
-        return int(sizes.sum() + np.maximum(2 * (sizes - 128), 0).sum()) + _BYTES_AN_OBJECT * len(
-            ids
-        )
+        return int((sizes + np.maximum(2 * (sizes - 128), 0) + _BYTES_AN_OBJECT).sum())
 
     @property
     def is_plain(self) -> bool:

@@ -21,7 +21,7 @@ from slabwise.readers.files.shares import Share
 from slabwise.readers.files.text import quoted
 from slabwise.readers.tables.arrow import distinct_ids, is_text
 from slabwise.readers.tables.frames import as_numbers, rows_per_chunk
-from slabwise.readers.tables.parts import Chunk, Distinct
+from slabwise.readers.tables.parts import Chunk, Distinct, row_place
 
 _PAGE_ROWS = 1024  # writers look at a page's size only after so many rows
 
@@ -117,7 +117,7 @@ class ParquetFile:
         return min(rows_per_chunk(len(names), self._workspace), most)
 
     def _cell(self, cells: dict[int, Any], n_before: int, row: int, at: int) -> tuple[str, str]:
-        return f"{self.name}, row {n_before + row} (counting from 0)", str(cells[at][row])
+        return row_place(self.name, n_before + row), str(cells[at][row])
 
     @contextmanager
     def _opened(self, texts: Sequence[str] = ()) -> Iterator[Any]:

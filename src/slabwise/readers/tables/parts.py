@@ -60,6 +60,11 @@ class Part(Protocol):
     def chunks(self, ids: Sequence[int], numbers: Sequence[int]) -> Iterator[Chunk]: ...
 
 
+def row_place(name: str, row: int) -> str:
+    """For a message, in a table that has no lines."""
+    return f"{name}, row {row} (counting from 0)"
+
+
 def plain_name(name: object) -> str:
     """A column's name without its letter case and padding."""
     return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
