@@ -29,6 +29,8 @@ NUMBERED = ["column1", "column2", "column3"]
         ("buyer,ware\nu2,i9\n", ["buyer", "ware"], 1),
         ("user,item,2024\nbo,rum,4\n", ["user", "item", "2024"], 1),
         ("Made,today,\nbuyer,ware,n\nbo,rum,4\n", ["buyer", "ware", "n"], 2),
+        ("Details,,Values\nuser,item,n\nbo,rum,4\n", ["user", "item", "n"], 2),
+        ("user,,n\nann,tea,3\nbo,rum,4\n", ["user", "", "n"], 1),
         ("who what n\n1 2 3\n", ["who", "what", "n"], 1),
         ("user id,item id,2024\n1,2,3\n", ["user id", "item id", "2024"], 1),
         ("who,what\nann,tea\n", ["who", "what"], 1),

@@ -150,7 +150,7 @@ def find_dialect(path: File, options: Options, expected: Sequence[object]) -> Di
     top = max(records, key=lambda record: _n_found(record, wanted))
     has_header, is_named = options.header, _n_found(top, wanted) > 0
     if not is_named:
-        top = _first_full(records, sep)
+        top = _below_groups(records, _first_full(records, sep))
     first = top if delimiter(sep) != sep else _first_of_data(records, top, numbered)
     if has_header is None:
         verdict = is_named or is_header(top.cells, _rows_below(records, top))
@@ -201,6 +201,17 @@ def _first_full(records: list[Record], sep: str) -> Record:
     usual = _usual_width(rows)
     full = (x for x in rows if x.width == usual or sum(map(is_number, x.cells)) > x.width / 2)
     return next(full)
+
+
+def _below_groups(records: list[Record], top: Record) -> Record:
+    """The header below ``top``, if that only groups the columns, as merged cells are saved."""
+    rest = records[records.index(top) + 1 :]
+    if not rest or all(map(str.strip, top.cells[1 : top.width])):
+        return top
+    names, below = rest[0].cells, _rows_below(records, rest[0])
+    are_words = all(map(str.strip, names)) and not any(map(is_number, top.cells + names))
+    has_numbers = any(is_number(cell) for row in below for cell in row)
+    return rest[0] if are_words and has_numbers and is_header(names, below) else top
 
 
 def _first_of_data(records: list[Record], full: Record, numbered: bool) -> Record:
