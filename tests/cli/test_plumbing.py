@@ -2,24 +2,18 @@
 
 import json
 
+import numpy as np
 import pytest
 from reading import write
 
 import slabwise as sw
-from slabwise.cli.main import commands, main
+from slabwise.cli.main import commands
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(command_line, tmp_path):
     write(tmp_path / "x.csv", "a,b,c\nu,v,w\n")
-
-    def command(line):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        return stop.value.code, *capsys.readouterr()
-
-    return command
+    return command_line
 
 
 def test_a_list_of_names_may_come_in_parts(run):
@@ -30,7 +24,7 @@ def test_a_list_of_names_may_come_in_parts(run):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--rank 2 --rank=3", "--rank is given as '2' and again as '3'"),
+        ("--rank 2 --out a --out=b", "--out is given as 'a' and again as 'b'"),
         ("--rank 2 --accelerate --no-accelerate", "contradict"),
     ],
 )
@@ -69,3 +63,22 @@ def test_the_help_cuts_no_summary_short(run):
 def test_a_setting_may_be_overridden(run, caplog):
     assert run("ingest x.csv x --modes a,b --memory 1kB --memory 1GB")[0] == 0
     assert "The last counts: 1GB" in caplog.text
+
+
+def test_a_number_may_be_overridden(run, caplog):
+    np.save("x.npy", np.ones((2, 3, 4)))
+    status, printed, _ = run("cp x.npy --rank 2 --rank=1 --json")
+    assert (status, json.loads(printed)["rank"]) == (0, 1)
+    assert "The last counts: 1" in caplog.text
+
+
+@pytest.mark.parametrize("line", ["cp x.npy --rank 1", "hopm x.npy", "tucker x.npy --ranks 1"])
+def test_a_model_outlives_a_picture_that_cannot_be_written(run, tmp_path, monkeypatch, line):
+    def full_disk(*_):
+        raise OSError("No space is left.")
+
+    np.save("x.npy", np.ones((2, 3, 4)))
+    monkeypatch.setattr("slabwise.plots.figures.save_figure", full_disk)
+    status, _, message = run(f"{line} --plot x.png")
+    assert (status, "not lost" in message) == (1, True)
+    assert sw.load_model(*tmp_path.glob("rescued-model-*")).shape == (2, 3, 4)

@@ -5,13 +5,19 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.fitting import fitted
 from slabwise.cli.options import (
-    Report,
     data_command,
+    given,
+    input_argument,
     integers,
     out_option,
     overwrite_option,
+    plot_option,
+    rank_option,
+)
+from slabwise.cli.outputs import Outputs
+from slabwise.cli.reports import (
+    Report,
 )
 
 
@@ -24,11 +30,11 @@ def _lengths(context: click.Context, parameter: click.Parameter, text: str | Non
 _error_option = click.option(
     "--error", type=float, help="In place of --ranks: the most relative error, such as 0.01."
 )
-_plot_option = click.option("--plot", metavar="PNG", help="Draw the error against the size.")
+_size_plot_option = plot_option("Draw the error against the size.")
 
 
 @click.command()
-@click.argument("tensor", metavar="INPUT")
+@input_argument
 @click.option("--ranks", metavar="P,Q,R", callback=_lengths, help="The core's shape.")
 @_error_option
 @click.option("--non-negative", is_flag=True, help="Keep the core and the factors at 0 or more.")
@@ -36,36 +42,34 @@ _plot_option = click.option("--plot", metavar="PNG", help="Draw the error agains
 @click.option("--n-iter-max", type=int, help="The most HOOI sweeps to add. By default 0.")
 @click.option("--tol", type=float, help="Stop when the fit changes by less. By default 1e-7.")
 @click.option("--random-state", type=int, help="The seed of the sketch. By default 0.")
-@_plot_option
+@_size_plot_option
 @out_option
 @overwrite_option
 @data_command
-def tucker(
-    tensor: str, out: str | None, plot: str | None, overwrite: bool, **options: Any
-) -> Report:
+def tucker(tensor: str, **options: Any) -> Report:
     """Fit a Tucker model to INPUT, a store or a file, in a few reads."""
-    return fitted(sw.tucker, tensor, out, overwrite, options, plot)
+    outputs = Outputs.taken_from(options, tensor)
+    return outputs.deliver(sw.tucker(tensor, **given(options)))
 
 
 @click.command("tensor-train")
-@click.argument("tensor", metavar="INPUT")
+@input_argument
 @click.option("--ranks", metavar="P,Q", callback=_lengths, help="Between each mode and the next.")
 @_error_option
 @click.option("--random-state", type=int, help="The seed of the sketch. By default 0.")
-@_plot_option
+@_size_plot_option
 @out_option
 @overwrite_option
 @data_command
-def tensor_train(
-    tensor: str, out: str | None, plot: str | None, overwrite: bool, **options: Any
-) -> Report:
+def tensor_train(tensor: str, **options: Any) -> Report:
     """Fit a tensor train to INPUT, a store or a file, in at most 4 reads."""
-    return fitted(sw.tensor_train, tensor, out, overwrite, options, plot)
+    outputs = Outputs.taken_from(options, tensor)
+    return outputs.deliver(sw.tensor_train(tensor, **given(options)))
 
 
 @click.command()
-@click.argument("tensor", metavar="INPUT")
-@click.option("--rank", type=int, required=True, help="The count of components.")
+@input_argument
+@rank_option
 @click.option("--replica-shape", metavar="L,M,N", callback=_lengths, help="By default, chosen.")
 @click.option("--n-replicas", type=int, help="By default, enough with some to spare.")
 @click.option("--refine", type=int, help="The ALS sweeps over the data to add. By default 2.")
@@ -73,6 +77,7 @@ def tensor_train(
 @out_option
 @overwrite_option
 @data_command
-def paracomp(tensor: str, out: str | None, overwrite: bool, **options: Any) -> Report:
+def paracomp(tensor: str, **options: Any) -> Report:
     """Fit a CP model to INPUT by way of small random replicas."""
-    return fitted(sw.paracomp, tensor, out, overwrite, options)
+    outputs = Outputs.taken_from(options, tensor)
+    return outputs.deliver(sw.paracomp(tensor, **given(options)))

@@ -1,30 +1,30 @@
-"""``slabwise cp``, and the flags that ``slabwise ranks`` shares with it."""
+"""``slabwise cp`` and ``slabwise hopm``, and the flags of a fit that other commands share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 import slabwise as sw
-from slabwise.cli.fitting import keeping, save_model
 from slabwise.cli.options import (
-    Report,
-    check_outputs,
+    checkpoint_option,
     data_command,
     given,
+    input_argument,
+    mode_of,
+    options_of,
     out_option,
     overwrite_option,
+    plot_option,
+    rank_option,
 )
-from slabwise.cli.reports import model_report, plan_report
+from slabwise.cli.outputs import Outputs
+from slabwise.cli.reports import Report, cp_report, plan_report
 
 _UNPLANNED = ("n_iter_max", "random_state", "checkpoint")
 
 
 def _modes(_: click.Context, __: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
-    words = [word.strip() for word in text.split(",")]
-    return [int(word) if word.removeprefix("-").isdecimal() else word for word in words]
+    return None if text is None else [mode_of(word.strip()) for word in text.split(",")]
 
 
 def _constraints(context: click.Context, flag: click.Parameter, texts: tuple[str, ...]) -> Any:
@@ -51,7 +51,7 @@ def _loss(_: click.Context, __: click.Parameter, text: str | None) -> Any:
         raise click.BadParameter(f"{text!r} is not as in poisson, or huber:0.5.") from error
 
 
-_FIT_OPTIONS = (
+fit_options = options_of(
     click.option(
         "--loss",
         metavar="NAME",
@@ -80,12 +80,6 @@ _FIT_OPTIONS = (
 )
 
 
-def fit_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_FIT_OPTIONS):
-        command = option(command)
-    return command
-
-
 def fit_arguments(options: dict[str, Any]) -> dict[str, Any]:
     arguments = given(options)
     arguments["non_negative"] = arguments.pop("non_negative_modes", options["non_negative"])
@@ -93,8 +87,8 @@ def fit_arguments(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @click.command()
-@click.argument("tensor", metavar="INPUT")
-@click.option("--rank", type=int, required=True, help="The count of components.")
+@input_argument
+@rank_option
 @click.option(
     "--init", default="auto", metavar="auto|random|svd|sketch|MODEL", help="Where to start."
 )
@@ -103,47 +97,38 @@ def fit_arguments(options: dict[str, Any]) -> dict[str, Any]:
     "--fixed-modes", metavar="A,B", callback=_modes, help="Keep these as the model --init has them."
 )
 @fit_options
-@click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it.")
+@checkpoint_option
 @out_option
-@click.option("--plot", metavar="PNG", help="Save a picture of the components here.")
+@plot_option("Save a picture of the components here.")
 @click.option("--dry-run", is_flag=True, help="Show tasks, reads and memory, and fit nothing.")
 @overwrite_option
 @data_command
-def cp(
-    tensor: str,
-    init: str,
-    out: str | None,
-    plot: str | None,
-    dry_run: bool,
-    overwrite: bool,
-    **options: Any,
-) -> Report:
+def cp(tensor: str, init: str, dry_run: bool, **options: Any) -> Report:
     """Fit a CP model to INPUT, a store or a file."""
-    check_outputs(tensor, options["checkpoint"], out, plot, overwrite)
+    outputs = Outputs.taken_from(options, tensor)
     options = fit_arguments(options) | {"init": start_from(init)}
     if dry_run:
         planned = {name: value for name, value in options.items() if name not in _UNPLANNED}
         return plan_report(sw.plan_cp(tensor, **planned))
-    model = sw.cp(tensor, out=out, overwrite=overwrite, **options)
-    save_plot(model, out, model.plot, plot, overwrite)
-    return model_report(model)
+    model = sw.cp(tensor, out=outputs.out, overwrite=outputs.overwrite, **options)
+    outputs.draw(model.plot, model)
+    return cp_report(model)
 
 
-def save_outputs(
-    model: Any, out: str | None, draw: Callable[[], Any], plot: str | None, overwrite: bool
-) -> None:
-    save_model(model, out, overwrite)
-    save_plot(model, out, draw, plot, overwrite)
-
-
-def save_plot(
-    model: Any, out: str | None, draw: Callable[[], Any], plot: str | None, overwrite: bool
-) -> None:
-    if plot is not None:
-        from slabwise.plots.figures import save_figure
-
-        with keeping(model, out):
-            save_figure(draw(), plot, overwrite)
+@click.command()
+@input_argument
+@click.option("--n-iter-max", type=int, help="The most sweeps to run. By default 1000.")
+@click.option("--tol", type=float, help="Stop when the vectors move by less. By default 1e-9.")
+@click.option("--init", default="svd", metavar="svd|random|MODEL", help="Where to start.")
+@click.option("--random-state", type=int, help="The seed of the start. By default 0.")
+@out_option
+@plot_option("Save a picture of the vectors here.")
+@overwrite_option
+@data_command
+def hopm(tensor: str, init: str, **options: Any) -> Report:
+    """Find the best rank-1 approximation of INPUT, a store or a file."""
+    outputs = Outputs.taken_from(options, tensor)
+    return outputs.deliver(sw.hopm(tensor, init=start_from(init), **given(options)))
 
 
 def start_from(init: str) -> Any:

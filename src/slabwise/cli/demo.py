@@ -8,8 +8,13 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, data_command
-from slabwise.cli.reports import cp_report
+from slabwise.cli.options import (
+    data_command,
+)
+from slabwise.cli.reports import (
+    Report,
+    cp_report,
+)
 from slabwise.errors import note
 
 _RANK = 10

@@ -5,18 +5,20 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.fitting import keeping, save_model
 from slabwise.cli.options import (
-    Report,
-    check_outputs,
     data_command,
     given,
     names,
+    options_of,
     out_option,
     overwrite_option,
     table_options,
 )
-from slabwise.cli.reports import model_report
+from slabwise.cli.outputs import Outputs
+from slabwise.cli.reports import (
+    Report,
+    model_report,
+)
 
 _FITTING = (
     "fit_intercept",
@@ -29,7 +31,7 @@ _FITTING = (
     "random_state",
 )
 _HEADER = '"node","label","p_'
-_READING = (
+graph_options = options_of(
     click.option("--edges", metavar="TABLE", help="The table of edges, beside one of nodes."),
     click.option("--node", metavar="COLUMN", help="The nodes' ids. By default id, or the first."),
     click.option("--label", metavar="COLUMN", help="Their labels. By default label or class."),
@@ -52,13 +54,6 @@ _READING = (
 )
 
 
-def graph_options(command: Any) -> Any:
-    """Add the flags that say how to read a graph."""
-    for option in reversed(_READING):
-        command = option(command)
-    return command
-
-
 @click.command("factor-graph")
 @click.argument("file")
 @graph_options
@@ -77,29 +72,22 @@ def graph_options(command: Any) -> Any:
 @out_option
 @overwrite_option
 @data_command
-def factor_graph(
-    file: str,
-    predictions: str | None,
-    out: str | None,
-    overwrite: bool,
-    engine: Any,
-    **options: Any,
-) -> Report:
+def factor_graph(file: str, predictions: str | None, engine: Any, **options: Any) -> Report:
     """Learn from the known labels of a network, and label its other nodes.
 
     FILE is OpenCRF text or, with --edges, a table with a row for each node.
     """
     from slabwise.readers.exports.tables import check_csv_path, write_csv
 
-    check_outputs(file, None, out, None, overwrite)
+    outputs = Outputs.taken_from(options, file)
     if predictions is not None:
-        check_csv_path(predictions, _HEADER, overwrite)
+        check_csv_path(predictions, _HEADER, outputs.overwrite)
     options = given(options)
     settings = {name: options.pop(name) for name in _FITTING if name in options}
     graph = sw.read_graph(file, **options, engine=engine) if options else file
     model = sw.fit_factor_graph(graph, **settings, engine=engine)
-    save_model(model, out, overwrite)
+    outputs.save(model)
     if predictions is not None:
-        with keeping(model, out):
-            write_csv(model.to_frame(), predictions, _HEADER, overwrite)
+        with outputs.keeping(model):
+            write_csv(model.to_frame(), predictions, _HEADER, outputs.overwrite)
     return model_report(model)

@@ -8,11 +8,8 @@ import click
 from slabwise.cli.options import names
 from slabwise.errors import note
 
-# A script sets these, and its caller overrides them. They choose no data and no output.
-_SETTINGS = (
-    *("memory", "threads", "scratch", "scheduler", "slices_per_task"),
-    *("n_iter_max", "n_starts", "tol", "random_state"),
-)
+# A script sets these and its numbers, and its caller overrides them. They choose no data or output.
+_SETTINGS = ("memory", "scratch", "scheduler")
 
 
 class Commands(click.Group):
@@ -51,7 +48,9 @@ def _with_repeats_joined(command: click.Command, words: list[str]) -> list[str]:
         flag, distinct = valued[name].opts[0], list(dict.fromkeys(values or ()))
         if len(distinct) > 1 and valued[name].callback is names:
             joined.append(f"{flag}={','.join(distinct)}")
-        elif len(distinct) > 1 and name in _SETTINGS:
+        elif len(distinct) > 1 and (
+            name in _SETTINGS or valued[name].type in (click.INT, click.FLOAT)
+        ):
             if "--quiet" not in words[:end]:
                 note(f"{flag} is given more than once. The last counts: {values[-1]}.")
         elif len(distinct) > 1:

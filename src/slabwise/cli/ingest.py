@@ -1,4 +1,4 @@
-"""``slabwise ingest``, and the flags that say how its files are read."""
+"""``slabwise ingest`` and ``slabwise append``, and the flags that say how their files are read."""
 
 import os
 from pathlib import Path
@@ -8,15 +8,22 @@ import click
 
 import slabwise as sw
 from slabwise.cli.options import (
-    Report,
     data_command,
+    given,
     integers,
+    mode_of,
     names,
+    one_mode,
+    options_of,
     overwrite_option,
     table_options,
     value_column,
 )
-from slabwise.cli.reports import tensor_report
+from slabwise.cli.reports import (
+    Report,
+    tensor_report,
+)
+from slabwise.cli.stores import stored_at
 from slabwise.errors import InputError
 
 
@@ -24,14 +31,10 @@ def _buckets(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> A
     pairs = [text.rpartition("=") for text in texts]
     if not all(mode for mode, _, _ in pairs) or len({pair[0] for pair in pairs}) < len(pairs):
         raise click.BadParameter("Give MODE=LENGTH, as in time=1D, once for each mode.")
-    return {_mode(mode): freq for mode, _, freq in pairs} or None
+    return {mode_of(mode): freq for mode, _, freq in pairs} or None
 
 
-def _mode(text: str) -> int | str:
-    return int(text) if text.removeprefix("-").isdecimal() else text
-
-
-_READING = (
+_reading_options = options_of(
     click.option("--modes", metavar="A,B,C", callback=names, help="A table's columns of ids."),
     click.option(
         "--value", metavar="COLUMN", help="Its column of values. By default rows are counted."
@@ -53,55 +56,68 @@ _READING = (
     click.option("--variable", metavar="NAME", help="The array to read, if there are several."),
     table_options,
     click.option("--drop-missing", is_flag=True, help="Drop rows that lack an id or the value."),
+    click.option(
+        "--labels",
+        metavar="[MODE=]PATH",
+        multiple=True,
+        help="Take labels from a store or a model, or one mode's from a file with one on each "
+        "line.",
+    ),
 )
-labels_option = click.option(
-    "--labels",
-    metavar="[MODE=]PATH",
-    multiple=True,
-    help="Take labels from a store or a model, or one mode's from a file with one on each line.",
-)
 
 
-def reading_options(command: Any) -> Any:
-    """Add the flags that say how a file is read. `reading_arguments` makes them arguments."""
-    for option in reversed(_READING):
-        command = option(command)
-    return command
-
-
-def reading_arguments(options: dict[str, Any]) -> dict[str, Any]:
+def _reading_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """A command's options as arguments, without those that were left out."""
     options = dict(options)
     options["value"] = value_column(options["value"], options.pop("no_value"))
+    options["labels"] = _labels(options["labels"], options["encoding"])
     options["drop_missing"] = options["drop_missing"] or None
     if len(options["index_base"] or ()) == 1:
         (options["index_base"],) = options["index_base"]
-    return {name: value for name, value in options.items() if value is not None}
+    return given(options)
 
 
 @click.command()
 @click.argument("file", nargs=-1, required=True)
 @click.argument("store")
-@reading_options
-@labels_option
+@_reading_options
 @click.option("--mode-names", metavar="A,B,C", callback=names, help="Names for the modes.")
-@click.option("--slab-mode", metavar="MODE", help="The mode to cut along, by number or name.")
+@click.option(
+    "--slab-mode",
+    metavar="MODE",
+    callback=one_mode,
+    help="The mode to cut along, by number or name.",
+)
 @click.option("--dtype", metavar="TYPE", help="The type to store values in, such as float32.")
 @overwrite_option
 @data_command
-def ingest(file: tuple[str, ...], store: str, labels: tuple[str, ...], **options: Any) -> Report:
+def ingest(file: tuple[str, ...], store: str, **options: Any) -> Report:
     """Read each FILE, and write them as the store STORE.
 
     FILE is coordinate text (.tns, .mtx), a table (CSV, Parquet), an array file (.npy, .npz, .mat,
     HDF5, NetCDF, Zarr), a folder, a quoted glob or a URL.
     """
-    options["slab_mode"] = options["slab_mode"] and _mode(options["slab_mode"])
-    options["labels"] = labels_argument(labels, options["encoding"])
     source = file[0] if len(file) == 1 else list(file)
-    return tensor_report(sw.ingest(source, store, **reading_arguments(options)))
+    return tensor_report(sw.ingest(source, store, **_reading_arguments(options)))
 
 
-def labels_argument(texts: tuple[str, ...], encoding: str | None) -> Any:
+@click.command()
+@click.argument("store")
+@click.argument("file", nargs=-1, required=True)
+@_reading_options
+@click.option("--again", is_flag=True, help="Take a file even if it has been added before.")
+@data_command
+def append(store: str, file: tuple[str, ...], **options: Any) -> Report:
+    """Add the data of each FILE to the store STORE.
+
+    FILE is another store, or whatever `slabwise ingest` reads. It is read as STORE was ingested,
+    unless flags say otherwise.
+    """
+    source = file[0] if len(file) == 1 else list(file)
+    return tensor_report(sw.append(store, source, **_reading_arguments(options)))
+
+
+def _labels(texts: tuple[str, ...], encoding: str | None) -> Any:
     found: dict[int | str, Any] = {}
     for text in texts:
         name, _, path = ("", "", text) if os.path.exists(text) else text.partition("=")
@@ -111,19 +127,14 @@ def labels_argument(texts: tuple[str, ...], encoding: str | None) -> Any:
                     f"--labels {text} is for all modes. Give it alone, or as MODE=PATH."
                 )
             return _labelled(text)
-        if (mode := _mode(name)) in found:
+        if (mode := mode_of(name)) in found:
             raise InputError(f"--labels names the mode {name} twice. Name it once.")
         found[mode] = _lines(Path(path), encoding) if os.path.isfile(path) else _of_mode(path, mode)
     return found or None
 
 
 def _labelled(path: str) -> Any:
-    from slabwise.store.header import read_header
-    from slabwise.store.location import locate
-    from slabwise.store.tensor import TENSOR_KINDS
-
-    is_tensor = read_header(locate(path))["kind"] in TENSOR_KINDS
-    found = sw.open_tensor(path) if is_tensor else sw.load_model(path)
+    found = stored_at(path)
     if not any(each is not None for each in getattr(found, "labels", ())):
         raise InputError(f"{path} has no labelled mode. Name a store or a model that has.")
     return found

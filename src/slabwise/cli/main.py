@@ -14,20 +14,17 @@ import click
 
 from slabwise.cli import (
     analysis,
-    append,
     compress,
     cp,
     demo,
     factorgraph,
-    files,
-    hopm,
-    info,
     ingest,
     parafac2,
     predict,
     ranks,
     recommend,
     regress,
+    stores,
 )
 from slabwise.cli.group import Commands
 from slabwise.errors import InputError, SlabwiseError, note, without_secrets
@@ -45,9 +42,10 @@ def commands() -> None:
 for command in (
     demo.demo,
     ingest.ingest,
-    append.append,
-    info.info,
+    ingest.append,
+    stores.info,
     cp.cp,
+    ranks.ranks,
     analysis.update,
     analysis.split_half,
     analysis.residuals,
@@ -57,9 +55,9 @@ for command in (
     compress.tensor_train,
     compress.paracomp,
     parafac2.parafac2,
-    hopm.hopm,
+    cp.hopm,
     factorgraph.factor_graph,
-    files.export,
+    stores.export,
     recommend.implicit_als,
     recommend.explicit_als,
     recommend.recommend,
@@ -67,7 +65,6 @@ for command in (
     predict.predict,
 ):
     commands.add_command(command)
-commands.add_command(ranks.ranks)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,5 +1,6 @@
 """``slabwise predict``, for every kind of model that can."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,12 +9,17 @@ import click
 import slabwise as sw
 from slabwise.cli.factorgraph import graph_options
 from slabwise.cli.options import (
-    Report,
     data_command,
     given,
+    model_argument,
     names,
+    out_table_option,
     overwrite_option,
     table_options,
+)
+from slabwise.cli.reports import (
+    Report,
+    files_report,
 )
 
 _TEXT = ("encoding", "decimal", "sep", "header")
@@ -25,9 +31,9 @@ _GRAPH = (
 
 
 @click.command()
-@click.argument("path", metavar="MODEL")
+@model_argument
 @click.argument("table")
-@click.option("--out", metavar="FILE", help="Write CSV or Parquet here. By default CSV is printed.")
+@out_table_option
 @click.option(
     "--keep", metavar="A,B", callback=names, help="Columns, such as an id, to carry through."
 )
@@ -65,8 +71,7 @@ def predict(
     with open_session(engine) as session:
         runs = _runs(model, path, table, given(options), engine, session)
         if out is not None:
-            written = delivered(runs, True, out, overwrite, session)
-            return Report(f"Wrote {written}", {"files": [str(written)]})
+            return files_report(delivered(runs, True, out, overwrite, session))
         if click.get_current_context().params["as_json"]:
             return Report("", _json_fields(delivered(runs, True, None, False, session)))
         return Report(_print_all_but_the_end(runs), {})
@@ -116,7 +121,6 @@ def _scored_pairs(
 
 def _json_fields(frame: Any) -> dict[str, Any]:
     """A gap is null. The columns beside the predictions go under ``columns``."""
-    import math
 
     def cell(value: Any) -> Any:
         if isinstance(value, float):

@@ -6,29 +6,33 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.fitting import save_model
 from slabwise.cli.options import (
-    Report,
-    check_outputs,
+    checkpoint_option,
     data_command,
     given,
+    model_argument,
     names,
+    options_of,
     out_option,
     overwrite_option,
     table_options,
     value_column,
 )
-from slabwise.cli.reports import model_report
+from slabwise.cli.outputs import Outputs, write_table
+from slabwise.cli.reports import (
+    Report,
+    files_report,
+)
 from slabwise.views import label_text
 
 _MEASURES = {"precision": "precision", "recall": "recall", "ndcg": "NDCG"}
-_COLUMNS = (
+_column_options = options_of(
     click.argument("ratings"),
     click.option("--user", metavar="COLUMN", help="By default the one so named, or the first."),
     click.option("--item", metavar="COLUMN", help="By default the one so named, or the second."),
     click.option("--value", metavar="COLUMN", help="By default the one so named, or the third."),
 )
-_FITTING = (
+_fitting_options = options_of(
     click.option("--dtype", metavar="float32|float64", help="By default float32."),
     click.option("--random-state", type=int, help="The seed of the start. By default 0."),
     click.option("--init", metavar="MODEL", help="Start from this model of older ratings, by id."),
@@ -36,33 +40,22 @@ _FITTING = (
     click.option("--drop-missing", is_flag=True, help="Drop rows that lack an id or the value."),
     click.option("--test", metavar="FILE", help="Measure the model on these ratings."),
     click.option("--n", "-n", default=10, help="The length of the lists that --test measures."),
-    click.option("--checkpoint", metavar="PATH", help="Save progress here, and resume from it."),
+    checkpoint_option,
     out_option,
     overwrite_option,
     data_command,
 )
 
 
-def _fitting_options(*own: Any) -> Any:
-    def decorate(command: Any) -> Any:
-        for option in reversed((*_COLUMNS, *own, *_FITTING)):
-            command = option(command)
-        return command
-
-    return decorate
-
-
 @click.command("implicit-als")
-@_fitting_options(
-    click.option("--no-value", is_flag=True, help="Count rows instead."),
-    click.option(
-        "--rank", type=int, help="The length of a user's or an item's row. By default 64."
-    ),
-    click.option("--alpha", type=float, help="The confidence in a unit of rating. By default 1."),
-    click.option("--l2", type=float, help="The penalty for each rating of a row. By default 0.3."),
-    click.option("--n-iter-max", type=int, help="The iterations to run. By default 15."),
-    click.option("--solver", metavar="cg|exact", help="By default conjugate gradients."),
-)
+@_column_options
+@click.option("--no-value", is_flag=True, help="Count rows instead.")
+@click.option("--rank", type=int, help="The length of a user's or an item's row. By default 64.")
+@click.option("--alpha", type=float, help="The confidence in a unit of rating. By default 1.")
+@click.option("--l2", type=float, help="The penalty for each rating of a row. By default 0.3.")
+@click.option("--n-iter-max", type=int, help="The iterations to run. By default 15.")
+@click.option("--solver", metavar="cg|exact", help="By default conjugate gradients.")
+@_fitting_options
 def implicit_als(value: str | None, no_value: bool, **options: Any) -> Report:
     """Fit a recommender to a log of plays or purchases.
 
@@ -72,13 +65,11 @@ def implicit_als(value: str | None, no_value: bool, **options: Any) -> Report:
 
 
 @click.command("explicit-als")
-@_fitting_options(
-    click.option(
-        "--rank", type=int, help="The length of a user's or an item's row. By default 30."
-    ),
-    click.option("--l2", type=float, help="The penalty. By default chosen on held-out ratings."),
-    click.option("--n-iter-max", type=int, help="The iterations to run. By default 10."),
-)
+@_column_options
+@click.option("--rank", type=int, help="The length of a user's or an item's row. By default 30.")
+@click.option("--l2", type=float, help="The penalty. By default chosen on held-out ratings.")
+@click.option("--n-iter-max", type=int, help="The iterations to run. By default 10.")
+@_fitting_options
 def explicit_als(**options: Any) -> Report:
     """Fit a recommender that predicts stars.
 
@@ -87,25 +78,16 @@ def explicit_als(**options: Any) -> Report:
     return _fitted(True, **options)
 
 
-def _fitted(
-    explicit: bool,
-    ratings: str,
-    test: str | None,
-    n: int,
-    out: str | None,
-    overwrite: bool,
-    **options: Any,
-) -> Report:
+def _fitted(explicit: bool, ratings: str, test: str | None, n: int, **options: Any) -> Report:
     from slabwise.methods.recommend.fit import fit_and_test
 
-    check_outputs(ratings, options["checkpoint"], out, None, overwrite)
+    outputs = Outputs.taken_from(options, ratings)
     measures: dict[str, Any] = {}
     if test is None:
         model = (sw.explicit_als if explicit else sw.implicit_als)(ratings, **given(options))
     else:
         model, measures = fit_and_test(ratings, test, n, explicit=explicit, **given(options))
-    save_model(model, out, overwrite)
-    report = model_report(model)
+    report = outputs.deliver(model)
     text = report.text + (_measures_text(measures, n) if measures else "")
     return Report(text, report.fields | measures)
 
@@ -137,7 +119,7 @@ def _item_ids(context: click.Context, flag: click.Parameter, texts: tuple[str, .
 
 
 @click.command()
-@click.argument("path", metavar="MODEL")
+@model_argument
 @click.option("--user", "users", metavar="ID", multiple=True, help="A user. May be repeated.")
 @click.option("--all", "everyone", is_flag=True, help="Or every user.")
 @click.option("--item", "items", metavar="ID", multiple=True, help="Or each item of a new user.")
@@ -166,9 +148,6 @@ def recommend(
     **options: Any,
 ) -> Report:
     """List the best items for a user, by the recommender MODEL."""
-    from slabwise.engine.settings import open_session
-    from slabwise.readers.exports.tables import write_frames
-
     if bool(users) + everyone + bool(items) + (like is not None) != 1:
         raise sw.InputError("Give one of --user, --all, --item and --similar-items.")
     if values and not len(values) == len(items) == len(set(items)):
@@ -189,9 +168,8 @@ def recommend(
     if out is None:
         return _lists_report(lists)
     if not everyone:
-        with open_session(engine) as session:
-            write_frames([lists], out, session, overwrite)
-    return Report(f"Wrote {out}", {"files": [out]})
+        write_table(lists, out, overwrite, engine)
+    return files_report(out)
 
 
 def _lists_report(frame: Any) -> Report:

@@ -5,14 +5,17 @@ from typing import Any
 import click
 
 import slabwise as sw
-from slabwise.cli.fitting import fitted
 from slabwise.cli.options import (
-    Report,
     data_command,
+    given,
     names,
     out_option,
     overwrite_option,
     table_options,
+)
+from slabwise.cli.outputs import Outputs
+from slabwise.cli.reports import (
+    Report,
 )
 
 
@@ -45,10 +48,11 @@ from slabwise.cli.options import (
 @out_option
 @overwrite_option
 @data_command
-def regress(table: str, family: str, out: str | None, overwrite: bool, **options: Any) -> Report:
+def regress(table: str, family: str, **options: Any) -> Report:
     """Fit a linear or logistic regression.
 
     TABLE is CSV, Parquet or libsvm text, or a quoted glob of such files.
     """
+    outputs = Outputs.taken_from(options, table)
     fit = sw.linear_regression if family == "linear" else sw.logistic_regression
-    return fitted(fit, table, out, overwrite, options)
+    return outputs.deliver(fit(table, **given(options)))

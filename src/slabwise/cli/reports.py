@@ -1,13 +1,31 @@
-"""Tensors and models, as a command reports them."""
+"""Tensors, models, tables and files, as a command reports them."""
 
+import json
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from slabwise.cli.options import Report
 from slabwise.errors import without_secrets
 from slabwise.views import label_text
+
+
+@dataclass(frozen=True)
+class Report:
+    """A command's result, for people and for ``--json``."""
+
+    text: str
+    fields: dict[str, Any]
+
+
+def files_report(*paths: Any) -> Report:
+    return Report("\n".join(f"Wrote {path}" for path in paths), {"files": list(map(str, paths))})
+
+
+def json_rows(table: Any) -> list[dict[str, Any]]:
+    """NaN is null."""
+    return json.loads(table.to_json(orient="records", double_precision=15, date_format="iso"))
 
 
 def tensor_report(tensor: Any) -> Report:

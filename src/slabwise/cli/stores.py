@@ -1,11 +1,57 @@
-"""``slabwise export``."""
+"""``slabwise info`` and ``slabwise export``, which take any store."""
 
 from typing import Any
 
 import click
 
 import slabwise as sw
-from slabwise.cli.options import Report, data_command, overwrite_option
+from slabwise.cli.options import (
+    data_command,
+    overwrite_option,
+)
+from slabwise.cli.reports import (
+    Report,
+    files_report,
+    model_report,
+    tensor_report,
+)
+
+_DECOMPRESSED = (".zarr", ".nc", ".nc4")
+
+
+def _header(path: str) -> Any:
+    from slabwise.store.header import read_header
+    from slabwise.store.location import locate
+
+    return read_header(locate(path))
+
+
+def stored_at(path: str) -> Any:
+    """The tensor or the model."""
+    from slabwise.store.tensor import TENSOR_KINDS
+
+    return sw.open_tensor(path) if _header(path)["kind"] in TENSOR_KINDS else sw.load_model(path)
+
+
+@click.command()
+@click.argument("path")
+@click.option("--verify", is_flag=True, help="Read every chunk, and check its checksum.")
+@data_command
+def info(path: str, verify: bool, engine: Any) -> Report:
+    """Show what the store at PATH holds: a tensor, a model or a checkpoint."""
+    if isinstance(found := stored_at(path), sw.Tensor):
+        if verify:
+            found.verify()
+        report, header = tensor_report(found), _header(path)
+        missing = f", and {header['n_missing']:,} cells are NaN" if header["n_missing"] else ""
+        text = f"{report.text}\n  norm: {header['norm']:.9g}{missing}"
+        fields = report.fields | {name: header[name] for name in ("norm", "n_missing")}
+    else:
+        report = model_report(found)  # loading it has checked every chunk
+        text, fields = report.text, report.fields
+    if verify:
+        return Report(f"{text}\nEvery checksum is right.", fields | {"verified": True})
+    return Report(text, fields)
 
 
 @click.command()
@@ -24,22 +70,15 @@ def export(store: str, out: str, overwrite: bool, engine: Any) -> Report:
     from slabwise.readers.exports.tables import write_tables
     from slabwise.readers.exports.tensors import write_tensor
     from slabwise.readers.files.paths import PARQUET
-    from slabwise.store.header import read_header
-    from slabwise.store.location import locate
-    from slabwise.store.tensor import TENSOR_KINDS
 
-    ending = out.rstrip("/").lower()
-    if read_header(locate(store))["kind"] in TENSOR_KINDS:
+    found, ending = stored_at(store), out.rstrip("/").lower()
+    if isinstance(found, sw.Tensor):
         with open_session(engine) as workspace:
-            files = [write_tensor(sw.open_tensor(store), out, workspace, overwrite)]
-    elif isinstance(model := sw.load_model(store), sw.TuckerModel | sw.TrainModel) and (
-        ending.endswith((".zarr", ".nc", ".nc4"))
-    ):
-        files = [_decompressed(model, out, ending.endswith(".zarr"), overwrite, engine)]
-    else:
-        form = "parquet" if ending.endswith(PARQUET) else "csv"
-        files = write_tables(_model_tables(model), out, overwrite, form)
-    return Report("\n".join(f"Wrote {path}" for path in files), {"files": list(map(str, files))})
+            return files_report(write_tensor(found, out, workspace, overwrite))
+    if isinstance(found, sw.TuckerModel | sw.TrainModel) and ending.endswith(_DECOMPRESSED):
+        return files_report(_decompressed(found, out, ending.endswith(".zarr"), overwrite, engine))
+    form = "parquet" if ending.endswith(PARQUET) else "csv"
+    return files_report(*write_tables(_model_tables(found), out, overwrite, form))
 
 
 def _decompressed(model: Any, out: str, as_store: bool, overwrite: bool, engine: Any) -> Any:
