@@ -1,24 +1,23 @@
-"""``load_model``: the one place that knows every kind of model."""
+"""``load_model``: the one place that knows every kind of model. Each is imported if met."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from slabwise.errors import InputError, StoreError
-from slabwise.methods.compress import model as tucker
-from slabwise.methods.compress import train_model
-from slabwise.methods.compress.model import TuckerModel
-from slabwise.methods.compress.train_model import TrainModel
-from slabwise.methods.cp.model import CPModel
-from slabwise.methods.cp.storage import MODEL_KIND, STATE_KIND, read_fields
-from slabwise.methods.factorgraph import model as factor_graph
-from slabwise.methods.factorgraph.model import FactorGraphModel
-from slabwise.methods.parafac2 import model as parafac2
-from slabwise.methods.parafac2.model import Parafac2Model
-from slabwise.methods.recommend import storage as recommend
-from slabwise.methods.recommend.model import Recommender
-from slabwise.methods.regress import model as regress
-from slabwise.methods.regress.model import Regression
 from slabwise.store import checkpoints
-from slabwise.store.header import read_header
+from slabwise.store.header import Attributes, read_header
 from slabwise.store.location import PathLike, locate
 from slabwise.store.tensor import TENSOR_KINDS
+
+if TYPE_CHECKING:
+    from slabwise.methods.compress.model import TuckerModel
+    from slabwise.methods.compress.train_model import TrainModel
+    from slabwise.methods.cp.model import CPModel
+    from slabwise.methods.factorgraph.model import FactorGraphModel
+    from slabwise.methods.parafac2.model import Parafac2Model
+    from slabwise.methods.recommend.model import Recommender
+    from slabwise.methods.regress.model import Regression
 
 
 def load_model(
@@ -44,24 +43,46 @@ def load_model(
         if (state := checkpoints.latest_state(header)) is None:
             raise StoreError(f"The checkpoint {path} holds no sweep yet. Run the fit again.")
         header = state
-    if header["kind"] == MODEL_KIND:
-        return CPModel(**read_fields(header))
-    if header["kind"] == STATE_KIND:
-        from slabwise.methods.cp.checkpoint import model_of_state
-
-        return model_of_state(header)
-    if header["kind"] == tucker.KIND:
-        return tucker.read_tucker(header)
-    if header["kind"] == train_model.KIND:
-        return train_model.read_train(header)
-    if header["kind"] == parafac2.KIND:
-        return parafac2.read_parafac2(header)
-    if header["kind"] == recommend.KIND:
-        return Recommender(**recommend.read_fields(header))
-    if header["kind"] == factor_graph.KIND:
-        return factor_graph.read_factor_graph(header)
-    if header["kind"] == regress.KIND:
-        return regress.read_regression(header)
     if header["kind"] in TENSOR_KINDS:
         raise InputError(f"{path} holds a tensor, not a model. Open it with open_tensor.")
-    raise StoreError(f"{path} is of the unknown kind {header['kind']}. Upgrade Slabwise.")
+    if (model := _read(header)) is None:
+        raise StoreError(f"{path} is of the unknown kind {header['kind']}. Upgrade Slabwise.")
+    return model
+
+
+def _read(header: Attributes) -> Any:
+    match header["kind"]:
+        case "cp":
+            from slabwise.methods.cp import model, storage
+
+            return model.CPModel(**storage.read_fields(header))
+        case "cp-state":
+            from slabwise.methods.cp.checkpoint import model_of_state
+
+            return model_of_state(header)
+        case "tucker":
+            from slabwise.methods.compress.model import read_tucker
+
+            return read_tucker(header)
+        case "tensor-train":
+            from slabwise.methods.compress.train_model import read_train
+
+            return read_train(header)
+        case "parafac2":
+            from slabwise.methods.parafac2.model import read_parafac2
+
+            return read_parafac2(header)
+        case "recommender":
+            from slabwise.methods.recommend.model import Recommender
+            from slabwise.methods.recommend.storage import read_fields
+
+            return Recommender(**read_fields(header))
+        case "factor-graph":
+            from slabwise.methods.factorgraph.model import read_factor_graph
+
+            return read_factor_graph(header)
+        case "regression":
+            from slabwise.methods.regress.model import read_regression
+
+            return read_regression(header)
+    return None
