@@ -48,7 +48,7 @@ def _tensor(shape, layout, settings):
 
 
 def ttv_rows(x, engine):
-    """For each mode, our speed over one GEMV's, NumPy's time over ours, and the former when busy.
+    """For each mode, our speed over one GEMV's and NumPy's, and the former when busy or with out.
 
     BLAS's idle threads spin for a while after a call, and take a core from whatever comes next.
     So our calls are timed both straight after BLAS's, and once those threads are asleep.
@@ -59,10 +59,13 @@ def ttv_rows(x, engine):
     for mode, length in enumerate(x.shape):
         v = np.random.default_rng(mode).random(length)
         ours = functools.partial(sw.ttv, x, v, mode, engine=engine)
+        result = ours()
         time.sleep(_BLAS_IDLE_SECONDS)
-        quiet, limit, busy = (best_time(call, 4) for call in (ours, gemv, ours))
+        calls = ours, functools.partial(ours, out=result), gemv, ours
+        quiet, into, limit, busy = (best_time(call, 4) for call in calls)
         limit *= (x.size + x.size / length) / square.size
-        yield limit / quiet, _numpy_time(x, v, mode, quiet, ours()) / quiet, limit / busy
+        theirs = _numpy_time(x, v, mode, quiet, result)
+        yield limit / quiet, theirs / quiet, limit / busy, limit / into
 
 
 def _numpy_time(x, v, mode, ours, result):
@@ -90,7 +93,7 @@ def ttv_map(settings, engine):
     tables = {name: np.concatenate(orders) for name, orders in found.items()}
     tables["all"] = np.concatenate(list(tables.values()))
     header = ["Tensors", "Cases", "÷ GEMV: median", "worst", "÷ NumPy: median", "worst"]
-    header += ["÷ GEMV, straight after BLAS: median", "worst"]
+    header += ["÷ GEMV, straight after BLAS: median", "worst", "with `out`: median", "worst"]
     rows = (
         [name, len(table), *(float(f(column)) for column in table.T for f in (np.median, min))]
         for name, table in tables.items()
