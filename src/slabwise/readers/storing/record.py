@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -73,9 +74,7 @@ def fingerprints(source: Any, files: list[File] | None = None) -> list[str]:
 
     They tell one day's data from another's under any name, at a cost that does not grow with it.
     """
-    import pandas as pd
-
-    if isinstance(source, pd.DataFrame):
+    if (pd := sys.modules.get("pandas")) and isinstance(source, pd.DataFrame):
         ends = pd.concat([source.head(_END_ROWS), source.tail(_END_ROWS)])
         ends = ends.astype(str) if any(kind.kind == "O" for kind in ends.dtypes) else ends
         rows = pd.util.hash_pandas_object(ends, index=any(ends.index.names))
