@@ -11,7 +11,7 @@ from slabwise.readers.tables.parts import Part, find_column, list_columns
 ROLES = ("user", "item", "value")
 _SURE = {"user": "user", "item": "item", "rating": "value", "value": "value"}
 _LIKELY = {
-    "user": USER_WORDS,
+    "user": f"{USER_WORDS} follower",
     "item": ITEM_WORDS,
     "value": "star score play playcount count weight click quantity qty overall hour "
     "minute second duration amount view listen purchase visit freq frequency n cnt",
@@ -19,6 +19,7 @@ _LIKELY = {
 }
 _MEANINGS = _SURE | {word: role for role, words in _LIKELY.items() for word in words.split()}
 _MAY_BE_USER = re.compile(r".+(er|or|ent|ant|ee|ian|list)|who|fan|guest|session|order|basket|cart")
+_CURE = "If that is wrong, name them with user= and item=, or --user and --item."
 
 
 def _stem(name: str) -> str:
@@ -43,14 +44,14 @@ def chosen_columns(part: Part, named: list[Any]) -> list[Any]:
     usual: dict[str, int | None] = {role: at for role, at in places.items() if at in free}
     if "value" in places and len(part.columns) < len(ROLES):
         usual["value"] = None
-    is_mixed = any(_is_misplaced(role, at, free) for role, at in places.items())
-    if is_mixed and _is_item_by_feature(free, places):
-        is_mixed = False
+    if _is_item_by_feature(free, places):
+        free |= {0: "", 1: ""}
         first, second = map(quoted, part.columns[:2])
         note(
             f"{part.name}: by their order, took the user from {first} and the item from {second}. "
-            "If that is wrong, name them with user= and item=, or --user and --item."
+            + _CURE
         )
+    is_mixed = any(_is_misplaced(role, at, free) for role, at in places.items())
     found = _by_name(places, given, free) if is_mixed else usual
     for role in places:
         if role not in found:
@@ -65,7 +66,7 @@ def chosen_columns(part: Part, named: list[Any]) -> list[Any]:
             f"the {role} from {quoted(name)}" for role, name in zip(ROLES, chosen, strict=False)
         )
         counted = ", and counted rows" * (len(chosen) < len(ROLES))
-        note(f"{part.name}: by the columns' names, took {', '.join(told)}{counted}.")
+        note(f"{part.name}: by the columns' names, took {', '.join(told)}{counted}. {_CURE}")
     return chosen
 
 
@@ -96,8 +97,7 @@ def _is_item_by_feature(free: dict[int, str], places: dict[str, int]) -> bool:
         return False
     meanings = [_MEANINGS.get(free.get(at, "")) for at in (0, 1)]
     has_user = any(_MEANINGS.get(x) == "user" or _MAY_BE_USER.fullmatch(x) for x in free.values())
-    is_in_place = "value" not in places or not _is_misplaced("value", 2, free)
-    return meanings == ["item", None] and is_in_place and not has_user
+    return meanings == ["item", None] and not has_user
 
 
 def _by_name(
@@ -112,13 +112,13 @@ def _by_name(
                     found[role] = place if place in matches else matches[0]
                 break
     nameless = [at for at, stem in free.items() if stem not in _MEANINGS]
+    if not {"user", "item"} & {*found, *given} and nameless[:2] == [0, 1]:
+        found |= {"user": 0, "item": 1}
     for role, other in (("user", "item"), ("item", "user")):
-        at = given.get(other, found.get(other))
-        if role in places and role not in found and at is not None and at < 2:
-            # "artist,tag" may well mean artists as the users, where "item,who" cannot.
-            is_sure = other in given or free[at] in _SURE or at == places[other]
-            if (other in given and 1 - at in free) or (is_sure and 1 - at in nameless):
-                found[role] = 1 - at
+        at: Any = given.get(other, found.get(other))
+        is_left = at in (0, 1) and 1 - at in (free if other in given else nameless)
+        if is_left and role in places and role not in found:
+            found[role] = 1 - at
     if "value" in places and "value" not in found:
         rest = [at for at in free if at not in found.values() and _MEANINGS.get(free[at]) != "time"]
         if not rest or (rest[0] == 2 and 2 in nameless):
