@@ -75,10 +75,8 @@ def solve_explicit(
 def _solve_exactly(
     run: RatedRows, fixed: Any, gram: Any, alpha: float, l2: Any, pinned: int, out: np.ndarray
 ) -> None:
-    work, kernel = (
-        aligned((out.shape[1] + _PANEL + 1, out.shape[1])),
-        _exact_kernel(out.dtype, out.shape[1]),
-    )
+    work = aligned((out.shape[1] + _PANEL + 1, out.shape[1]))
+    kernel = _exact_kernel(out.dtype, out.shape[1])
     kernel(run, fixed, padded(gram, float), alpha, l2, pinned, work, out)
 
 

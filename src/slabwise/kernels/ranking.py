@@ -249,10 +249,8 @@ def _scan_kernel(dtype: np.dtype) -> Any:
         heap: Any,
     ) -> int:
         length, n, count = math.sqrt(_product(x, 0, x, 0)), heap.shape[1], 0
-        unit, rough = (
-            np.zeros(codes.shape[1], np.float32),
-            np.empty((1, codes.shape[2]), np.float32),
-        )
+        unit = np.zeros(codes.shape[1], np.float32)
+        rough = np.empty((1, codes.shape[2]), np.float32)
         for j in range(len(unit) if length else 0):
             unit[j] = x[0, j] / length
         for at in range(n):

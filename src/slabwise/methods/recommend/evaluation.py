@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,21 @@ def threads_within(session: Session, n_batches: int) -> int:
     return max(min(session.threads, session.memory // 2 // THREAD_BYTES, n_batches), 1)
 
 
+class _Pairs(NamedTuple):
+    """Test pair k is user ``users[rows[k]]`` with ``items[k]``. Every star rating is relevant."""
+
+    users: np.ndarray
+    rows: np.ndarray
+    items: np.ndarray
+    values: np.ndarray
+    relevant: np.ndarray
+
+    @property
+    def keys(self) -> np.ndarray:
+        """A number for each relevant pair, from its row and its item."""
+        return (self.rows[self.relevant] << 32) + self.items[self.relevant]
+
+
 class HeldOut:
     """Test ratings, sorted by user, with the users and items numbered as a model numbers them."""
 
@@ -44,7 +59,10 @@ class HeldOut:
         entries, self._session, self.n_skipped = test.entries, session, 0
         check_indices(entries, ids, "The test ratings")
         self._explicit = entries.aggregate == "mean"
-        places = list(map(_places, entries.labels or (None, None), entries.shape, ids))
+        places = [
+            LabelFinder(ids[mode]).find(np.arange(entries.shape[mode]) if own is None else own)
+            for mode, own in enumerate(entries.labels or (None, None))
+        ]
         shape, known = (len(ids[0]), len(ids[1])), self._known(entries, places)
         data = SparseInput(
             shape, known, np.dtype(np.float32), counting=True, aggregate=entries.aggregate
@@ -86,13 +104,11 @@ class HeldOut:
     def rmse(self, score: Callable[[np.ndarray, np.ndarray], Any]) -> float:
         """Of ``score(users, items)``, against explicit ratings, or else against p."""
 
-        def squares(
-            users: np.ndarray, rows: np.ndarray, items: np.ndarray, values: np.ndarray
-        ) -> float:
-            targets = values.astype(np.float64) if self._explicit else values > 0
-            return np.square(targets - score(users[rows], items)).sum()
+        def squares(test: _Pairs) -> float:
+            targets = test.values.astype(np.float64) if self._explicit else test.relevant
+            return np.square(targets - score(test.users[test.rows], test.items)).sum()
 
-        return math.sqrt(self._summed(squares, 0, relevance=False) / self._source.n_cells)
+        return math.sqrt(self._summed(squares, 0) / self._source.n_cells)
 
     def ranking(
         self, user_rows: Callable, catalogue: Catalogue, seen: Seen, n: int
@@ -103,12 +119,8 @@ class HeldOut:
         count = max(count, 1)
         return {"precision": hits / n / count, "recall": recall / count, "ndcg": ndcg / count}
 
-    def _summed(self, function: Any, more_weight: Any, relevance: bool = True) -> Any:
-        """The sum over batches of ``function(users, rows, items, relevant)``.
-
-        A test pair is user ``users[rows[k]]`` with ``items[k]``. Every explicit rating is relevant.
-        Without ``relevance``, the last argument is the values.
-        """
+    def _summed(self, function: Callable[[_Pairs], Any], more_weight: Any) -> Any:
+        """The sum of ``function`` over batches of users."""
         offsets = self._source.offsets
         counts = np.diff(offsets)[self._users]
 
@@ -117,9 +129,8 @@ class HeldOut:
             run = slice(int(offsets[users[0]]), int(offsets[users[-1] + 1]))
             coords, values = next(self._source.read_entries([run]))
             rows = np.repeat(np.arange(len(users)), counts[batch])
-            result = function(
-                users, rows, coords[:, 0], (values > 0) | self._explicit if relevance else values
-            )
+            relevant = (values > 0) | self._explicit
+            result = function(_Pairs(users, rows, coords[:, 0], values, relevant))
             progress.advance(1)
             return result
 
@@ -128,33 +139,20 @@ class HeldOut:
             return sum(spread(of_batch, runs, threads_within(self._session, len(runs))))
 
 
-def _places(labels: np.ndarray | None, length: int, ids: np.ndarray) -> np.ndarray:
-    """For each of the test's users or items, the model's number for it, or -1."""
-    return LabelFinder(ids).find(np.arange(length) if labels is None else labels)
-
-
-def _count_seen(
-    seen: Seen, users: np.ndarray, rows: np.ndarray, items: np.ndarray, relevant: np.ndarray
-) -> int:
+def _count_seen(seen: Seen, test: _Pairs) -> int:
+    users = test.users
     rated = (np.arange(len(users)).repeat(seen.counts(users)) << 32) + seen.of(users).items
-    return int(np.isin((rows[relevant] << 32) + items[relevant], rated, assume_unique=True).sum())
+    return int(np.isin(test.keys, rated, assume_unique=True).sum())
 
 
 def _ranking_sums(
-    user_rows: Callable[[np.ndarray], np.ndarray],
-    catalogue: Catalogue,
-    seen: Seen,
-    n: int,
-    users: np.ndarray,
-    rows: np.ndarray,
-    items: np.ndarray,
-    relevant: np.ndarray,
+    user_rows: Callable, catalogue: Catalogue, seen: Seen, n: int, test: _Pairs
 ) -> np.ndarray:
     """The sums of hits, recall and NDCG over the users with a relevant item, and their count."""
+    users = test.users
     listed = catalogue.best(user_rows(users), seen.of(users), n).items
-    pairs = (rows[relevant] << 32) + items[relevant]
-    hits = np.isin((np.arange(len(users))[:, None] << 32) + listed, pairs) & (listed >= 0)
-    wanted = np.bincount(rows[relevant], minlength=len(users))
+    hits = np.isin((np.arange(len(users))[:, None] << 32) + listed, test.keys) & (listed >= 0)
+    wanted = np.bincount(test.rows[test.relevant], minlength=len(users))
     hits, wanted = hits[wanted > 0], wanted[wanted > 0]
     gains = 1 / np.log2(np.arange(2, n + 2))
     ndcg = hits @ gains / np.cumsum(gains)[np.minimum(wanted, n) - 1]

@@ -4,14 +4,12 @@ from dataclasses import fields
 from typing import Any
 
 from slabwise.checks import check_count
-from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.methods.plan import Plan
 from slabwise.methods.recommend.evaluation import HeldOut, most_popular
 from slabwise.methods.recommend.model import Recommender
 from slabwise.methods.recommend.ratings import Reading, read_ratings
 from slabwise.methods.recommend.settings import AlsSettings, ExplicitSettings
-from slabwise.methods.recommend.storage import RecommenderCheckpoint
 from slabwise.methods.recommend.training import Training
 from slabwise.store.location import PathLike
 
@@ -91,8 +89,7 @@ def implicit_als(
     settings = AlsSettings(rank, alpha, l2, n_iter_max, solver, dtype, random_state, init)
     reading = Reading(user, item, value, encoding, decimal, drop_missing, sep, header)
     with open_session(engine) as session:
-        training, saved = _prepared(ratings, settings, reading, checkpoint, session)
-        return training.run(training.plan(), saved)
+        return Training(ratings, reading, settings, session, checkpoint).run()
 
 
 def explicit_als(
@@ -151,28 +148,13 @@ def explicit_als(
     )
     reading = Reading(user, item, value, encoding, decimal, drop_missing, sep, header)
     with open_session(engine) as session:
-        training, saved = _prepared(ratings, settings, reading, checkpoint, session)
-        return training.run(training.plan(), saved)
-
-
-def _prepared(
-    ratings: Any,
-    settings: AlsSettings,
-    reading: Reading,
-    checkpoint: PathLike | None,
-    session: Session,
-) -> tuple[Training, RecommenderCheckpoint | None]:
-    saved = None if checkpoint is None else RecommenderCheckpoint(checkpoint, settings, session)
-    like = () if settings.init is None else settings.init._columns
-    read = read_ratings(ratings, reading, session, like, settings.explicit)
-    return Training(read, settings, session), saved
+        return Training(ratings, reading, settings, session, checkpoint).run()
 
 
 def plan_half_step(ratings: Any, *, engine: Engine | None = None, **settings: Any) -> Plan:
     """The graph that solves for the users, to look at. This reads the ratings."""
     with open_session(engine) as session:
-        training, _ = _prepared(ratings, AlsSettings(**settings), Reading(), None, session)
-        return training.half_step_plan()
+        return Training(ratings, Reading(), AlsSettings(**settings), session).half_step_plan()
 
 
 def fit_and_test(
@@ -194,12 +176,12 @@ def fit_and_test(
     settings = (ExplicitSettings if explicit else AlsSettings)(**options)
     reading, n = Reading(**read), check_count("n", n)
     with open_session(engine) as session:
-        training, saved = _prepared(ratings, settings, reading, checkpoint, session)
+        training = Training(ratings, reading, settings, session, checkpoint)
         tested = read_ratings(test, reading, session, training.columns, explicit)
         held_out = HeldOut(tested, training.ids, session)
         layouts = training.plan(held_out.held_bytes)
         before = _rmse_before(held_out, training.model(training.start()))
-        model = training.run(layouts, saved)
+        model = training.run(layouts)
         baselines = {"rmse_before": before, "most_popular": most_popular(held_out, model, n)}
         return model, held_out.measures(model, n) | baselines
 

@@ -22,24 +22,19 @@ _FEWEST_TO_CHOOSE = 200
 _MOST_STEPS = 10
 
 
-class RatingSums(NamedTuple):
-    """Of all the ratings. ``spread`` is their standard deviation, or 1 if all are equal."""
+class StarScale(NamedTuple):
+    """``spread`` is the ratings' standard deviation, or 1 if all are equal."""
 
+    mean: float
+    spread: float
+    lowest: float
+    highest: float
+
+
+class RatingSums(NamedTuple):
     n_ratings: int
     n_nonzero: int
-    mean: float
-    spread: float
-    lowest: float
-    highest: float
-
-
-class StarScale(NamedTuple):
-    """What an explicit model keeps of `RatingSums`."""
-
-    mean: float
-    spread: float
-    lowest: float
-    highest: float
+    scale: StarScale
 
 
 class Biases(NamedTuple):
@@ -83,7 +78,7 @@ class ImplicitLoss:
     def check_ratings(self, sums: RatingSums) -> None:
         if not sums.n_nonzero:
             raise InputError("No rating is above zero, so there is nothing to learn from.")
-        if (mean := sums.mean * sums.n_ratings / sums.n_nonzero) > _SUSPECT_MEAN:
+        if (mean := sums.scale.mean * sums.n_ratings / sums.n_nonzero) > _SUSPECT_MEAN:
             note(
                 f"The mean rating is {mean:.3g}. If these values are times or ids, name another "
                 "column with value=, or count rows with value=False or --no-value."
@@ -91,7 +86,7 @@ class ImplicitLoss:
 
     def check_result(self, sums: RatingSums, objective: float) -> None:
         """Zero attracts the factors only if l2 is about the mean confidence, or more."""
-        at_zero = sums.n_nonzero + self.alpha * sums.mean * sums.n_ratings
+        at_zero = sums.n_nonzero + self.alpha * sums.scale.mean * sums.n_ratings
         confidence = at_zero / sums.n_ratings
         if objective > (1 - _NO_GAIN) * at_zero and self.l2 > 0.9 * confidence:
             warn(
@@ -152,9 +147,9 @@ class ExplicitLoss:
         factor[:, self.rank + 1 - mode] = 1
 
     def check_ratings(self, sums: RatingSums) -> None:
-        if sums.mean > _SUSPECT_MEAN:
+        if sums.scale.mean > _SUSPECT_MEAN:
             note(
-                f"The mean rating is {sums.mean:.3g}. If these values are times or ids, name "
+                f"The mean rating is {sums.scale.mean:.3g}. If these values are times or ids, name "
                 "another column with value= or --value."
             )
 

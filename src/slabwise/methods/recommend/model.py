@@ -234,10 +234,8 @@ class Recommender(Summarised):
             raise InputError(f"The item {quoted(item)} was not in the ratings. {self._item_hint}")
         lengths = self._item_norms * self._item_norms[at]
         products = np.einsum("ij,j->i", self.item_factors, self.item_factors[at], dtype=float)
-        cosines = np.divide(products, lengths, np.zeros_like(lengths), where=lengths > 0).clip(
-            -1, 1
-        )
-        others = np.arange(len(cosines)) != at
+        cosines = np.divide(products, lengths, np.zeros_like(lengths), where=lengths > 0)
+        cosines, others = cosines.clip(-1, 1), np.arange(len(cosines)) != at
         best = listing.highest(cosines, others if allowed is None else others & allowed, n)
         return listing.list_frame(self, best, cosines[best])
 
@@ -305,13 +303,13 @@ class Recommender(Summarised):
             ratings = read_ratings(
                 test, Reading(**reading), session, self._columns, bool(self._biases)
             )
-            return HeldOut(ratings, (self.user_ids, self.item_ids), session).measures(self, n)
+            return HeldOut(ratings, self.labels, session).measures(self, n)
 
     def to_frame(self, mode: int | str) -> pd.DataFrame:
         """The users' (0) or the items' (1) factors, with a row for each id."""
         mode = check_mode(mode, self.mode_names)
-        factor, ids = (self.user_factors, self.item_factors), (self.user_ids, self.item_ids)
-        return factor_frame(factor[mode], self.mode_names[mode], ids[mode])
+        factor = (self.user_factors, self.item_factors)[mode]
+        return factor_frame(factor, self.mode_names[mode], self.labels[mode])
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model, with its ids and seen items, as a store. See `load_model`."""

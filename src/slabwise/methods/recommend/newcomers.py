@@ -19,11 +19,8 @@ def solve_newcomer(model: Any, items: Any) -> tuple[np.ndarray, float, np.ndarra
     """Their row for `Catalogue`, their bias, and the ascending items that they have rated."""
     (rated, values), biases, rank = _new_ratings(model, items), model._biases, model.rank
     width, dtype = padded_width(rank + 2 * (biases is not None)), model.item_factors.dtype
-    fixed, row, gram = (
-        aligned((len(rated), width), dtype),
-        aligned((1, width), dtype),
-        np.zeros((width, width)),
-    )
+    fixed, row = aligned((len(rated), width), dtype), aligned((1, width), dtype)
+    gram = np.zeros((width, width))
     fixed[:, :rank] = model.item_factors[rated]
     if biases is None:
         loss: RatingLoss = ImplicitLoss(rank, model.l2, model.alpha, "exact")
@@ -41,10 +38,8 @@ def solve_newcomer(model: Any, items: Any) -> tuple[np.ndarray, float, np.ndarra
 
 def _new_ratings(model: Any, items: Any) -> tuple[np.ndarray, np.ndarray]:
     """The ascending positions of the known ``items``, and the value of each."""
-    (wanted, given), explicit = (
-        _ids_and_values(items, model.mode_names[1]),
-        model._biases is not None,
-    )
+    wanted, given = _ids_and_values(items, model.mode_names[1])
+    explicit = model._biases is not None
     if explicit and given is None:
         raise InputError(
             "This model predicts stars, so it needs the new user's own. Pass {item: stars}, or a "

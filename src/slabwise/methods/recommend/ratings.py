@@ -20,7 +20,7 @@ from slabwise.readers.inputs import Batch, DenseInput, SharedBatches, SparseInpu
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.options import Options
 from slabwise.readers.routing import read_tensor, shared_batches, stored_input
-from slabwise.readers.tables.parts import Chunk, plain_name
+from slabwise.readers.tables.parts import Chunk, Part, plain_name
 from slabwise.readers.tables.table import open_table, read_rows
 from slabwise.store import boxes
 from slabwise.store.borrowed import unmasked
@@ -45,6 +45,26 @@ class Reading:
     sep: str | None = None
     header: bool | None = None
 
+    def open(
+        self, table: Any, like: Sequence[str], workspace: Workspace, more: Sequence[str] = ()
+    ) -> tuple[list[Part], list[Any]]:
+        """A table's parts, and the names that are known of the user's, item's and value's columns.
+
+        A table that has the id columns ``like`` is read by those names, unless others are given.
+        Its value is then False if ``like``'s is not there. ``more`` are other columns that it has.
+        """
+        named = [self.user, self.item, self.value]
+        expected = [name for name in named if name is not None and name is not False]
+        options = Options(
+            encoding=self.encoding, decimal=self.decimal, sep=self.sep, header=self.header
+        )
+        parts = open_table(table, options, workspace, [*expected, *more])
+        have = set(map(plain_name, parts[0].columns))
+        if like and not expected and have.issuperset(map(plain_name, like[:2])):
+            valued = self.value is None and len(like) > 2 and plain_name(like[2]) in have
+            named = [like[0], like[1], like[2] if valued else False]
+        return parts, named
+
 
 @dataclass(frozen=True)
 class Ratings:
@@ -62,10 +82,7 @@ def read_ratings(
     like: Sequence[str] = (),
     explicit: bool = False,
 ) -> Ratings:
-    """A table that has the id columns ``like`` is read by those names, unless others are given.
-
-    ``explicit`` ratings are stars: they may be negative, and those of one pair are averaged.
-    """
+    """``explicit`` ratings are stars: they may be negative, and those of one pair are averaged."""
     from_file = isinstance(data, str | os.PathLike | Tensor)
     if (table := table_source(data)) is not None:
         entries, columns = _from_table(table, reading, workspace, like, explicit)
@@ -87,17 +104,10 @@ def check_indices(entries: SparseInput, known: Sequence[np.ndarray], what: str) 
 def _from_table(
     table: Any, reading: Reading, workspace: Workspace, like: Sequence[str], explicit: bool
 ) -> tuple[SparseInput, tuple[str, ...]]:
-    named = [reading.user, reading.item, reading.value]
-    options = Options(
-        encoding=reading.encoding, decimal=reading.decimal, sep=reading.sep, header=reading.header
+    parts, (user, item, value) = reading.open(table, like, workspace)
+    columns = chosen_columns(
+        parts[0], [user, item, reading.value if explicit and not value else value]
     )
-    expected = [name for name in named if name is not None and name is not False]
-    parts = open_table(table, options, workspace, expected)
-    have = set(map(plain_name, parts[0].columns))
-    if like and not expected and have.issuperset(map(plain_name, like[:2])):
-        valued = reading.value is None and len(like) > 2 and plain_name(like[2]) in have
-        named = [like[0], like[1], like[2] if valued else None if explicit else False]
-    columns = chosen_columns(parts[0], named)
     if explicit and len(columns) < len(ROLES):
         raise InputError(
             f"{parts[0].name}: explicit_als needs a column of ratings. Name it with value= or "

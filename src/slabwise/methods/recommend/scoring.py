@@ -15,10 +15,7 @@ from slabwise.methods.recommend.columns import ROLES, chosen_columns
 from slabwise.methods.recommend.ratings import Reading
 from slabwise.readers.files.text import quoted
 from slabwise.readers.formats import table_source
-from slabwise.readers.options import Options
-from slabwise.readers.tables.parts import plain_name
 from slabwise.readers.tables.scanning import RowBatch
-from slabwise.readers.tables.table import open_table
 
 _FATES = {"zero": "are scored with a row of zeros for it", "nan": "have no score"}
 
@@ -36,16 +33,9 @@ def pair_predictions(
     unknown = check_choice("unknown", usual if unknown is None else unknown, ("error", *_FATES))
     if isinstance(pairs := _as_table(pairs), pd.DataFrame) and not len(pairs):
         return
-    reading = Reading(**options)  # a column of values is not read
-    text = Options(
-        encoding=reading.encoding, decimal=reading.decimal, sep=reading.sep, header=reading.header
-    )
-    named = [name for name in (reading.user, reading.item) if name is not None]
-    parts = open_table(table_source(pairs), text, workspace, [*named, *(keep or ())])
-    ids: Any = model._columns[:2]
-    if named or not ids or not {*map(plain_name, ids)} <= {*map(plain_name, parts[0].columns)}:
-        ids = reading.user, reading.item
-    ids = chosen_columns(parts[0], [*ids, False])
+    reading = Reading(**options | {"value": False})
+    parts, named = reading.open(table_source(pairs), model._columns, workspace, keep or ())
+    ids = chosen_columns(parts[0], named)
     sides = [_Side("user", model._user_index, unknown), _Side("item", model._item_index, unknown)]
     scan = KeepingScan(parts, () if keep is None else [*keep, *ids], ids, (), reading.drop_missing)
     for run, kept in scan:

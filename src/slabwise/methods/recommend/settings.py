@@ -26,7 +26,6 @@ from slabwise.methods.recommend.losses import (
     ImplicitLoss,
     RatingLoss,
     RatingSums,
-    StarScale,
 )
 from slabwise.methods.recommend.model import Recommender
 from slabwise.methods.recommend.storage import KIND, read_fields
@@ -121,8 +120,7 @@ class ExplicitSettings(AlsSettings):
 
     def loss(self, sums: RatingSums) -> RatingLoss:
         usual = USUAL_L2 if self.init is None else self.init.l2
-        scale = StarScale(sums.mean, sums.spread, sums.lowest, sums.highest)
-        return ExplicitLoss(self.rank, usual if self.l2 is None else self.l2, scale)
+        return ExplicitLoss(self.rank, usual if self.l2 is None else self.l2, sums.scale)
 
 
 def _opened(init: Any, explicit: bool) -> Recommender | None:

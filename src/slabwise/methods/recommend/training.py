@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,9 +29,15 @@ from slabwise.machine import return_freed_memory
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.plan import Plan, make_plan
 from slabwise.methods.recommend.columns import ROLES
-from slabwise.methods.recommend.losses import ExplicitLoss, RatingLoss, RatingSums, with_chosen_l2
+from slabwise.methods.recommend.losses import (
+    ExplicitLoss,
+    RatingLoss,
+    RatingSums,
+    StarScale,
+    with_chosen_l2,
+)
 from slabwise.methods.recommend.model import Recommender
-from slabwise.methods.recommend.ratings import Ratings, check_indices
+from slabwise.methods.recommend.ratings import Ratings, Reading, check_indices, read_ratings
 from slabwise.methods.recommend.seen import entry_runs, seen_in
 from slabwise.methods.recommend.settings import AlsSettings
 from slabwise.methods.recommend.storage import RecommenderCheckpoint
@@ -39,6 +45,7 @@ from slabwise.readers.files.text import quoted
 from slabwise.readers.inputs import SparseInput
 from slabwise.readers.opening import sparse_source
 from slabwise.readers.routing import shared_batches
+from slabwise.store.location import PathLike
 from slabwise.store.sources import SparseSlab, SparseSource
 
 _MOST_SLACK = 32 << 20  # for what the sorts' threads freed, and the allocator does not give back
@@ -66,9 +73,21 @@ class HalfStep(NamedTuple):
 
 
 class Training:
-    """One fit. Making it sorts the ratings both ways."""
+    """One fit. Making it claims the checkpoint, reads the ratings, and sorts them both ways."""
 
-    def __init__(self, ratings: Ratings, settings: AlsSettings, session: Session) -> None:
+    def __init__(
+        self,
+        data: Any,
+        reading: Reading,
+        settings: AlsSettings,
+        session: Session,
+        checkpoint: PathLike | None = None,
+    ) -> None:
+        self._checkpoint = (
+            None if checkpoint is None else RecommenderCheckpoint(checkpoint, settings, session)
+        )
+        like = () if settings.init is None else settings.init._columns
+        ratings = read_ratings(data, reading, session, like, settings.explicit)
         self._settings, self._session, self.columns = settings, session, ratings.columns
         self.shape, labels = ratings.entries.shape, ratings.entries.labels or (None, None)
         self._names = ratings.entries.mode_names or ROLES[:2]
@@ -101,8 +120,8 @@ class Training:
             _biases=loss.biases(*factors),
         )
 
-    def run(self, layouts: list[Layout], checkpoint: RecommenderCheckpoint | None) -> Recommender:
-        settings = self._settings
+    def run(self, layouts: list[Layout] | None = None) -> Recommender:
+        settings, checkpoint, layouts = self._settings, self._checkpoint, layouts or self.plan()
         saved = checkpoint and checkpoint.resume(self.shape, self._fingerprint, self._loss)
         factors, history, self._loss = saved or (self.start(), [], self._loss)
         choosing = settings.l2 is None and settings.init is None and not saved
@@ -211,7 +230,8 @@ def _surveyed(by_user: SparseSource, session: Session) -> tuple[RatingSums, list
     n_nonzero, total, squares = table[:, :3].sum(axis=0).tolist()
     spread = math.sqrt(max(squares / count - total / count * total / count, 0)) or 1.0
     bounds = float(table[:, 3].min()), float(table[:, 4].max())
-    return RatingSums(count, int(n_nonzero), (first or 0) + total / count, spread, *bounds), crcs
+    scale = StarScale((first or 0) + total / count, spread, *bounds)
+    return RatingSums(count, int(n_nonzero), scale), crcs
 
 
 def _check_init(init: Recommender, ratings: Ratings) -> None:
