@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse
 
 from slabwise.errors import InputError, note
-from slabwise.kernels.clusters import Ragged, move_groups
+from slabwise.kernels.clusters import move_groups
 from slabwise.machine import return_freed_memory
 from slabwise.methods.factorgraph.parts import Network, edges_between
 
@@ -148,16 +148,15 @@ def _in_runs(order: np.ndarray, sizes: np.ndarray, n_parts: int) -> np.ndarray:
     return parts
 
 
-def _neighbours(n_nodes: int, edges: np.ndarray) -> Ragged:
+def _neighbours(n_nodes: int, edges: np.ndarray) -> Any:
     ends = tuple(edges[:, end].astype(np.int32) for end in (0, 1))
     matrix = scipy.sparse.csr_array((np.ones(len(edges), bool), ends), (n_nodes, n_nodes))
     del ends
-    matrix = matrix + matrix.T
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+    return matrix + matrix.T
 
 
 def _merged(
-    neighbours: Ragged, clusters: np.ndarray, most: int, rng: np.random.Generator
+    neighbours: Any, clusters: np.ndarray, most: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Each node's cluster, after ``clusters`` have merged into ones of about ``most`` nodes."""
     labels = np.arange(clusters.max() + 1, dtype=np.int32)
@@ -172,22 +171,28 @@ def _merged(
 
 
 def _propagate(
-    neighbours: Ragged,
-    clusters: np.ndarray,
-    labels: np.ndarray,
-    most: int,
-    rng: np.random.Generator,
+    neighbours: Any, clusters: np.ndarray, labels: np.ndarray, most: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Rounds of `move_groups`, in a random order, since a regular one grows long thin clusters."""
-    starts = np.append(0, np.bincount(clusters).cumsum())
-    members = starts, np.argsort(clusters, kind="stable").astype(np.int32)
+    """Rounds of `move_groups`, in a random order, since a regular one grows long thin clusters.
+
+    The edges are put in that order once, so that a round reads them in sequence.
+    """
     order = rng.permutation(np.arange(len(labels), dtype=np.int32))
+    turns = np.empty_like(order)
+    turns[order] = np.arange(len(order))
+    groups = turns[clusters]
+    sizes = np.bincount(groups).astype(np.int32)
+    rows = neighbours[np.argsort(groups, kind="stable")]
+    starts = rows.indptr[np.append(0, sizes.cumsum())].astype(np.int64)
+    others, found = groups[rows.indices], labels[order]
+    del rows
     for _ in range(_ROUNDS):
-        before = labels.copy()
-        wishes = move_groups(neighbours, members, clusters, order, labels, most)
-        if np.diff(starts) @ (labels != before) < _FEW * len(clusters):
+        before = found.copy()
+        wishes = move_groups(starts, others, sizes, found, most)
+        if sizes[found != before].sum() < _FEW * len(clusters):
             break
-    return wishes
+    labels[order] = found
+    return wishes[turns]
 
 
 def _renumbered(labels: np.ndarray) -> np.ndarray:
