@@ -31,8 +31,8 @@ _ROWS = _LANES * _VECTORS
 _STRIDE = _VECTORS + 1  # with a power of two, a row's cells would all share a few cache sets
 COLUMN_BYTES = 8 * _LANES * _STRIDE
 """The scratch for each of the design's columns."""
-_RUN_ENTRIES = 128  # their coefficients stay in the nearest cache from the margins to the gradient
-_AHEAD = 24
+_RUN_ENTRIES = 48  # their coefficients stay in the nearest cache from the margins to the gradient
+_AHEAD = 96
 _U = np.uint64  # an index that needs no test for a minus sign
 
 
@@ -311,9 +311,7 @@ def _add_sparse_rows(
         count, most = 0, min(_ROWS, len(y) - first)
         while count < most and offsets[first + count] - offsets[first] < _RUN_ENTRIES:
             margin = pairs[ones, 0]
-            ahead = min(_AHEAD, len(values) - offsets[first + count + 1])
             for e in range(_U(offsets[first + count]), _U(offsets[first + count + 1])):
-                prefetch_rows((pairs,), (0,), columns, np.int64(e) + ahead, 1)
                 margin += values[e] * pairs[columns[e, 0], 0]
             residuals[count] = margin
             count += 1
@@ -324,9 +322,12 @@ def _add_sparse_rows(
                 error = residuals[row] - y[first + row]
                 residuals[row] = error * weights[first + row] if len(weights) else error
                 totals[0] += 0.5 * error * residuals[row]
+        # These additions wait for nothing, so later rows' coefficients are fetched meanwhile.
+        ahead = min(_AHEAD, len(values) - offsets[first + count])
         for row in range(count):
             residual = residuals[row]
             pairs[ones, 1] += residual
             for e in range(_U(offsets[first + row]), _U(offsets[first + row + 1])):
+                prefetch_rows((pairs,), (0,), columns, np.int64(e) + ahead, 1)
                 pairs[columns[e, 0], 1] += residual * values[e]
         first += count

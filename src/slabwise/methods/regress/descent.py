@@ -75,10 +75,8 @@ class Standardised:
         objective, shape = self.objective, self.objective.offsets.shape
         point = objective.at(solution.theta, with_factor=True)
         curvature = objective.curvature(point)
-        step, solution = (
-            curvature.newton_step(point.gradient),
-            replace(solution, curvature=curvature),
-        )
+        step = curvature.newton_step(point.gradient)
+        solution = replace(solution, curvature=curvature)
         error = abs(step.reshape(shape) * self.spreads).max()
         terms = abs(point.theta.reshape(shape) * self.spreads)[:, objective.intercept :]
         size = max(terms.max(initial=0), 1e-2 * self.unit)

@@ -33,16 +33,26 @@ class RowTerms(NamedTuple):
     """The extremes of the lead that a row's own class has over another, in log odds."""
 
 
+class _OneMargin:
+    n_margins, n_roots = 1, 1
+
+    def hessian(self, gram: np.ndarray) -> np.ndarray:
+        return gram
+
+    def as_reported(self, penalised: bool) -> np.ndarray:
+        """The matrix that turns the margins' coefficients into those that the user is given."""
+        return np.eye(1)
+
+
 @dataclass(frozen=True)
-class SquaredLoss:
+class SquaredLoss(_OneMargin):
     """Half the sum of squared residuals. ``spread`` is the target's, about its mean."""
 
     total: float = 0.0
     mean: float = 0.0
     spread: float = 0.0
 
-    positive, classes = None, None
-    n_margins, n_roots, curvature = 1, 1, 1.0
+    positive, classes, curvature = None, None, 1.0
     reported = 2.0  # users are told the whole sum
 
     def plus(self, values: np.ndarray, weights: np.ndarray | None) -> "SquaredLoss":
@@ -80,13 +90,6 @@ class SquaredLoss:
         residuals = margins - y
         return RowTerms(np.square(residuals[0]) / 2, residuals, np.ones((1, 1)))
 
-    def hessian(self, gram: np.ndarray) -> np.ndarray:
-        return gram
-
-    def as_reported(self, penalised: bool) -> np.ndarray:
-        """The matrix that turns the margins' coefficients into those that the user is given."""
-        return np.eye(1)
-
 
 @dataclass(frozen=True, eq=False)
 class _ClassLoss:
@@ -116,10 +119,10 @@ class _ClassLoss:
         return 1.0
 
 
-class BinaryLoss(_ClassLoss):
+class BinaryLoss(_ClassLoss, _OneMargin):
     """The summed log loss of two classes. The margin is the log odds of the second."""
 
-    n_margins, n_roots, curvature = 1, 1, 0.25
+    curvature = 0.25
 
     @property
     def positive(self) -> float:
@@ -138,12 +141,6 @@ class BinaryLoss(_ClassLoss):
         residuals = -signs * shares * np.maximum(odds, leads < 0)
         return RowTerms(losses[0], residuals, roots * shares, leads.min(), leads.max())
 
-    def hessian(self, gram: np.ndarray) -> np.ndarray:
-        return gram
-
-    def as_reported(self, penalised: bool) -> np.ndarray:
-        return np.eye(1)
-
 
 class MultinomialLoss(_ClassLoss):
     """The summed log loss of K classes, whose scores are ``contrasts @ margins``.
@@ -152,7 +149,7 @@ class MultinomialLoss(_ClassLoss):
     the margins' coefficients is the same ridge on the classes'.
     """
 
-    curvature = 0.5
+    positive, curvature = None, 0.5
 
     @property
     def n_roots(self) -> int:

@@ -224,7 +224,7 @@ def choose_features(
     if features is None:
         if "" in part.columns:
             note(f"{part.name}: left out {part.columns.count('')} column(s) with no name.")
-        features = [name for name in part.columns if name not in ("", target, weights)]
+        features = list(itertools.filterfalse({"", target, weights}.__contains__, part.columns))
     else:
         known = set(part.columns)
         features = [str(name) if str(name) in known else spelled(part, name) for name in features]

@@ -76,14 +76,14 @@ def _by_panels(
     with_factor: bool,
 ) -> LossSums:
     sums = _no_sums(len(theta), (len(theta) + 1) * with_factor, is_gram=False)
-    positive, width = getattr(loss, "positive", None), len(coding.shifts)
     for slab in slabs:
         is_sparse = isinstance(slab.x, SparseSlab)
         is_ready = not is_sparse and slab.x.dtype == np.float64 and slab.x.flags.aligned
         n_rows = _BLOCK_CELLS if is_ready else max(_BLOCK_CELLS // len(theta), 128 * is_sparse, 1)
         for x, y, weights in _blocks(slab, n_rows, math.inf):
-            cells = as_csr(x, width).toarray() if is_sparse else _floats(x)
-            add_rows(cells, _floats(loss.targets(y)), weights, coding, positive, theta, *sums[:3])
+            cells = as_csr(x, len(coding.shifts)).toarray() if is_sparse else _floats(x)
+            targets = _floats(loss.targets(y))
+            add_rows(cells, targets, weights, coding, loss.positive, theta, *sums[:3])
     return sums
 
 
@@ -126,12 +126,11 @@ def _by_entries(
 ) -> LossSums:
     """The loss and the gradient of one margin, whose design is sparse if it goes by products."""
     width, first, n = len(theta), int(coding.intercept), len(coding.scales)
-    sums, positive = _no_sums(width, 0, is_gram=True), getattr(loss, "positive", None)
-    pairs = np.zeros((width - first + 1, 2))
+    sums, pairs = _no_sums(width, 0, is_gram=True), np.zeros((width - first + 1, 2))
     pairs[:-1, 0], pairs[-1, 0] = theta[first:], theta[:first].sum()
     pairs[:n, 0] *= coding.scales
     for z, y, weights in _design_blocks(slabs, coding, width, _product_cells(width), 2):
-        add_sparse_rows(z, _floats(loss.targets(y)), weights, positive, pairs, sums.totals)
+        add_sparse_rows(z, _floats(loss.targets(y)), weights, loss.positive, pairs, sums.totals)
     sums.gradient[first:], sums.gradient[:first] = pairs[:-1, 1], pairs[-1, 1]
     sums.gradient[first : first + n] *= coding.scales
     return sums

@@ -144,11 +144,8 @@ class _ChosenColumns:
 
 def _open_columns(data: Any, choice: ColumnChoice, session: Session) -> _ChosenColumns:
     features = None if choice.features is None else listed("features", choice.features)
-    categorical, target, weights = (
-        listed("categorical", choice.categorical),
-        choice.target,
-        choice.weights,
-    )
+    categorical = listed("categorical", choice.categorical)
+    target, weights = choice.target, choice.weights
     declared = typed_categories(data)
     if is_column_of(data, weights):
         weights = str(weights.name)
@@ -173,14 +170,8 @@ def _open_columns(data: Any, choice: ColumnChoice, session: Session) -> _ChosenC
     column = weights if isinstance(weights, str) else None
     chosen = choose_features(first, target, column, features, categorical)
     typed = {*categorical, *declared}
-    return _ChosenColumns(
-        parts,
-        target,
-        weights,
-        chosen,
-        [*filter(typed.__contains__, chosen)] if typed else [],
-        choice,
-    )
+    categorical = [name for name in chosen if name in typed] if typed else []
+    return _ChosenColumns(parts, target, weights, chosen, categorical, choice)
 
 
 class _CaseScan:

@@ -119,9 +119,8 @@ def _sample_size(cases: Cases, solver: Solver, session: Session) -> int:
 def _goes_by_products(cases: Cases, solver: Solver) -> bool:
     """Whether the panels cannot serve, or would be nearly all zeros."""
     width, source = cases.design.width, cases.source
-    is_thin = width > 4 * source.n_cells / source.shape[0] + 32 * (
-        not isinstance(source, SparseRows)
-    )
+    slack = 0 if isinstance(source, SparseRows) else 32
+    is_thin = width > 4 * source.n_cells / source.shape[0] + slack
     widest = {"qr": math.inf, "newton": _WIDEST_NEWTON_PANEL}.get(solver.name, 0)
     return cases.loss.n_margins > 1 or (is_thin and width > widest)
 
@@ -132,12 +131,8 @@ def _plan(cases: Cases, solver: Solver, n_sampled: int, session: Session) -> tup
     size, by_products = width * cases.loss.n_margins, _goes_by_products(cases, solver)
     factors = [True] if solver.is_exact else [True, False] if size <= _WIDEST_EXAMINED else [False]
     whole_rows = isinstance(cases.source, SparseRows)  # a dense source's grain sees to that
-    passes = [
-        replace(
-            sums_pass(width, cases.loss, by_products, each, sample_bytes), whole_slices=whole_rows
-        )
-        for each in factors
-    ]
+    passes = [sums_pass(width, cases.loss, by_products, each, sample_bytes) for each in factors]
+    passes = [replace(each, whole_slices=whole_rows) for each in passes]
     try:
         layout = session.plan(cases.source, passes, f"A regression with {size:,} coefficients")
     except OverBudgetError as error:
