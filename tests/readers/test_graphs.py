@@ -164,6 +164,12 @@ def test_labels_that_look_alike_stay_apart_with_a_note(caplog):
     assert '"Theory" and "theory." count as two values of "label"' in caplog.text
 
 
+def test_labels_in_two_cases_get_one_note(read, caplog):
+    read("id,label\n1,Tea\n2,tea\n", "source,target\n1,2\n")
+    read("+Tea a:1\n+tea a:2\n")
+    assert ['"Tea" and "tea"' in each for each in caplog.messages] == [True, True]
+
+
 def test_opencrf_edges_may_count_from_0(read, caplog):
     from_0 = TEXT.replace("1 2 x", "0 1 x").replace("4 3 y", "3 2 y")
     assert read(from_0).edges.tolist() == [[0, 1], [3, 2]]

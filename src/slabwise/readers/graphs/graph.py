@@ -187,8 +187,7 @@ def _check_edges(given: Any, n_nodes: int, drop: bool) -> tuple[np.ndarray, slic
         if bad.any():
             raise InputError(
                 f"Row {bad.argmax()} of edges is {edges[bad.argmax()].tolist()}, which names a "
-                f"node that is not there. Number the nodes from 0 to {n_nodes - 1}, or "
-                'drop such edges with unknown_nodes="drop".'
+                f"node that is not there. Number the nodes from 0 to {n_nodes - 1}, or {DROP_CURE}."
             )
     return edges, slice(None)
 

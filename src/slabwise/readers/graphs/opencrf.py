@@ -13,9 +13,9 @@ from slabwise.engine.workspace import Workspace
 from slabwise.errors import InputError, note
 from slabwise.readers.files.remote import File
 from slabwise.readers.files.text import open_text, quoted, read_lines
+from slabwise.readers.graphs.gathering import check_room, numbered
 from slabwise.readers.graphs.graph import DROP_CURE, MOST_WEIGHT, WEIGHT_CURE, Graph, drops_edges
-from slabwise.readers.graphs.naming import numbered
-from slabwise.readers.graphs.room import check_room
+from slabwise.readers.labels import note_lookalikes
 from slabwise.readers.options import Options
 
 _COMMENT = re.compile(r"\s*#(?!\W*edges?\W+\d)", re.IGNORECASE)
@@ -165,8 +165,11 @@ def _graph(parser: _Parser, base: int, unknown_nodes: str) -> Graph:
     content = (np.asarray(parser.values), np.asarray(parser.columns), offsets)
     features = scipy.sparse.csr_array(content, (n_nodes, len(parser.feature_names)))
     features.sum_duplicates()
-    labels, label_names = numbered(parser.labels, pd.Index(list(parser.label_names)[1:]), "label")
-    types, type_names = numbered(parser.edge_types, pd.Index(list(parser.type_names)), "type")
+    classes, kinds = list(parser.label_names)[1:], list(parser.type_names)
+    note_lookalikes(classes, "label")
+    note_lookalikes(kinds, "type")
+    labels, label_names = numbered(parser.labels, pd.Index(classes), "label")
+    types, type_names = numbered(parser.edge_types, pd.Index(kinds), "type")
     return Graph(
         features,
         labels,

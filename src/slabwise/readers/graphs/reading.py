@@ -87,18 +87,8 @@ def read_graph(
     options = Options(
         encoding=encoding, decimal=decimal, sep=sep, header=header, index_base=index_base
     )
-    columns = GraphColumns(
-        node,
-        label,
-        held_back,
-        features,
-        categorical,
-        source,
-        target,
-        edge_type,
-        edge_weight,
-        unknown,
-    )
+    of_nodes = node, label, held_back, features, categorical
+    columns = GraphColumns(*of_nodes, source, target, edge_type, edge_weight, unknown)
     with open_session(engine) as workspace:
         if edges is not None:
             from slabwise.readers.graphs.tables import read_tables

@@ -15,9 +15,8 @@ from slabwise.lookup import LabelFinder
 from slabwise.readers.files.paths import find_files
 from slabwise.readers.files.text import quoted
 from slabwise.readers.graphs.columns import GraphColumns, edge_columns, listed, node_columns
+from slabwise.readers.graphs.gathering import check_room, numbered
 from slabwise.readers.graphs.graph import DROP_CURE, MOST_WEIGHT, WEIGHT_CURE, Graph, drops_edges
-from slabwise.readers.graphs.naming import numbered
-from slabwise.readers.graphs.room import check_room
 from slabwise.readers.objects import is_data_frame
 from slabwise.readers.options import Options
 from slabwise.readers.tables.numbering import Numbering
