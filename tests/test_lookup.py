@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import slabwise as sw
-from slabwise.lookup import compare_labels, match_labels, match_modes
+from slabwise.lookup import LabelFinder, compare_labels, match_labels, match_modes
 
 SIDES = ("the model", "the data")
 DAYS = np.array(["2024-01-01", "2024-01-02"], "M8[D]")
@@ -64,3 +64,13 @@ def test_repeated_labels_match_only_in_the_same_order():
     assert compare_labels(texts("a a"), texts("a a b"), "m", SIDES).new.tolist() == [2]
     with pytest.raises(sw.InputError, match='"a" on several indices'):
         match_labels(texts("a a b"), texts("b a a"), "m", SIDES)
+
+
+def test_float32_finds_its_text_and_nothing_else_does():
+    singles = np.float32([0.1, 250.3])
+    codes = LabelFinder(np.array(["x", "250.3", "0.10"], object))
+    assert codes.find(singles).tolist() == [2, 1]
+    assert codes.find(singles + 1).tolist() == [-1, -1]
+    measures = LabelFinder(np.append(singles, 3000000.25).astype(float))
+    wanted = ["250.3", 0.1, None, "x", (1, 2), np.inf, 3000000.2]
+    assert measures.find(wanted).tolist() == [1, 0, -1, -1, -1, -1, -1]

@@ -256,8 +256,8 @@ class LabelFinder:
         """The position of each, or -1 for one that is no label, or is the label of several."""
         import pandas as pd
 
-        if self._dtype.kind != "O" and getattr(wanted, "dtype", None) == self._dtype:
-            found = self._known.get_indexer(wanted)
+        if self._dtype.kind != "O" and getattr(wanted, "dtype", object) == self._dtype:
+            found = self._known.get_indexer(keys := wanted)
         else:
             keys = pd.Index(_as_labels(wanted, self._dtype), dtype=object)
             if self._dtype.kind == "i" and keys.inferred_type == "integer":
@@ -266,7 +266,7 @@ class LabelFinder:
             if self._dtype.kind == "O":
                 self._find_respelt(keys, found, wanted)
         if self._dtype.kind == "f" and (found < 0).any():
-            self._find_as_written(found, wanted)
+            self._find_as_written(np.asarray(keys), found)
         return found if self._places is None else np.append(self._places, -1)[found]
 
     def find_one(self, wanted: Any) -> int:
@@ -284,21 +284,22 @@ class LabelFinder:
         lost = [at for at in np.flatnonzero(found < 0) if keys[at] and keys[at][-1].isdigit()]
         spell: Any = plain_spelling
         if getattr(getattr(wanted, "dtype", None), "kind", "O") == "f":
-            spell = _number_or_text
+            spell, texts = _number_or_text, map(str, as_written(keys[lost].to_numpy(float)))
         else:
             lost = [at for at in lost if _DATE.match(keys[at])]
+            texts = map(str, keys[lost])
         if lost:
             known = pd.Index(list(map(spell, map(str, self._known))), object)
-            found[lost] = _places_in(known, pd.Index([spell(keys[at]) for at in lost], object))
+            found[lost] = _places_in(known, pd.Index(list(map(spell, texts)), object))
 
-    def _find_as_written(self, found: np.ndarray, wanted: Any) -> None:
+    def _find_as_written(self, keys: np.ndarray, found: np.ndarray) -> None:
         """Fill in the numbers that only one side has had as float32."""
         import pandas as pd
 
         lost = np.flatnonzero(found < 0)
-        keys = pd.Series(_as_labels(wanted, self._dtype), dtype=object)[lost]
-        numbers = as_written(pd.to_numeric(keys, errors="coerce").to_numpy(np.float64))
-        found[lost] = _places_in(pd.Index(as_written(self._known.to_numpy())), numbers)
+        numbers = as_written(pd.to_numeric(keys[lost], errors="coerce"))
+        if (np.modf(numbers)[0] != 0).any():
+            found[lost] = _places_in(pd.Index(as_written(self._known.to_numpy())), numbers)
 
 
 def _places_in(known: pd.Index, wanted: Any) -> np.ndarray:
@@ -309,7 +310,7 @@ def _places_in(known: pd.Index, wanted: Any) -> np.ndarray:
 
 def _number_or_text(text: str) -> Any:
     is_number = re.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]\d+)?(e[-+]\d+)?", text)
-    return as_written(np.array([float(text.replace(",", "."))]))[0] if is_number else text
+    return float(text.replace(",", ".")) if is_number else text
 
 
 def positions_of_labels(wanted: pd.Series, labels: np.ndarray, name: str) -> np.ndarray:

@@ -148,3 +148,12 @@ def test_a_table_is_read_through_a_chain_of_file_systems(tmp_path):
     fsspec.filesystem("memory").pipe_file(key := f"/{tmp_path.name}/x.csv", b"a,b,v\n1,2,3\n")
     tensor = sw.ingest(f"simplecache::memory:/{key}", tmp_path / "x", **COLUMNS)
     assert tensor.to_numpy().tolist() == [[3]]
+
+
+def test_parquet_that_is_read_ahead_keeps_its_rows_and_their_numbers(tmp_path):
+    frame = pd.DataFrame({"a": np.arange(5000) % 7, "b": "x", "v": np.arange(5000.0)})
+    frame.to_parquet(path := tmp_path / "x.parquet")
+    sums = read(path, memory=10**6, **COLUMNS).dense[:, 0]
+    assert sums.tolist() == frame.groupby("a").v.sum().tolist()
+    frame.assign(v=frame.v.mask(frame.v == 2345)).to_parquet(path)
+    assert "row 2345 " in refusal(path, memory=10**6, **COLUMNS)

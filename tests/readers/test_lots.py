@@ -13,6 +13,7 @@ NUMBERS = np.random.default_rng(0).integers(1, 900, N)
 IDS = {
     "whole": NUMBERS * 1000,
     "floats": NUMBERS / 8,
+    "some as float32": np.where(np.arange(N) % 3, NUMBERS / 10, np.float32(NUMBERS / 10)),
     "times": NUMBERS.astype("M8[D]").astype("M8[us]"),
     "names": [f"{'U' if n % 7 == 0 else 'u'}{n // 2}é" for n in NUMBERS],
     "numbers but one": [*map(str, NUMBERS[1:]), "x"],

@@ -6,6 +6,8 @@ import pytest
 import xarray as xr
 
 import slabwise as sw
+from slabwise.engine.settings import open_session
+from slabwise.readers.ragged import open_ragged
 
 DAYS = pd.date_range("2024-01-01", periods=3)
 X = xr.DataArray(np.arange(12.0).reshape(2, 2, 3), {"r": [7, 5], "c": ["a", "b"], "day": DAYS})
@@ -43,3 +45,9 @@ def test_groups_of_one_long_table_are_stacked_by_position(tmp_path, caplog, inde
     np.testing.assert_array_equal(tensor, table.to_numpy().reshape(3, 2, 2))
     assert tensor.labels[1] is None
     assert "by position" in caplog.text
+
+
+def test_ragged_slices_keep_a_name_that_only_starts_as_a_made_up_one():
+    frame = pd.DataFrame(np.eye(2), columns=pd.Index(["bus", "car"], name="mode_of_travel"))
+    with open_session(None) as session:
+        assert open_ragged([frame], None, session).mode_names == ("slice", "mode_of_travel")

@@ -83,7 +83,8 @@ def save_tensor(
                 _write_slices(source, slab_mode, mode_names, labels, dtype, draft, workspace)
             return open_tensor(target)
         data = read_tensor(source, workspace)
-        left, record = workspace, None
+        left: Workspace = workspace
+        record = None
         if isinstance(data, Tensor):
             left, record = _beside_labels(data, workspace), record_of(data)
             data = stored_input(data, left)

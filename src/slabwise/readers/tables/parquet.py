@@ -85,7 +85,8 @@ class ParquetFile:
             batches = file.iter_batches(step, self._groups, columns=names, use_threads=False)
             chunks: Any = self._converted(batches, fields, ids, numbers)
             is_long = file.metadata.num_rows > step and self._workspace.threads > 1
-            with closing(read_ahead(chunks) if is_long else chunks) as chunks:
+            chunks = read_ahead(chunks) if is_long else chunks
+            with closing(chunks):  # before the file is
                 for chunk in chunks:
                     yield chunk
                     bar.advance(chunk.numbers.shape[1])
