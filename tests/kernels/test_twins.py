@@ -117,8 +117,8 @@ def test_sparse_kernels_equal_their_twins(shape, seed, density, dtype, rank, fib
 
 
 def test_fibres_are_used_only_where_they_are_long():
-    assert sparse.has_long_fibres(np.argwhere(np.ones((100, 100))))
-    assert not sparse.has_long_fibres(np.argwhere(np.ones((5000, 2))))
+    assert sparse.has_long_fibres(np.argwhere(np.ones((200, 100))), np.ones((100, 4)))
+    assert not sparse.has_long_fibres(np.argwhere(np.ones((9000, 2))), np.ones((2, 4)))
 
 
 def test_kernels_work_on_a_plainer_cpu_and_with_no_cache_folder():

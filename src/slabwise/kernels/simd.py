@@ -51,7 +51,7 @@ def register_file() -> tuple[int, int]:
     return (16, 16) if triple.startswith("x86") else (32, 16)
 
 
-class _Emitter:
+class Emitter:
     """Writes the LLVM instructions for operations on ``Vector`` values."""
 
     def __init__(self, context: Any, builder: Any) -> None:
@@ -147,7 +147,7 @@ def splat(_: Any, scalar: Any, WIDTH: Any) -> Any:
     result = Vector(scalar, WIDTH.literal_value)
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _Emitter(context, builder).splat(args[0], result)
+        return Emitter(context, builder).splat(args[0], result)
 
     return result(scalar, WIDTH), build
 
@@ -158,7 +158,7 @@ def load_row(_: Any, matrix: Any, row: Any, WIDTH: Any) -> Any:
     result = Vector(matrix.dtype, WIDTH.literal_value)
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        emit = _Emitter(context, builder)
+        emit = Emitter(context, builder)
         return emit.load(emit.address(matrix, args[0], args[1]), result)
 
     return result(matrix, types.int64, WIDTH), build
@@ -169,7 +169,7 @@ def store_row(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
     """``matrix[row, :width] = vector``, where the two have one dtype."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        emit = _Emitter(context, builder)
+        emit = Emitter(context, builder)
         emit.store(emit.address(matrix, args[0], args[1]), args[2])
 
     return types.void(matrix, types.int64, vector), build
@@ -180,45 +180,11 @@ def add_to_row(_: Any, matrix: Any, row: Any, vector: Any) -> Any:
     """``matrix[row, :width] += vector``, where ``matrix`` is float64 or both are float32."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        emit = _Emitter(context, builder)
+        emit = Emitter(context, builder)
         there = Vector(matrix.dtype, vector.width)
         emit.add_to(emit.address(matrix, args[0], args[1]), args[2], there)
 
     return types.void(matrix, types.int64, vector), build
-
-
-@_constant_intrinsic
-def count_term(
-    _: Any, sums: Any, counts: Any, slots: Any, carried: Any, row: Any, WIDTH: Any
-) -> Any:
-    """``counts[row] += 1``, and if that wraps to 0, move ``sums[row]`` to ``carried[slots[row]]``.
-
-    A row whose slot is 0 is first given the next one, counted in ``slots[-1]``.
-    """
-    vector = Vector(sums.dtype, WIDTH.literal_value)
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        emit = _Emitter(context, builder)
-
-        def incremented(address: Any) -> Any:
-            count = builder.add(builder.load(address), address.type.pointee(1))
-            builder.store(count, address)
-            return count
-
-        count = incremented(emit.address(counts, args[1], args[4]))
-        with cgutils.if_unlikely(builder, cgutils.is_scalar_zero(builder, count)):
-            slot = emit.address(slots, args[2], args[4])
-            with builder.if_then(cgutils.is_scalar_zero(builder, builder.load(slot))):
-                last = builder.sub(
-                    context.make_array(slots)(context, builder, args[2]).nitems, _I64(1)
-                )
-                builder.store(incremented(emit.address(slots, args[2], last)), slot)
-            source = emit.address(sums, args[0], args[4])
-            target = emit.address(carried, args[3], builder.zext(builder.load(slot), _I64))
-            emit.add_to(target, emit.load(source, vector), Vector(types.float64, vector.width))
-            emit.store(source, vector.llvm(None))
-
-    return types.void(sums, counts, slots, carried, types.int64, WIDTH), build
 
 
 @_intrinsic
@@ -240,7 +206,7 @@ def lane_sum(_: Any, vector: Any) -> Any:
 def _arithmetic(instruction: str) -> Any:
     def operation(_: Any, left: Any, right: Any) -> Any:
         def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            return _Emitter(context, builder).combine(instruction, *args)
+            return Emitter(context, builder).combine(instruction, *args)
 
         return (left if left == right else Vector(types.float64, left.width))(left, right), build
 
@@ -258,7 +224,7 @@ def times_rows(_: Any, factors: Any, columns: Any, coords: Any, entry: Any, vect
     """``vector`` times every ``factors[n][coords[entry, columns[n]]]``."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        emit, product = _Emitter(context, builder), args[4]
+        emit, product = Emitter(context, builder), args[4]
         for kind, address in zip(factors, emit.entry_rows(signature.args, args), strict=True):
             row = emit.load(address, Vector(kind.dtype, vector.width))
             product = emit.combine("fmul", product, row)
@@ -272,7 +238,7 @@ def prefetch_rows(_: Any, factors: Any, columns: Any, coords: Any, entry: Any, W
     """Start to fetch the rows that ``times_rows`` will want for ``entry``."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        emit = _Emitter(context, builder)
+        emit = Emitter(context, builder)
         for kind, address in zip(factors, emit.entry_rows(signature.args, args), strict=True):
             emit.prefetch(address, WIDTH.literal_value * kind.dtype.bitwidth // 8, locality=3)
 
@@ -284,7 +250,7 @@ def prefetch_row(_: Any, matrix: Any, row: Any, WIDTH: Any) -> Any:
     """Start to fetch ``matrix[row, :WIDTH]``, which need not exist."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        emit, n_bytes = _Emitter(context, builder), WIDTH.literal_value * matrix.dtype.bitwidth // 8
+        emit, n_bytes = Emitter(context, builder), WIDTH.literal_value * matrix.dtype.bitwidth // 8
         emit.prefetch(emit.address(matrix, args[0], args[1]), n_bytes, locality=3)
 
     return types.void(matrix, types.int64, WIDTH), build
@@ -309,7 +275,7 @@ def tile(
     is_listed = isinstance(x, types.BaseTuple)
     n_rows, width, panel = ROWS.literal_value, WIDTH.literal_value, PANEL.literal_value
 
-    def build_panel(emit: _Emitter, args: Any, column: int) -> None:
+    def build_panel(emit: Emitter, args: Any, column: int) -> None:
         builder, vector = emit.builder, Vector(w.dtype, min(panel, width - column))
         start, row_step, depth_step, depth, ahead, ahead_step = cgutils.unpack_tuple(
             builder, args[1]
@@ -347,7 +313,7 @@ def tile(
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
         for column in range(0, width, panel):
-            build_panel(_Emitter(context, builder), args, column)
+            build_panel(Emitter(context, builder), args, column)
 
     walk, place = types.UniTuple(types.int64, 6), types.Tuple((types.int64,) * 2 + (types.boolean,))
     return types.void(x, walk, w, out, place, ROWS, WIDTH, PANEL), build

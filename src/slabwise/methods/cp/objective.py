@@ -31,12 +31,14 @@ class Read(NamedTuple):
     taken from that. With ``solves``, the read also updates the slab mode: a slice's row needs no
     other slice, so it is solved at once, and the new row is used for the targets.
     One that ``foresees`` keeps its product for each slice. Once the targets are updated, that
-    gives the slab mode's sums for the next sweep.
+    gives the slab mode's sums for the next sweep. A sparse read may take the other axes in
+    ``runs``, each as if it were one axis. The targets are then one of those.
     """
 
     targets: tuple[int, ...]
     solves: bool = False
     foresees: bool = False
+    runs: tuple[tuple[int, ...], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

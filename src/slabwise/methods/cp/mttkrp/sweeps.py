@@ -41,6 +41,9 @@ def mttkrp_sweeps(
             sweeps += [grouped([order], n) for n in (16, 8, 4) if 4 * n >= alone.width]
         for groups in _halves(order, extents)[:1]:
             sweeps += [*_paired(source, columns, groups, held), grouped(groups)]
+    elif by_row and len(runs := tuple(sparse.short_runs(extents, source.n_cells))) < len(order):
+        reads = [Read(run, solves=run == runs[0], runs=runs) for run in runs]
+        sweeps.append(sweep_of(source, columns, reads, held))
     sweeps += [grouped([[axis] for axis in order])] * by_row
     return [*sweeps, sweep_of(source, columns, [Read((axis,)) for axis in [0, *order]], held)]
 
@@ -115,7 +118,8 @@ def mttkrp_of(
         return partial.joined_rows(objective.extents[0])
     if len(read.targets) == 1:
         return partial.total
-    return dense.narrowed(partial.total, {n: factors[n].matrix for n in read.targets}, axis)
+    total = partial.total.astype(np.float64, copy=False)
+    return dense.narrowed(total, {n: factors[n].matrix for n in read.targets}, axis)
 
 
 def _memory(
@@ -129,8 +133,10 @@ def _memory(
         scratch = max(dense.scratch_bytes(size.extents, read, width, copies) for read in reads)
     else:
         scratch = sparse.scratch_bytes(size.extents[0], size.cells, width, converts + parts)
+        scratch += 2 * sparse.table_rows(reads[0], extents) * row_bytes
         if source.dtype == np.float32:
-            scratch += sparse.carry_bytes(max(extents[1:]), source.n_cells, width)
+            longest = max(*extents[1:], sparse.table_rows(reads[0], extents))
+            scratch += sparse.carry_bytes(longest, source.n_cells, width)
     scratch = max(scratch, 3 * min(max(extents), BLOCK_ROWS) * row_bytes)  # a solve
     # The old factors and the new, and the slab mode's rows before and after they are joined.
     shared = 2 * (sum(extents) + extents[0]) * row_bytes
