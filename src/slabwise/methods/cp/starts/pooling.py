@@ -14,13 +14,14 @@ import numpy as np
 
 from slabwise.engine.blocks import by_blocks, drawn_beside, over_blocks
 from slabwise.engine.threads import row_blocks
-from slabwise.kernels.losses import add_shares, weigh_counts
+from slabwise.kernels.losses import LEAST_MEAN, add_shares, weigh_counts
 from slabwise.kernels.rows import aligned, padded, padded_width
-from slabwise.methods.cp.mttkrp.halves import model_cells
+from slabwise.methods.cp.mttkrp.halves import all_mttkrps, model_cells
 from slabwise.methods.cp.starts.newton import Matrices
 
 _MOST_CELLS = 1 << 16
-_SAMPLED_ROWS = 1024
+_SAMPLED_ROWS, _SAMPLED_CELLS = 1024, 4096
+_DENSE = 0.3  # of the cells: with more, products of whole matrices beat a visit to each
 _TINY = 1e-100
 _TIE = 1e-6
 _DROPPED = 1e-4  # of the counts: the cells that hold least are taken as zeros
@@ -87,6 +88,16 @@ def _drawn_rows(rows: np.ndarray, places: range, befores: dict[int, float]) -> l
     marks = marks[(marks > before) & (marks <= ends[-1])]
     drawn, times = np.unique(ends.searchsorted(marks), return_counts=True)
     return [rows[drawn] * (times / _SAMPLED_ROWS / counts[drawn])[:, None]]
+
+
+def _sampled_cells(cells: Sequence[np.ndarray], counts: np.ndarray) -> tuple[Any, np.ndarray]:
+    """Cells and counts that stand for all. They go by the root, so as to meet small components."""
+    if len(counts) <= 2 * _SAMPLED_CELLS:
+        return cells, counts
+    ends = np.sqrt(counts).cumsum()
+    marks = np.arange(0.5, _SAMPLED_CELLS) * (step := ends[-1] / _SAMPLED_CELLS)
+    drawn, times = np.unique(ends.searchsorted(marks), return_counts=True)
+    return [own[drawn] for own in cells], np.sqrt(counts[drawn]) * times * step
 
 
 def mergers(
@@ -175,9 +186,12 @@ class PooledTable:
         self._floors = LEAST * self.wide.sum(axis=1, keepdims=True) + _TINY
         cells = model_cells(matrices_from(pooled))
         ordered = np.sort(cells, axis=None)
-        self._cells = kept = np.nonzero(cells >= ordered[ordered.cumsum().searchsorted(_DROPPED)])
+        cells[cells < ordered[ordered.cumsum().searchsorted(_DROPPED)]] = 0
+        self._cells = kept = np.nonzero(cells)
         offsets = kept[0].searchsorted(np.arange(len(cells) + 1)).astype(np.int64)
         self._run = offsets, np.column_stack(kept[1:]).astype(np.uint32), cells[kept]
+        self._dense = cells if len(kept[0]) > _DENSE * cells.size else None
+        self._sample = _sampled_cells(kept, cells[kept])
 
     def _pooled(self, shares: Sequence[np.ndarray]) -> Matrices:
         return [
@@ -200,9 +214,13 @@ class PooledTable:
             previous, sums[...] = model if sweep else None, 0
             totals = np.add.reduceat(own, [0, *self._ends[:-1]])
             own[: self._ends[0]] /= totals[1:].prod(axis=0)
-            means = add_shares(self._run, *views, 1.0)
-            model = sums[:, :rank].copy()
-        deviance, listed = weigh_counts(self._run[2], means, 1.0, binary=False)
+            if self._dense is None:
+                counts, means = self._run[2], add_shares(self._run, *views, 1.0)
+                model = sums[:, :rank].copy()
+            else:
+                counts, means = self._dense, model_cells(axes := self._axes(own))
+                model = own * np.vstack(all_mttkrps(counts / (means + LEAST_MEAN), axes))
+        deviance, listed = weigh_counts(counts, means, 1.0, binary=False)
         return deviance + 2 * (totals[0].sum() - listed), model
 
     def _narrowed(
@@ -227,14 +245,15 @@ class PooledTable:
         starts = [self._narrowed(self.wide, rank, None)[1]]
         starts += [np.vstack(self._pooled(shares_of(rival)))] if rival else []
         least, best = min((self._swept(start, 20) for start in starts), key=lambda own: own[0])
-        wide_terms, spare = self._terms(self.wide), self.wide.shape[1] - rank
+        wide_terms, spare = self._terms(self.wide, self._cells), self.wide.shape[1] - rank
         affordable = max(work // 4, _LEAST_WORK) // (len(self._run[2]) * padded_width(rank))
         for trial in range(min((rank - 1) * (2 if rival else 3), affordable)):
             count = min(1 + trial % 5, spare)
             if trial % 3 == 2:
                 grown = np.vstack(shares_of(split(matrices_from(self._axes(best)), count, rng)))
             else:
-                lacking = np.log(self._run[2] / self._terms(best).sum(axis=1)) @ wide_terms
+                means = model_cells(self._matrices(best))[self._cells]
+                lacking = np.log(self._run[2] / means) @ wide_terms
                 odds = np.maximum(lacking, 1e-3 * np.abs(lacking).max()) + _TINY
                 extra = rng.choice(len(odds), count, replace=False, p=odds / odds.sum())
                 grown = np.hstack([best, self.wide[:, extra]])
@@ -247,18 +266,20 @@ class PooledTable:
             least, best = (cost, model) if cost < least else (least, best)
         return self._unpooled(np.maximum(best, self._floors))
 
-    def _terms(self, model: np.ndarray) -> np.ndarray:
-        """Each component's counts in each cell."""
-        axes = zip(
-            matrices_from(self._axes(np.maximum(model, self._floors))), self._cells, strict=True
-        )
-        return functools.reduce(np.multiply, (matrix[rows] for matrix, rows in axes))
+    def _matrices(self, model: np.ndarray) -> Matrices:
+        return matrices_from(self._axes(np.maximum(model, self._floors)))
+
+    def _terms(self, model: np.ndarray, cells: Sequence[np.ndarray]) -> np.ndarray:
+        """Each component's counts in each of these cells."""
+        axes = zip(self._matrices(model), cells, strict=True)
+        return functools.reduce(np.multiply, (matrix.take(rows, axis=0) for matrix, rows in axes))
 
     def _without_one(self, model: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A component that corrects several others merges with none, yet may be cheap to drop."""
-        terms = self._terms(model)
+        cells, counts = self._sample
+        terms = self._terms(model, cells)
         parts = terms / (1.001 * terms.sum(axis=1, keepdims=True))
-        costs = self._run[2] @ (-np.log(1 - parts) - parts)
+        costs = counts @ (-np.log(1 - parts) - parts)
         return np.delete(model, (costs * rng.lognormal(0, 2 * _NOISE, len(costs))).argmin(), axis=1)
 
     def _unpooled(self, model: np.ndarray) -> Matrices:
