@@ -148,6 +148,15 @@ def test_constraints_hold_under_counts_and_help():
         assert sw.factor_match(model, truth) > sw.factor_match(free, truth)
 
 
+@pytest.mark.parametrize("l2", [0, 1.0])
+def test_a_huge_penalty_on_counts_shrinks_the_model_to_its_optimum(l2):
+    """There the penalty's slope in the model's scale balances that of the counts."""
+    model = sw.cp(COUNTS, 3, loss="poisson", init=TRUTH, l2=l2, constraints={0: ("l1", 1e9)})
+    paid = 1e9 * model.weights @ model.factors[0].sum(axis=0)
+    assert paid == pytest.approx(2 * COUNTS.sum(), rel=1e-2)
+    assert "Lower the strength of l1" in model.doubts[0]
+
+
 def test_a_penalised_fit_of_counts_is_stationary():
     model = sw.cp(
         COUNTS, 3, loss="poisson", init=TRUTH, l2=2.0, constraints={0: ("l1", 1.0)}, tol=1e-12

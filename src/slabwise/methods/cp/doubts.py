@@ -63,15 +63,18 @@ def unsound_components(model: Fitted) -> Iterator[str]:
             f"Components {pair[0]} and {pair[1]} are degenerate: they nearly cancel (cosine "
             f"{pair[2]:.3f}), so neither means much. Try a lower rank, non_negative or l2."
         )
-    has_l1 = "l1" in str(model.constraints)
+    has_l1, is_shrunk = (
+        "l1" in str(model.constraints),
+        model.fit < _VANISHED and not model.n_updated,
+    )
     if len(certain := _certain(model)):
         yield (
             f"Components {certain.tolist()} grow without bound, as they make some cells certain to "
             "be 1, so their weights and loadings mean little. Try l2=0.1, or a lower rank."
         )
-    elif has_l1 and not model.weights.any():
+    elif has_l1 and (not model.weights.any() or is_shrunk):
         yield "The penalty has shrunk every component to nothing. Lower the strength of l1."
-    elif model.l2 and model.fit < _VANISHED and not model.n_updated:
+    elif model.l2 and is_shrunk:
         yield f"l2={model.l2:g} has shrunk every component to nothing. Lower it."
     elif model.non_negative and not model.weights.any():
         yield (

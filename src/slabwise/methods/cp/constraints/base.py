@@ -29,6 +29,8 @@ class Constraint:
     """Whether the columns must keep the directions that they have."""
     is_exclusive = False
     """Whether a row belongs to one component, so that a new one must take rows from another."""
+    unfitted = 1e-6
+    """A component with less weight was just drawn, and has yet to find its size."""
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         """The nearest matrix in the set. It may overwrite ``rows``."""
@@ -123,7 +125,7 @@ class Layer(Constraint):
         self.inner, self.strength = inner, strength
         self.by_row, self.signed = self.by_row and inner.by_row, inner.signed
         self.is_fixed, self.is_entrywise = inner.is_fixed, self.by_row and inner.is_entrywise
-        self.is_exclusive = inner.is_exclusive
+        self.is_exclusive, self.unfitted = inner.is_exclusive, min(self.unfitted, inner.unfitted)
 
     def project(self, rows: np.ndarray) -> np.ndarray:
         return self.inner.project(rows)

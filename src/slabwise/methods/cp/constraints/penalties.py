@@ -14,7 +14,6 @@ from slabwise.methods.cp.factors import Factor, gram_product
 from slabwise.methods.cp.systems import System
 
 _ADMM_STEPS = 4
-_UNFITTED = 1e-6  # a component with less weight was just drawn, and has yet to find its size
 _MOST_RIDGE = 1e30  # far beyond what leaves any component alive
 
 
@@ -150,7 +149,8 @@ def coupling(
     if _rates([Factor(f.matrix[:0], f.gram) for f in factors], constraints) is None:
         return None
     weights = _weights(factors)
-    pays = ((weights == 0) | (weights > _UNFITTED)) & (not first)
+    unfitted = min(constraint.unfitted for constraint in constraints)
+    pays = ((weights == 0) | (weights > unfitted)) & (not first)
     if (rates := _rates(factors, constraints, skip=axis)) is None:
         return pays, np.zeros(len(weights))
     return pays, pays * (rates[0] / np.where(weights > 0, 2 * weights, np.inf) + rates[1])

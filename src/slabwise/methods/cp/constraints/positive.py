@@ -19,6 +19,8 @@ class Positive(Layer):
     Each has at least ``strength`` of one count, or of its row's counts if they are fewer.
     """
 
+    unfitted = 0.0  # one step of EM gives a component its size, however small a penalty makes that
+
     def __init__(self, inner: Constraint, strength: float = 1e-12) -> None:
         super().__init__(inner, strength)
 
