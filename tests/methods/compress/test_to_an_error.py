@@ -209,3 +209,11 @@ def test_a_core_larger_than_the_budget_goes_to_disk(tmp_path, monkeypatch):
     model = sw.load_model(tmp_path / "m")
     assert model.core.nbytes > 16e6
     assert np.linalg.norm(model[...] - x) <= 0.1 * np.linalg.norm(x)
+
+
+def test_a_train_as_large_as_its_data_needs_only_a_few_times_that():
+    x = np.random.default_rng(0).standard_normal((100, 90, 80))
+    model = sw.tensor_train(x, error=0.2, engine=sw.Engine(memory=4 * x.nbytes))
+    assert np.linalg.norm(model[...] - x) <= 0.2 * np.linalg.norm(x)
+    columns = model.cores[1].reshape(-1, model.ranks[2])
+    np.testing.assert_allclose(columns.T @ columns, np.eye(model.ranks[2]), atol=1e-14)

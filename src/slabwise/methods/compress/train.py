@@ -210,6 +210,8 @@ class _TrainSvd:
         cores = [*train.cores[:-1], train.cores[-1] * self.norm]
         cores = [core.T for core in reversed(cores)] if self._order.is_reversed else cores
         energy = float(np.square(train.cores[-1]).sum())
+        copied = (core for core in cores if core.dtype != dtype or not core.flags.c_contiguous)
+        self._room.require(sum(core.size for core in copied) * dtype.itemsize)
         return [np.ascontiguousarray(core, dtype) for core in cores], energy
 
     def _within(self, spare: float) -> _Swept:

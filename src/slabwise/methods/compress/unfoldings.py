@@ -29,6 +29,7 @@ _TILE_CELLS = 1 << 21
 _TILE_ROWS = 1024  # so that a tile's rows are runs long enough to read
 _GRAM_SIDE = 1024  # beyond this, a few vectors come sooner by iteration
 _FIRST_WIDTH = 64
+_FAR_APART = 1e-9  # a Gram matrix gives an eigenvalue this small to about six digits
 _SMALL_MEMBER = 1 << 24  # cells
 
 
@@ -222,9 +223,24 @@ def truncated(
     basis = np.ascontiguousarray(vectors[:, : rank or rank_within(tails, loss)])
     del vectors
     if y.shape[0] > side:
-        room.require(_iteration_bytes(y, basis.shape[1]))
-        basis = np.linalg.qr(_times(y, basis.T, room)).Q
+        basis = _left_vectors(y, basis, values[: basis.shape[1]], room)
     return Truncation(room.hold(basis), tails)
+
+
+def _left_vectors(y: Cells, right: np.ndarray, values: np.ndarray, room: Room) -> np.ndarray:
+    """Of a tall matrix, from its ``right`` singular vectors and its squared singular ``values``.
+
+    They may be as large as the data, so QR, with its copies, is only for values that are far apart.
+    """
+    if not values[-1] > _FAR_APART * values[0]:
+        room.require(_iteration_bytes(y, len(values)))
+        return np.linalg.qr(_times(y, right.T, room)).Q
+    room.require(8 * len(values) * (y.shape[0] + 5 * len(values)))
+    left = _times(y, (right / np.sqrt(values)).T, room)
+    mend = np.linalg.inv(np.linalg.cholesky(left.T @ left)).T  # what rounding left askew
+    for box, rows in parts_of(left, max(room.tile_cells, len(values))):
+        left[box] = rows @ mend
+    return left
 
 
 def _iteration_bytes(y: Cells, width: int) -> int:
