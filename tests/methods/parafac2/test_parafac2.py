@@ -9,7 +9,7 @@ from scipy.sparse import coo_array, csr_array
 from support import added_memory
 
 import slabwise as sw
-from slabwise.kernels.roots import inverse_roots
+from slabwise.kernels.roots import polar_mixes
 from slabwise.methods.parafac2 import slices as reads
 
 FIXTURE = Path(__file__).parents[2] / "store/fixtures/v1/parafac2"
@@ -43,13 +43,15 @@ def true_fit(slices, model):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 7])
-def test_inverse_roots_equal_lapack_s(rank):
-    halves = np.random.default_rng(0).standard_normal((70, rank, rank + 2))
-    halves[1], halves[2, 0], halves[3] = 0, 0, np.eye(rank, rank + 2)
-    left, values, _ = np.linalg.svd(halves, full_matrices=False)
-    expected = left / np.where(values > 1e-9, values, np.inf)[:, None] @ left.mT
-    found = inverse_roots((halves @ halves.mT).transpose(1, 2, 0))
-    np.testing.assert_allclose(found.transpose(2, 0, 1), expected, atol=1e-10)
+def test_polar_factors_equal_lapack_s(rank):
+    rng = np.random.default_rng(0)
+    z, d = rng.standard_normal((70, rank + 2, rank)), 1 + rng.random((70, rank))
+    z[1], z[2, :, 0], z[3], h = 0, 0, np.eye(rank + 2, rank), np.eye(rank) + np.tri(rank) / 3
+    left, values, right = np.linalg.svd(z * d[:, None] @ h.T, full_matrices=False)
+    expected = left * (values > 1e-9)[:, None] @ right
+    mixes, diagonals = polar_mixes(z.mT @ z, d, h)
+    np.testing.assert_allclose(z @ mixes, expected, atol=1e-10)
+    np.testing.assert_allclose(diagonals, np.einsum("knr,knr->kr", z, expected @ h), atol=1e-10)
 
 
 @pytest.mark.parametrize(("make", "non_negative"), [(ragged, False), (shifted, True)])

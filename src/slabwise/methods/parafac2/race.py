@@ -5,7 +5,7 @@ other signs. But where profiles hardly overlap, it is the noise that would choos
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from slabwise.methods.parafac2.sweeps import FullMomentum, with_flips
 
 _FIRST_ROUND, _SECOND_ROUND = 16, 45  # the sweeps after which half of the starts go on, and one
 _TRIAL_SWEEPS = 60
+_NEARLY = 100  # times tol: a fit that gains less in a sweep has nearly settled
 _WORTH_A_SIGN = 4  # in units of the noise's variance. Chance gives about 2.5
 
 
@@ -27,10 +28,19 @@ def winner(
     problem: Problem, states: list[Iterate], stop: Stop, bar: Progress, n_cells: int
 ) -> Iterate:
     """``n_cells`` counts the cells of the slices themselves."""
-    best = _raced(problem, states, stop, bar)
+    for best in _raced(problem, states, stop, bar):
+        if positive := _without_signs(problem, best, stop, bar, n_cells):
+            return positive
+    return best
+
+
+def _without_signs(
+    problem: Problem, best: Iterate, stop: Stop, bar: Progress, n_cells: int
+) -> Iterate | None:
+    """The model from loadings that are all positive, if only chance makes ``best`` any better."""
     weights, (a, h, c) = normal_form(best.matrices)
     if not (n_negative := int((a < 0).sum())) or len(best.history) >= stop.n_iter_max:
-        return best
+        return None
     rest = replace(stop, n_iter_max=stop.n_iter_max - len(best.history))
     start = Iterate(list(map(as_factor, [abs(a) * weights, h, c])), best.rank)
     trial = advanced(
@@ -38,7 +48,7 @@ def winner(
     )
     allowed = math.sqrt(best.cost * (1 + _WORTH_A_SIGN * n_negative / n_cells))
     if math.sqrt(trial.cost) > allowed + 100 * max(stop.tol, best.resolution):
-        return best
+        return None
     trial = advanced(problem, trial, rest, bar)
     return replace(trial, history=best.history + trial.history)
 
@@ -48,9 +58,13 @@ def advanced(problem: Problem, state: Iterate, stop: Stop, bar: Progress) -> Ite
     return states[0]
 
 
-def _raced(problem: Problem, states: list[Iterate], stop: Stop, bar: Progress) -> Iterate:
-    """Ever fewer starts go on. Other signs may mislead early on, so at first only half try them."""
+def _raced(problem: Problem, states: list[Iterate], stop: Stop, bar: Progress) -> Iterator[Iterate]:
+    """Ever fewer starts go on. Other signs may mislead early on, so at first only half try them.
+
+    It gives the winner at its end, and once before that if it has long had little to gain.
+    """
     momentum, count, last = FullMomentum(stop.tol, problem.constraints), len(states), 0
+    was_shown = False
     while True:
         last = min(last + max(last // 3, 4), stop.n_iter_max)
         als(problem, states, replace(stop, n_iter_max=last), momentum, progress=bar)
@@ -63,7 +77,13 @@ def _raced(problem: Problem, states: list[Iterate], stop: Stop, bar: Progress) -
             states.sort(key=lambda state: state.cost if state.history else 0)
             del states[1 if last > _SECOND_ROUND else -(-count // 2) :]
         if all(map(stop, states)):
-            return states[0]
+            yield states[0]
+            return
+        recent = states[0].history[-_TRIAL_SWEEPS:]
+        is_near = recent[-1] - recent[0] < _NEARLY * stop.tol * _TRIAL_SWEEPS
+        if is_near and last > 2 * _TRIAL_SWEEPS and not was_shown:
+            was_shown = True
+            yield states[0]
 
 
 def _try_signs(problem: Problem, states: list[Iterate], which: range, stop: Stop) -> None:

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory
-from slabwise.kernels.roots import inverse_roots
+from slabwise.kernels.roots import polar_mixes
 from slabwise.kernels.rows import aligned
 from slabwise.methods.cp.factors import Factor, gram_product
 from slabwise.methods.cp.momentum import Momentum
@@ -158,8 +158,8 @@ class _RowSolver:
         loadings = np.where(abs(rows) < self._least, np.copysign(self._least, rows), rows)
         turn = _Turn([], np.zeros(rows.shape), np.zeros(rows.shape))
         for block, gram in zip(self._blocks, grams, strict=True):
-            turn.mixes.append(mix := _mix(gram, loadings[:, block].T, self._h[:, block]))
-            turn.targets[:, block] = np.einsum("srk,srk->kr", self._h[:, block].T @ mix, gram)
+            mix, turn.targets[:, block] = polar_mixes(gram, loadings[:, block], self._h[:, block])
+            turn.mixes.append(mix)
         self._update(turn.targets, rows, turn.rows)
         return turn
 
@@ -199,22 +199,14 @@ def project_slabs(
     rows, sums = [], np.zeros((len(c), *h.shape))
     for run in runs(slabs, h.shape[1]):
         scores = run.times(c)
-        grams = [np.ascontiguousarray(run.grams(scores[..., b]).transpose(1, 2, 0)) for b in blocks]
+        grams = [run.grams(scores[..., block]) for block in blocks]
         new = solver.flipped(grams, a[run.slices]) if flips else a[run.slices]
         for _turn in range(_TURNS):
             mixes, _, new = solver.turned(grams, new)
         for block, mix in zip(blocks, mixes, strict=True):
-            mix = np.ascontiguousarray(mix.transpose(2, 0, 1))
             run.add_sums(scores[..., block], mix, new[:, block], sums[:, :, block])
         rows.append((run.slices, new))
     return Projected(rows, sums / norm)
-
-
-def _mix(grams: np.ndarray, loadings: np.ndarray, h: np.ndarray) -> np.ndarray:
-    """The ``M`` for which ``Z M`` is the polar factor of ``Z D Hᵀ``. Slices are the last axis."""
-    inner = h @ (grams * loadings * loadings[:, None])
-    roots = inverse_roots((h @ inner.reshape(len(h), -1)).reshape(grams.shape))
-    return (h.T @ roots.reshape(len(h), -1)).reshape(grams.shape) * loadings[:, None]
 
 
 def _sums(
