@@ -20,7 +20,7 @@ from benchmarks.harness import (
 _RANK, _COLUMNS = 5, 100
 
 
-def _planted(count):
+def planted_slices(count):
     """Slices of 400 to 600 rows, with about 10% of noise."""
     rng = np.random.default_rng(0)
     c, h = rng.random((_COLUMNS, _RANK)), np.eye(_RANK) + 0.3 * rng.random((_RANK, _RANK))
@@ -58,7 +58,7 @@ def _row(name, slices, rank, n_seeds, settings):
 def _rows(settings):
     if settings.chosen(["planted"]):
         count = settings.scaled(2000)
-        yield _row(f"{count:,} planted slices", list(_planted(count)), _RANK, 1, settings)
+        yield _row(f"{count:,} planted slices", list(planted_slices(count)), _RANK, 1, settings)
     path = Path(os.environ.get("SLABWISE_TEST_DATA", "absent"), "tensors/vowels.npz")
     if settings.chosen(["vowels"]) and path.exists():
         data = np.load(path)
@@ -69,9 +69,11 @@ def _rows(settings):
 
 def _within_budget(count, memory):
     engine = sw.Engine(memory=memory, slices_per_task=50)
-    sw.parafac2(_planted(100), _RANK, n_iter_max=2, tol=0, engine=engine)  # loads the libraries
+    sw.parafac2(
+        planted_slices(100), _RANK, n_iter_max=2, tol=0, engine=engine
+    )  # loads the libraries
     before = peak_resident()
-    model = sw.parafac2(_planted(count), _RANK, engine=sw.Engine(memory=memory))
+    model = sw.parafac2(planted_slices(count), _RANK, engine=sw.Engine(memory=memory))
     return before, f"{model.fit:.7f}", model.n_reads
 
 

@@ -75,7 +75,7 @@ def _size_rows(settings, engine):
             yield row
 
 
-def _stored(settings, shape, name):
+def front_store(settings, shape, name):
     path = settings.folder / name
     if not path.exists():
         sw.save_tensor(_planes(shape, 0), path, engine=sw.Engine(memory="1GB"))
@@ -83,7 +83,7 @@ def _stored(settings, shape, name):
 
 
 def _time_rows(settings, engine):
-    store = sw.open_tensor(_stored(settings, (500, 500, settings.scaled(500)), "front.zarr"))
+    store = sw.open_tensor(front_store(settings, (500, 500, settings.scaled(500)), "front.zarr"))
     x = store.to_numpy()
     for error in (1e-2, 1e-4):
         ours = [
@@ -102,7 +102,7 @@ def _within_budget(name, path, memory):
 
 def _budget_rows(settings):
     shape = (1000, 1000, settings.scaled(2000))
-    path, size = _stored(settings, shape, "large-front.zarr"), 8 * math.prod(shape)
+    path, size = front_store(settings, shape, "large-front.zarr"), 8 * math.prod(shape)
     for name in ("tucker", "tensor_train"):
         seconds, peak, facts = in_new_process(_within_budget, name, path, size // 16)
         yield name, *map(megabytes, (size, size // 16, peak)), seconds, *facts
