@@ -67,6 +67,13 @@ def check_mode(mode: Any, mode_names: Sequence[str], name: str = "mode") -> int:
     )
 
 
+def check_modes(modes: Any, mode_names: Sequence[str], name: str) -> list[int]:
+    """The distinct numbers of a list of modes, of a single one, or of None."""
+    several = np.iterable(modes) and not isinstance(modes, str)
+    listed = modes if several else () if modes is None else [modes]
+    return list(dict.fromkeys(check_mode(mode, mode_names, name) for mode in listed))
+
+
 def check_random_state(random_state: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(random_state)

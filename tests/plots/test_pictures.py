@@ -1,5 +1,6 @@
 import calendar
 import dataclasses
+import dataclasses
 import io
 
 import numpy as np
@@ -95,3 +96,9 @@ def test_the_figures_for_a_paper_draw_on_the_caller_s_axes():
     assert len(sw.split_half(x, 2, "nm").plot().axes[0].lines) == 4
     with pytest.raises(sw.InputError, match="groups lacks"):
         model.plot_scores(0, groups={"plain": 1})
+
+
+def test_a_mode_s_name_in_the_reason_for_a_rank_stays_text():
+    scan = sw.scan_ranks(planted((5, 4, 3), 1), [1], n_starts=1)
+    figure = dataclasses.replace(scan, reason='Fibres along "$s^$" were left out.').plot()
+    figure.savefig(io.BytesIO(), format="svg")

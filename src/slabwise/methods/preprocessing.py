@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_mode
+from slabwise.checks import check_modes
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory, Pass
 from slabwise.engine.session import Session
@@ -72,7 +72,8 @@ def preprocess(
                 "This tensor is preprocessed already. Give all of its modes to one call, as in "
                 "preprocess(tensor, center=[0, 1], scale=2)."
             )
-        across, within = _modes(center, raw, "center"), _modes(scale, raw, "scale")
+        across = _check_across(center, raw)
+        within = check_modes(scale, raw.mode_names, "scale")
         if not across and not within:
             raise InputError("Name a mode to centre across with center=, or to scale with scale=.")
         if across:
@@ -108,11 +109,8 @@ def as_fitted(
     )
 
 
-def _modes(given: Any, data: Opened, name: str) -> list[int]:
-    several = isinstance(given, list | tuple | range | np.ndarray)
-    listed = given if several else [] if given is None else [given]
-    modes = list(dict.fromkeys(check_mode(each, data.mode_names, name) for each in listed))
-    for mode in modes if name == "center" else ():
+def _check_across(center: Any, data: Opened) -> list[int]:
+    for mode in (modes := check_modes(center, data.mode_names, "center")):
         if data.shape[mode] == 1:
             raise InputError(
                 f'Mode "{data.mode_names[mode]}" has length 1, so centring across it would leave '

@@ -16,7 +16,7 @@ _LOWEST_CORE = -20.0  # lower values, which can reach -1e10, are drawn here
 
 def _panels(titles: Sequence[str], xlabel: str, title: str) -> tuple[Picture, Any]:
     figure = Picture((3.7 * len(titles) + 0.4, 3.5), layout="constrained")
-    figure.suptitle(title, fontsize=11)
+    figure.suptitle(title, fontsize=11, parse_math=False)
     row = figure.subplots(1, len(titles), sharex=True)
     for axes, name in zip(row, titles, strict=True):
         axes.set_title(name, fontsize=10)

@@ -53,7 +53,15 @@ def test_the_default_finds_the_planted_model(kind, route, request):
 
 
 def test_a_sketched_search_takes_few_reads(sketched):
-    assert sw.cp(hard(cosine=0.9)[0], 4).n_reads <= 12
+    assert sw.cp(hard(cosine=0.9)[0], 4).n_reads <= 10
+
+
+def test_one_sweep_confirms_a_search_that_has_ended_and_a_checkpoint_knows_it(sketched, tmp_path):
+    x, truth = hard()
+    model, resumed = (sw.cp(x, 4, checkpoint=tmp_path / "c") for _ in range(2))
+    assert (model.n_iter, model.converged) == (resumed.n_iter, resumed.converged) == (1, True)
+    assert model.fit > sw.cp(x, 4, init=truth, tol=1e-12).fit - 1e-7
+    assert sw.cp(x, 4, non_negative=True).n_iter > 1
 
 
 @pytest.mark.parametrize("gaps", [0, 0.5])
@@ -116,7 +124,20 @@ def test_a_model_names_what_makes_its_components_meaningless():
     with pytest.warns(sw.ConvergenceWarning, match="is a matrix"):
         sw.cp(planted((1, 7, 8), 2), 2)
     doubled = [np.tile(factor, 2) for factor in sw.cp(x, 1).factors]
-    assert "0 and 1 are the same" in " ".join(sw.cp(x, 2, init=doubled).doubts)
+    model = sw.cp(x, 2, init=doubled)
+    assert "0 and 1 are the same" in " ".join(model.doubts)
+    assert "0 and 1 are the same" in repr(model)
+
+
+def test_counted_sweeps_keep_their_signs_and_a_checkpoint_has_those_of_its_fit(tmp_path):
+    rng = np.random.default_rng(0)
+    two_sided = np.append(3, -rng.random(8))[:, None]
+    x = -full(np.ones(1), [two_sided, rng.random((8, 1)), rng.random((7, 1))])
+    calls = [{"tol": 0, "init": "svd"}, {"tol": 0, "accelerate": True}, {"init": "random"}]
+    for number, (options, sign) in enumerate(zip(calls, (-1, -1, 1), strict=True)):
+        model = sw.cp(x, 1, n_iter_max=9, checkpoint=tmp_path / str(number), **options)
+        for own in (model, sw.load_model(tmp_path / str(number))):
+            assert (np.sign(own.factors[-1]) == sign).all()
 
 
 def test_counted_sweeps_start_at_random():

@@ -39,12 +39,16 @@ _SAME_DATA = 1e-11  # between fingerprints, in units of the data's norm
 
 
 class Reached(NamedTuple):
-    """Every start's state, the reads that it took to get there, how it began, and Huber's delta."""
+    """Every start's state, the reads that it took to get there, and how it began.
+
+    ``delta`` and ``upright`` are the options that a model of it needs beside the settings.
+    """
 
     states: list[Iterate]
     n_reads: int
     start: str
     delta: float = 0.0
+    upright: bool = False
 
 
 class SweepCheckpoint:
@@ -99,9 +103,7 @@ class SweepCheckpoint:
                     for number, state in enumerate(reached.states)
                 ],
                 "n_iter": max(len(state.history) for state in reached.states),
-                "n_reads": reached.n_reads,
-                "start": reached.start,
-                "delta": reached.delta,
+                **{name: getattr(reached, name) for name in Reached._fields[1:]},
                 "settings": self._settings,
                 "store_id": data.store_id,
                 "fingerprint": self._fingerprint,
@@ -127,7 +129,7 @@ def _write_start(
         )
     if state.foreseen and state.foresees(state.factors):
         write_array(location, _name("foreseen", number), state.foreseen[0].matrix[:, : state.rank])
-    names = ("penalty", "streak", "runaways", "restarts", "misfit")
+    names = ("penalty", "streak", "runaways", "restarts", "misfit", "promised")
     small = {name: getattr(state, name) for name in names}
     return small | {"moving": state.previous is not None, "foresees": state.foresees(state.factors)}
 
@@ -162,10 +164,12 @@ def read_reached(header: Attributes, placed: Callable[[Any], Any]) -> Reached:
             start["restarts"],
             start.get("misfit"),
             foreseen=foreseen,
+            promised=start.get("promised"),
         )
 
     states = [state(*pair) for pair in enumerate(header["starts"])]
-    return Reached(states, header["n_reads"], header.get("start", ""), header.get("delta", 0.0))
+    later = {name: header[name] for name in Reached._field_defaults if name in header}
+    return Reached(states, header["n_reads"], header.get("start", ""), **later)
 
 
 def model_of_state(header: Attributes) -> CPModel:
@@ -177,20 +181,17 @@ def model_of_state(header: Attributes) -> CPModel:
         options, rank = FitOptions.from_settings(header["settings"]), header["rank"]
         uncut = [header["shape"][mode] for mode in options.uncut_modes(len(header["shape"]))]
         shelf = BlockShelf(session, None, rank, max(SMALL_BYTES // (16 * rank), 1), uncut)
-        return _small_ones_read(_model_of(header, shelf.copy_of))
-
-
-def _small_ones_read(model: CPModel) -> CPModel:
-    return replace(model, factors=list(map(read_if_small, model.factors)))
+        model = _model_of(header, shelf.copy_of)
+        return replace(model, factors=list(map(read_if_small, model.factors)))
 
 
 def _model_of(header: Attributes, placed: Callable[[Any], Any]) -> CPModel:
-    (states, n_reads, start, delta), settings = read_reached(header, placed), header["settings"]
-    options = FitOptions.from_settings(settings)
+    states, n_reads, start, delta, upright = read_reached(header, placed)
+    options = FitOptions.from_settings(header["settings"])
     model = best_model(
         states,
         [False] * len(states),
-        replace(options, accelerate=start not in ("", Start.name), delta=delta or None),
+        replace(options, upright=upright, delta=delta or None),
         modes=tuple(header["modes"]),
         norm=header["norm"],
         start=start,

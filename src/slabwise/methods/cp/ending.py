@@ -54,9 +54,8 @@ def best_model(
     columns = np.argsort(-column_lengths(factors, best.rank).prod(axis=0), kind="stable")
     constraints = options.constraints(range(len(modes)))
     weights, matrices = _normalised(factors, columns, constraints)
-    # Plain ALS is left alone, since programs that count its sweeps rely on its signs too.
     free = [n for n, constraint in enumerate(constraints) if constraint.signed]
-    if options.accelerate and len(free) > 1 and len(matrices[free[-1]]) >= _FEWEST_ROWS:
+    if options.upright and len(free) > 1 and len(matrices[free[-1]]) >= _FEWEST_ROWS:
         for mode, turns in zip(free, _upright([matrices[n] for n in free]), strict=True):
             matrices[mode] *= turns
     final = np.argsort(columns if options.fixed_modes else -weights, kind="stable")

@@ -59,7 +59,7 @@ def fit_models(
         if (reached := _resumed(problem, data, ranks[0], session, checkpoint)) is None:
             _note_fallback(start.routes(data.source, problem.loss)[0], planned.start)
             problem, reached = _started(problem, planned, ranks, options.n_starts, session)
-        states, _, name, delta = reached
+        states, name, delta = reached.states, reached.start, reached.delta
         if delta != problem.loss.delta:
             loss = replace(options, delta=delta).loss(problem.loss.gaps, problem.loss.norm)
             problem, session.n_reads = problem._replace(loss=loss.against(problem.run)), reached[1]
@@ -69,7 +69,7 @@ def fit_models(
         def watch(states: list[Iterate]) -> Any:
             sweeps, fit = (max(len(s.history) for s in states), max(s.history[-1] for s in states))
             progress.show(f"sweep {sweeps}, fit {fit:.6f}")
-            offer(Reached(list(states), session.n_reads, name, delta))
+            offer(Reached(list(states), session.n_reads, name, delta, options.upright))
             found = models(states, list(map(stop.has_converged, states))) if callback else []
             return callback and callback(*(at_hand(model, session) for model in found))
 

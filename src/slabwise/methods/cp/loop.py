@@ -173,7 +173,7 @@ def _swept(
             own, ahead = departed[n], own
             penalty = penalty_of(own, problem.constraints)
         after = Iterate(own, state.rank, history, penalty, unobserved, restarts=state.restarts)
-        after = replace(after, runaways=runaways[n], misfit=misfits[n])
+        after = replace(after, runaways=runaways[n], misfit=misfits[n], promised=state.promised)
         results.append(replace(after, ahead=ahead, foreseen=foreseen))
     return results
 

@@ -34,7 +34,11 @@ MOST_STARTS = 10_000
 
 @dataclass(frozen=True)
 class FitOptions:
-    """The defaults are plain ALS."""
+    """The defaults are plain ALS.
+
+    ``upright`` turns one-sided columns the right way up. Plain or counted sweeps are left alone,
+    since programs that compare their iterates rely on their signs too.
+    """
 
     n_starts: int = 1
     named: ByMode = field(default_factory=dict)
@@ -43,9 +47,14 @@ class FitOptions:
     accelerate: bool = False
     loss_name: str = "gaussian"
     delta: float | None = None
+    upright: bool = False
 
     def loss(self, gaps: bool, norm: float = 1.0) -> Loss:
         return loss_of(self.loss_name, gaps, norm, self.delta)
+
+    def loss_for(self, source: Source) -> Loss:
+        """As far as it is known without a read, which is enough for a plan."""
+        return self.loss(has_gaps(source, self.missing, source.survey))
 
     def constraints(self, modes: Sequence[int], norm: float = 1.0) -> list[Constraint]:
         """One for each of ``modes``, for data that is divided by ``norm``."""
@@ -110,17 +119,19 @@ def check_options(
         )
     if (n_starts := check_count("n_starts", n_starts)) > MOST_STARTS:
         raise InputError(f"n_starts is {n_starts:,}, and the limit is {MOST_STARTS:,}. Lower it.")
-    name, delta = check_loss(loss, not isinstance(data.source, DenseSource) and missing == "nan")
+    name, delta = check_loss(loss, has_zeros(data.source, missing))
     named = check_constraints(constraints, non_negative, fixed_modes, data.mode_names)
     check_rank(named, rank, data.shape, data.mode_names)
+    accelerate = tol > 0 if accelerate is None else bool(accelerate)
     return FitOptions(
         n_starts,
         bounded_for(name, named, data.mode_names),
         check_tolerance("l2", l2),
         missing,
-        tol > 0 if accelerate is None else bool(accelerate),
+        accelerate,
         name,
         delta,
+        upright=accelerate and tol > 0,
     )
 
 
@@ -131,3 +142,8 @@ def has_gaps(source: Source, missing: str, found: Survey | None) -> bool:
     if not isinstance(source, DenseSource):
         return missing == "unlisted"
     return found is not None and found.n_missing > 0
+
+
+def has_zeros(source: Source, missing: str) -> bool:
+    """Whether the cells that it does not list are zeros."""
+    return not isinstance(source, DenseSource) and missing != "unlisted"

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.engine.workspace import OverBudgetError
 from slabwise.kernels.rows import padded_width
 from slabwise.methods.cp.loop import Problem, sweep, turns
-from slabwise.methods.cp.options import FitOptions, has_gaps
+from slabwise.methods.cp.objective import Loss
+from slabwise.methods.cp.options import FitOptions
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.plan import Plan, make_plan
 from slabwise.store.sources import Source
@@ -39,18 +41,14 @@ def plan_runs(
     source: Source, ranks: Sequence[int], start: Start, options: FitOptions, session: Session
 ) -> Planned:
     """As many starts side by side as fit. It reads nothing, so it refuses a budget at once."""
-    gaps = has_gaps(source, options.missing, source.survey)
-    loss, by_row = options.loss(gaps), options.constraints(source.modes)[0].by_row
+    loss, by_row = options.loss_for(source), options.constraints(source.modes)[0].by_row
     every = tuple(sorted([*ranks] * options.n_starts, reverse=True))
-    what = f"CP at rank {every[0]}" + (" with missing cells" if gaps else "")
-    held = _held_bytes(source, every, options, gaps)
+    held = _held_bytes(source, every, options, loss)
 
     def planned(route: Start, together: int) -> Planned:
-        runs: list[Any] = [(source, loss.sweeps(source, every[:together], by_row, held), what)]
-        if own := route.passes(source, ranks, loss):
-            runs.append((source, own, f'{what} with init="{route.name}"'))
-        sweeps, *others = session.plan_all(runs)
-        return Planned(sweeps, route, others[0] if own else None)
+        sweeps = loss.sweeps(source, every[:together], by_row, held)
+        own = route.passes(source, ranks, loss)
+        return plan_both(route, own, sweeps, source, fit_name(every[0], loss), session)
 
     counts = [max(int(np.searchsorted(np.cumsum(every), _MOST_COLUMNS, side="right")), 1)]
     while counts[-1] > 1:
@@ -62,9 +60,27 @@ def plan_runs(
     return planned(*last)
 
 
+def plan_both(
+    start: Start,
+    own: Sequence[Pass],
+    sweeps: Sequence[Pass],
+    source: Source,
+    what: str,
+    session: Session,
+) -> Planned:
+    """The sweeps, and the start's ``own`` run if it has passes for one."""
+    runs = [(source, sweeps, what), (source, own, f'{what} with init="{start.name}"')]
+    layout, *others = session.plan_all(runs[: 1 + bool(own)])
+    return Planned(layout, start, others[0] if own else None)
+
+
+def fit_name(rank: int, loss: Loss) -> str:
+    return f"CP at rank {rank}" + " with missing cells" * loss.gaps
+
+
 def sweep_plan(source: Source, ranks: Sequence[int], options: FitOptions, planned: Planned) -> Plan:
     layout, _, own, _, graph = planned
-    loss = options.loss(has_gaps(source, options.missing, source.survey))
+    loss = options.loss_for(source)
     plan = make_plan(layout, graph, [None] * len(source.shape), layout.chosen, None)
     count = len(list(turns([*ranks] * options.n_starts, loss, layout.chosen)))
     peak = max(layout.peak_memory, own.peak_memory if own else 0)
@@ -73,9 +89,8 @@ def sweep_plan(source: Source, ranks: Sequence[int], options: FitOptions, planne
     )
 
 
-def _held_bytes(source: Source, ranks: Sequence[int], options: FitOptions, gaps: bool) -> int:
+def _held_bytes(source: Source, ranks: Sequence[int], options: FitOptions, loss: Loss) -> int:
     """What the starts keep, beside the old and the new factors of the sweep itself."""
-    loss = options.loss(gaps)
     lags, apart = loss.lags, not loss.columns(tuple(ranks[:2])).are_own  # each with its own factors
     altered = options.accelerate or options.named or options.l2 > 0
     copies = 2 * apart + bool(altered) + options.accelerate + lags * (1 + apart)

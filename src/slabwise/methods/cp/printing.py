@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.methods.cp.doubts import unfinished, unfounded_cells, unsound_components
+from slabwise.methods.cp.doubts import twins, unfinished, unfounded_cells, unsound_components
 from slabwise.methods.cp.fitted import Fitted
 from slabwise.sizes import shape_text
 from slabwise.store.matrices import largest_rows
@@ -73,8 +73,8 @@ def _facts(model: Fitted) -> dict[str, str]:
             f"{sum(match >= _SAME for match in matches)} of {len(matches)} found the same model "
             f"(lowest factor match {min(matches):.3f}, lowest fit {min(model.other_fits):.6f})"
         )
-    doubts = (*unfinished(model), *unsound_components(model), *unfounded_cells(model))
-    facts["doubts"] = "\n    ".join(doubts)
+    kinds = (unfinished, unsound_components, twins, unfounded_cells)
+    facts["doubts"] = "\n    ".join(message for kind in kinds for message in kind(model))
     return {name: text for name, text in facts.items() if text}
 
 

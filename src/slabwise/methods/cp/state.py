@@ -24,6 +24,7 @@ class Iterate:
     ``misfit`` is the deviance over the data's squared norm.
 
     ``foreseen`` has the slab mode's sums in place of its factor, and the factors that they are of.
+    ``promised`` is the cost at which a search left the start, if that took the data's own slopes.
     """
 
     factors: list[Factor]
@@ -38,6 +39,7 @@ class Iterate:
     misfit: float | None = None
     ahead: list[Factor] | None = None
     foreseen: list[Factor] | None = None
+    promised: float | None = None
 
     def foresees(self, factors: list[Factor]) -> bool:
         """Whether it has the slab mode's sums for a sweep from these very ``factors``."""
@@ -89,6 +91,11 @@ class Iterate:
         return self.changes[1] < max(tol, self.resolution)
 
 
+def gain_of(before: float, after: float) -> float:
+    """In the fit, between two costs."""
+    return math.sqrt(max(before, 0)) - math.sqrt(max(after, 0))
+
+
 @dataclass(frozen=True)
 class Stop:
     """A start ends after ``n_iter_max`` sweeps, or once its fit has settled to within ``tol``."""
@@ -101,6 +108,8 @@ class Stop:
 
     def has_converged(self, state: Iterate) -> bool:
         """Whether the fit's last change is under ``tol``, or under what float64 can resolve."""
+        if len(state.history) == 1 and state.promised is not None and self.tol > 0:
+            return abs(gain_of(state.promised, state.cost)) < self.tol
         if not self._can_judge(state) or self.needs_float64(state):
             return False
         earlier, change = state.changes

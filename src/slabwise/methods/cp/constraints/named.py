@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_mode, check_tolerance
+from slabwise.checks import check_mode, check_modes, check_tolerance
 from slabwise.errors import InputError
 from slabwise.methods.cp.constraints.base import Constraint, Free
 from slabwise.methods.cp.constraints.penalties import L1, Smooth
@@ -41,7 +41,7 @@ def check_constraints(
             'constraints must map modes to constraints, as {0: "non_negative"} does, but it is '
             f"{constraints!r:.60}."
         )
-    fixed = check_fixed_modes(fixed_modes, names)
+    fixed = check_modes(fixed_modes, names, "fixed_modes")
     bounded = set(_listed_modes(non_negative, names)) - set(fixed)
     found: dict[int, set[Any]] = {mode: {"non_negative"} for mode in bounded}
     for given, own in (constraints or {}).items():
@@ -90,12 +90,6 @@ def _check_together(own: list[str], mode_name: str) -> None:
         raise InputError(f'Mode "{mode_name}" cannot be {" and ".join(clash)} at once. Keep one.')
 
 
-def check_fixed_modes(modes: Any, names: Sequence[str]) -> list[int]:
-    several = isinstance(modes, Iterable) and not isinstance(modes, str)
-    listed = () if modes is None else modes if several else [modes]
-    return sorted({check_mode(mode, names, "fixed_modes") for mode in listed})
-
-
 def check_rank(named: ByMode, rank: int, shape: Sequence[int], names: Sequence[str]) -> None:
     for mode, own in named.items():
         if "orthogonal" in own and rank > shape[mode]:
@@ -112,8 +106,7 @@ def _listed_modes(modes: Any, names: Sequence[str]) -> Iterable[int]:
         raise InputError(
             f"non_negative must be True, False or a list of modes such as [0], not {modes!r:.60}."
         )
-    listed = [modes] if isinstance(modes, str) else modes
-    return [check_mode(mode, names, "non_negative") for mode in listed]
+    return check_modes(modes, names, "non_negative")
 
 
 def constraint_of(named: Sequence[Any], norm: float = 1.0) -> Constraint:

@@ -9,10 +9,10 @@ import numpy as np
 
 from slabwise.kernels.rows import khatri_rao
 from slabwise.methods.cp.fitted import Fitted
-from slabwise.methods.cp.options import FitOptions
+from slabwise.methods.cp.options import FitOptions, has_zeros
 from slabwise.readers.derived import DensifiedSource
 from slabwise.store.matrices import column_products, largest_rows
-from slabwise.store.sources import Source, SparseSource
+from slabwise.store.sources import Source
 
 _ENTRY_CELLS = 1 << 17  # of the rows that are gathered for a run of entries
 
@@ -27,8 +27,8 @@ def options_of(model: Fitted) -> FitOptions:
 
 def as_visited(model: Fitted, source: Source) -> Source:
     """Huber's loss must visit the zeros of sparse data too."""
-    has_zeros = isinstance(source, SparseSource) and model.missing != "unlisted"
-    return DensifiedSource(source.prepared(), 0.0) if has_zeros and model.delta else source
+    must_visit = model.delta and has_zeros(source, model.missing)
+    return DensifiedSource(source.prepared(), 0.0) if must_visit else source
 
 
 def even_shares(model: Fitted, norm: float) -> np.ndarray:

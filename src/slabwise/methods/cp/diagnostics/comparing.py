@@ -1,11 +1,10 @@
 """``core_consistency`` and ``factor_match``."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_mode
+from slabwise.checks import check_modes
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError
 from slabwise.lookup import match_labels, match_modes
@@ -89,9 +88,7 @@ def component_matches(model_a: Any, model_b: Any, skip_modes: Any) -> tuple[np.n
     """The partners of ``model_a``'s components, and the match of each pair."""
     a, b = _checked_model(model_a, "model_a")[1], _checked_model(model_b, "model_b")[1]
     ours, theirs = ModeList.of(model_a, a), ModeList.of(model_b, b)
-    several = isinstance(skip_modes, Iterable) and not isinstance(skip_modes, str)
-    listed = skip_modes if several else [] if skip_modes is None else [skip_modes]
-    skipped = {check_mode(mode, ours.mode_names, "skip_modes") for mode in listed}
+    skipped = check_modes(skip_modes, ours.mode_names, "skip_modes")
     if len(skipped) == len(a):
         raise InputError("skip_modes leaves no mode to compare. Keep at least one.")
     pairs = []

@@ -15,9 +15,9 @@ from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.losses.cells import BY_SLICE, SCRATCH_BYTES, TALLY
 from slabwise.methods.cp.losses.counts import Counts
 from slabwise.methods.cp.losses.majorised import Majorised
-from slabwise.methods.cp.options import has_gaps
+from slabwise.methods.cp.options import has_gaps, has_zeros
 from slabwise.methods.surveying import survey_of
-from slabwise.store.sources import Source, SparseSource
+from slabwise.store.sources import Source
 
 _SETTLED = 1e-8  # of a row's largest entry
 
@@ -28,17 +28,17 @@ def slice_deviances(
     """Of ``network``, under the model's loss. It takes a read."""
     source, loss = as_visited(model, source), options_of(model).loss(False)
     assert isinstance(loss, Majorised)
-    has_zeros = isinstance(source, SparseSource) and model.missing != "unlisted"
+    zeros = has_zeros(source, model.missing)
     length, held = source.shape[mode], 8 * sum(array.size for array in network.arrays)
     memory = Memory(3 * held * session.on_cluster + 32 * length, 8 * length, SCRATCH_BYTES)
     a_pass = replace(BY_SLICE, memory=lambda _: memory)
     by_axis = Kruskal(network.weights, [network.factors[n] for n in source.modes])
-    term, axis = functools.partial(_term, loss, has_zeros), source.modes.index(mode)
+    term, axis = functools.partial(_term, loss, zeros), source.modes.index(mode)
     with session.open(session.plan(source, [a_pass], "Finding the deviances")) as run:
         sums = run.reduce(a_pass, by_axis, term, axis, length)
         if np.isnan(sums).any():
             loss.check(run)
-    if has_zeros:
+    if zeros:
         totals = [factor.sum(axis=0) for n, factor in enumerate(network.factors) if n != mode]
         sums += 2 * network.factors[mode] @ (network.weights * np.prod(totals, axis=0))
     return np.maximum(sums, 0)
@@ -55,9 +55,9 @@ def null_deviance(model: Fitted, source: Source, session: Session) -> float:
         return loss.against(run).null
 
 
-def _term(loss: Majorised, has_zeros: bool, x: np.ndarray, m: np.ndarray) -> np.ndarray:
+def _term(loss: Majorised, zeros: bool, x: np.ndarray, m: np.ndarray) -> np.ndarray:
     """Where there are zeros, what a cell adds to the deviance that a zero would have."""
-    terms = loss.deviances(x, m) - 2 * has_zeros * m
+    terms = loss.deviances(x, m) - 2 * zeros * m
     return np.where(loss.refuses(x), np.nan, terms) if isinstance(loss, Counts) else terms
 
 

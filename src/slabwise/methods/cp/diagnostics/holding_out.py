@@ -17,7 +17,7 @@ from slabwise.methods.cp.diagnostics.deviances import slice_deviances
 from slabwise.methods.cp.diagnostics.residuals import slice_errors
 from slabwise.methods.cp.ending import n_observed
 from slabwise.methods.cp.fitted import Fitted
-from slabwise.methods.cp.options import has_gaps
+from slabwise.methods.cp.options import has_gaps, has_zeros
 from slabwise.methods.surveying import survey_of
 from slabwise.readers.derived import DensifiedSource, DerivedSource
 from slabwise.readers.inputs import Batch, SparseInput
@@ -25,7 +25,7 @@ from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.opening import Opened, sparse_source
 from slabwise.readers.routing import stored_batches
 from slabwise.store.boxes import Box
-from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSource
+from slabwise.store.sources import DenseSlab, DenseSource, Source
 
 _FEW_CELLS, _CELLS_PER_ENTRY = 1 << 22, 8  # within either, a sparse tensor's zeros are visited
 _HEDGE = 1e-3
@@ -94,11 +94,9 @@ class HeldCells:
     ) -> None:
         scales = loss != "bernoulli"
         source, self._missing, self._session = data.source.prepared(), missing, session
-        has_zeros = isinstance(source, SparseSource) and missing != "unlisted"
-        if has_zeros and math.prod(source.shape) <= max(
-            _FEW_CELLS, _CELLS_PER_ENTRY * source.n_cells
-        ):
-            source, has_zeros = DensifiedSource(source, 0.0), False
+        zeros = has_zeros(source, missing)
+        if zeros and math.prod(source.shape) <= max(_FEW_CELLS, _CELLS_PER_ENTRY * source.n_cells):
+            source, zeros = DensifiedSource(source, 0.0), False
             self.along = None
         else:
             self.along = _gaps_run_along(source, session)
@@ -106,15 +104,15 @@ class HeldCells:
         keys = [rng.integers(2**32, size=length, dtype=np.uint32) for length in source.shape]
         if self.along is not None:
             keys[self.along][:] = 0
-        lottery, self._thinned = Lottery(keys, share), share if has_zeros else 1.0
+        lottery, self._thinned = Lottery(keys, share), share if zeros else 1.0
         if isinstance(source, DenseSource):
             kept, held = (DrawnSource(source, lottery, drawn) for drawn in (False, True))
             kept.survey, self._held = survey_of(kept, session), held
             held.survey = survey_of(held, session)
             held_norm = held.survey.norm
         else:
-            kept = _entries(source, lottery, False, 1 / (1 - share * has_zeros * scales), session)
-            self._thinned /= 1 - share * has_zeros * (not scales)
+            kept = _entries(source, lottery, False, 1 / (1 - share * zeros * scales), session)
+            self._thinned /= 1 - share * zeros * (not scales)
             self._held = _entries(source, lottery, True, 1.0, session)
             held_norm = survey_of(self._held, session).norm
         if held_norm == 0:

@@ -132,13 +132,9 @@ def cut_parts(
         own = -(-int(counts[cell]) // grid.most_entries)
         cells.append((cell, n_parts, -(-int(counts[cell]) // own)))
         n_parts += -(-int(counts[cell]) // cells[-1][2])
-    return n_parts, _joined_cells(run, cells, place, tuple(steps))
-
-
-def _joined_cells(run: Run, cells: list[Any], place: Location, steps: tuple[int, ...]) -> Any:
-    touched = run.each_of(join_cell, cells, added, place, steps)
+    touched = run.each_of(join_cell, cells, added, place, tuple(steps))
     place.child("cells").remove()
-    return touched
+    return n_parts, touched
 
 
 def copy_slabs(

@@ -15,17 +15,12 @@ from slabwise.engine.session import Session
 from slabwise.engine.workspace import OverBudgetError
 from slabwise.errors import InputError, note
 from slabwise.methods.cp.losses.cells import SCRATCH_BYTES
-from slabwise.methods.cp.options import FitOptions, has_gaps
-from slabwise.methods.cp.planning import Planned, plan_runs
+from slabwise.methods.cp.options import FitOptions
+from slabwise.methods.cp.planning import Planned, fit_name, plan_both, plan_runs
 from slabwise.methods.cp.sharded.exchange import solve_block, sum_part
 from slabwise.methods.cp.sharded.parts import Costs, grid_for, sort_into_cells
 from slabwise.methods.cp.sharded.problem import ShardedSweep, check_scratch, sharded_problem
 from slabwise.methods.cp.starts.base import Start
-from slabwise.methods.cp.starts.given import GivenStart
-from slabwise.methods.cp.starts.merging import MergingStart
-from slabwise.methods.cp.starts.pruning import PruningStart
-from slabwise.methods.cp.starts.robust import RobustStart
-from slabwise.methods.cp.starts.svd import SvdStart
 from slabwise.readers.opening import Opened, StoreLabels
 from slabwise.store import matrices
 from slabwise.store.sources import DenseSource, Source
@@ -33,7 +28,6 @@ from slabwise.store.sources import DenseSource, Source
 RELAYED_BYTES = 32 << 20  # of factors: above this, relaying them costs more than more graphs do
 LEAST_ROWS = 2048  # that a block, or a part along each axis, must have room for
 _USED_SHARE = 0.7  # of a thread's memory. The allocator keeps some of what a task has freed
-_STARTS = (Start, GivenStart, SvdStart, PruningStart, MergingStart, RobustStart)
 
 
 def sparing_labels(
@@ -79,7 +73,7 @@ def _planned(
         if max(source.shape) <= LEAST_ROWS:
             raise
         return _beyond_budget(refusal, source, rank, start, options, session)
-    if _is_heavy(source, rank, session) and type(whole.start) in _STARTS:
+    if _is_heavy(source, rank, session) and whole.start.in_blocks:
         with suppress(InputError):
             sharded = _plan_sharded(source, rank, whole.start, options, session)
             if _moves_less(sharded) and session.shares_scratch:
@@ -97,9 +91,8 @@ def _beyond_budget(
     session: Session,
 ) -> Planned:
     """A refusal names the least budget of those that this call can use, and what is in the way."""
-    loss = options.loss(has_gaps(source, options.missing, source.survey))
-    routes = start.routes(source, loss) if session.shares_scratch else []
-    for route in (route for route in routes if type(route) in _STARTS):
+    routes = start.routes(source, options.loss_for(source)) if session.shares_scratch else []
+    for route in (route for route in routes if route.in_blocks):
         try:
             return _plan_sharded(source, rank, route, options, session)
         except OverBudgetError as other:
@@ -138,8 +131,7 @@ def _uncut_row(costs: Costs) -> int:
 def _plan_sharded(
     source: Source, rank: int, start: Start, options: FitOptions, session: Session
 ) -> Planned:
-    gaps = has_gaps(source, options.missing, source.survey)
-    loss, widest = options.loss(gaps), start.widest(rank)  # a search runs on the same parts
+    loss, widest = options.loss_for(source), start.widest(rank)  # a search runs on the same parts
     whole = loss.sweeps(source, (widest,), False, 0)[0]
     costs = Costs(widest, whole.width, source.cell_bytes)
     uncut = tuple(source.shape[mode] for mode in options.uncut_modes(len(source.shape)))
@@ -156,11 +148,9 @@ def _plan_sharded(
         uncut=uncut,
         copies=options.n_starts * (1 + options.accelerate + loss.lags) + 2,
     )
-    what = f"CP at rank {rank}" + " with missing cells" * gaps
-    runs: list[Any] = [(source, [sweep], what)]
-    if widest == rank and (passes := start.passes(source, [rank], loss)):
-        runs.append((source, passes, f'{what} with init="{start.name}"'))
-    layout, *own = session.plan_all(runs)
+    own = start.passes(source, [rank], loss) if widest == rank else []
+    planned = plan_both(start, own, [sweep], source, fit_name(rank, loss), session)
+    layout = planned.sweeps
     held = source.held_bytes + 2 * sweep.memory(layout.size).shared
     free = layout.budget - held - (0 if session.on_cluster else session.held)
     layout = replace(
@@ -170,7 +160,7 @@ def _plan_sharded(
         peak_memory=layout.budget,
     )
     problem = functools.partial(sharded_problem, session)
-    return Planned(layout, start, own[0] if own else None, problem, _outline)
+    return planned._replace(sweeps=layout, problem=problem, graph=_outline)
 
 
 def _memory(

@@ -29,6 +29,8 @@ class Start:
     name: ClassVar[str] = "random"
     is_near: ClassVar[bool] = False
     """Whether it lies so near the optimum that float32's rounding could undo it."""
+    in_blocks: ClassVar[bool] = True
+    """Whether it can do without whole factors."""
     is_searched: ClassVar[bool] = False
     """Whether second-order steps have shown that it lies on no plateau."""
 

@@ -28,7 +28,6 @@ from slabwise.methods.compress.passes import add_arrays
 from slabwise.methods.compress.subspaces import Subspaces, subspace_pass
 from slabwise.methods.cp.factors import FLOAT64
 from slabwise.methods.cp.loop import Problem
-from slabwise.methods.cp.losses.gaps import WithGaps
 from slabwise.methods.cp.losses.least_squares import LeastSquares
 from slabwise.methods.cp.mttkrp.halves import all_mttkrps, half_rows, model_cells
 from slabwise.methods.cp.objective import Loss
@@ -80,7 +79,7 @@ def search_bytes(shape: Sequence[int], extents: Sequence[int], rank: int, loss: 
 
 class SearchStart(Start):
     name = "search"
-    is_near = is_searched = True
+    is_near, is_searched, in_blocks = True, True, False
 
     def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
         extents = source.extents
@@ -98,7 +97,7 @@ class SearchStart(Start):
     ) -> list[Iterate]:
         assert layout is not None
         problem.run.release()
-        cells = np.full(problem.extents, np.nan if isinstance(problem.loss, WithGaps) else 0.0)
+        cells = np.full(problem.extents, np.nan if problem.loss.gaps else 0.0)
         with session.open(layout) as run:
             for place, values in run.reduce(layout.chosen):
                 cells[place] = values
@@ -176,7 +175,7 @@ def _core_of(
 
 class SketchedSearchStart(Start):
     name = "sketched search"
-    is_near = is_searched = True
+    is_near, is_searched, in_blocks = True, True, False
 
     def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
         rank, extents = max(ranks), source.extents
@@ -186,7 +185,7 @@ class SketchedSearchStart(Start):
 
         def memory(size: SlabSize) -> Memory:
             block, own = block_extents(size.extents, block_cells([widths])), sketch.memory(size)
-            filling = 24 * math.prod(block) * isinstance(loss, WithGaps)
+            filling = 24 * math.prod(block) * loss.gaps
             return own._replace(scratch=own.scratch + filling + 24 * widths[0] * half_rows(block))
 
         return [replace(sketch, memory=memory)]
@@ -219,7 +218,7 @@ class _Sketch:
     def __init__(
         self, run: Run, problem: Problem, rank: int, rng: np.random.Generator, progress: Progress
     ) -> None:
-        source, gaps = run.layout.source, isinstance(problem.loss, WithGaps)
+        source, gaps = run.layout.source, problem.loss.gaps
         self._run, self._problem, self._rng, self._progress = run, problem, rng, progress
         self._share = 1 - source.survey.n_missing / source.n_cells if source.survey else 1.0
         self._widths, norm = core_widths(source.extents, rank), problem.loss.norm
@@ -249,7 +248,7 @@ class _Sketch:
         with task_setting(1):
             found, clear = self._found.get(rank) or searched(core, rank, rng, None, _PATIENCE)
             best, tensor = core.outside(core.finished(found) if clear else found), core
-        if is_alone and (clear or _is_free(problem)):
+        if is_polished := is_alone and (clear or _is_free(problem)):
             surface = Surface(self._slopes, self._share, _ridge(problem))
             best = gauss_newton(surface, best, _NEWTON_READS, WORTHWHILE / 3)
             # This model has the data's own slopes, so stands for it better than the core does.
@@ -261,7 +260,8 @@ class _Sketch:
             matrices = best.matrices
             if not _is_free(problem):
                 matrices = constrained(tensor, matrices, clear, problem.constraints, rng)
-            return _with_others(problem, matrices, core, count, rng)
+            first, *others = _with_others(problem, matrices, core, count, rng)
+        return [replace(first, promised=best.cost if is_polished else None), *others]
 
     def _slopes(self, matrices: Matrices) -> tuple[float, Matrices]:
         norm, a_pass = self._problem.loss.norm, Pass(block_slopes, add_arrays)

@@ -15,10 +15,10 @@ from slabwise.methods.cp.losses.least_squares import LeastSquares
 from slabwise.methods.cp.mttkrp.halves import half_product, halves, narrowed_half
 from slabwise.methods.cp.objective import Columns, Objective, Read, Sweep
 from slabwise.methods.cp.starts.newton import Matrices
-from slabwise.methods.cp.starts.search import CLEAR, TOL, WORTHWHILE, HeldTensor, gain_of
+from slabwise.methods.cp.starts.search import CLEAR, TOL, WORTHWHILE, HeldTensor
 from slabwise.methods.cp.starts.trials import beside, drawn, swept, within
 from slabwise.methods.cp.starts.worth import grams_of, pruned, worths
-from slabwise.methods.cp.state import Stop
+from slabwise.methods.cp.state import Stop, gain_of
 
 RIVALS = 3
 _BRIEF, _WHOLE = Stop(25, WORTHWHILE), Stop(300, 3 * TOL)

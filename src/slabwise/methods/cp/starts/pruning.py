@@ -19,10 +19,10 @@ from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.starts.base import Start, kernel_dtype, searching
 from slabwise.methods.cp.starts.compressed import core_widths, search_bytes
 from slabwise.methods.cp.starts.newton import Matrices, gram_products
-from slabwise.methods.cp.starts.search import WORTHWHILE, HeldTensor, gain_of, searched
+from slabwise.methods.cp.starts.search import WORTHWHILE, HeldTensor, searched
 from slabwise.methods.cp.starts.trials import beside, drawn, swept, within
 from slabwise.methods.cp.starts.worth import grams_of, pruned, pruning_loss
-from slabwise.methods.cp.state import Iterate, Stop
+from slabwise.methods.cp.state import Iterate, Stop, gain_of
 from slabwise.store.sources import Source
 
 _LEAST_SWEEPS, _MOST_SWEEPS = 4, 20

@@ -26,6 +26,7 @@ from slabwise.methods.cp.starts.newton import (
 )
 from slabwise.methods.cp.starts.trials import beside
 from slabwise.methods.cp.starts.worth import grams_of, pruned, worths
+from slabwise.methods.cp.state import gain_of
 
 TOL = 1e-8  # of the fit
 WORTHWHILE = 1e-5  # of the fit: a smaller gain is no reason to search on
@@ -174,11 +175,6 @@ def improved(
         if failures >= patience:
             break
     return best, False
-
-
-def gain_of(before: float, after: float) -> float:
-    """In the fit, between two costs."""
-    return math.sqrt(max(before, 0)) - math.sqrt(max(after, 0))
 
 
 def _is_clear(tensor: HeldTensor, found: Found, gain: float) -> bool:

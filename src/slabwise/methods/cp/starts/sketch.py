@@ -21,7 +21,7 @@ _READS = 4  # two to find the bases, one power step, and the core
 
 class SketchStart(Start):
     name = "sketch"
-    is_near = True
+    is_near, in_blocks = True, False
 
     def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
         if loss.gaps:
