@@ -1,6 +1,5 @@
 import calendar
 import dataclasses
-import dataclasses
 import io
 
 import numpy as np

@@ -24,7 +24,7 @@ from slabwise.methods.cp.momentum import Momentum, Stepper
 from slabwise.methods.cp.options import FitOptions, has_gaps
 from slabwise.methods.cp.planning import Planned, plan_runs
 from slabwise.methods.cp.repairs import Precision, Restarts, Reviving
-from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.base import Start, Wanted
 from slabwise.methods.cp.starts.given import check_reach
 from slabwise.methods.cp.starts.robust import with_delta
 from slabwise.methods.cp.starts.trials import is_plateau
@@ -121,7 +121,7 @@ def _started(
     problem: Problem, planned: Planned, ranks: Sequence[int], count: int, session: Session
 ) -> tuple[Problem, Reached]:
     """The first iterates. A loss may take its scale from them, which changes the problem."""
-    states = planned.start.states(problem, ranks, count, session, planned.own)
+    states = planned.start.states(Wanted(problem, ranks, count, session, planned.own))
     problem = with_delta(problem, states, session)
     check_reach(problem, states[0])
     return problem, Reached(states, session.n_reads, planned.start.name, problem.loss.delta)

@@ -214,7 +214,7 @@ def sweep(
     current = [flow.input(factor) for factor in factors]
     if not any(read.solves or 0 in read.targets for read in planned.reads):
         known = current.pop()
-        current[0] = flow.call(solve, _known, known, current, Read((0,)), 0, objective, False)
+        current[0] = flow.call(solve_foreseen, known, current, objective)
     for read in planned.reads:
         partial = flow.reduce(planned, current, read, objective, updater)
         if planned.measure and read is planned.reads[0]:
@@ -230,10 +230,6 @@ def sweep(
     if read.foresees:
         current.append(flow.call(join_rows, planned.sums, partial, read, objective, current[:]))
     return flow.call(collect, *current)
-
-
-def _known(sums: Factor, *_: Any) -> np.ndarray:
-    return sums.matrix
 
 
 def updater(factors: Sequence[Factor], axis: int, objective: Objective) -> Update:
@@ -276,9 +272,19 @@ def solve(
     objective: Objective,
     last: bool,
 ) -> Factor:
+    return updated(sums_of(partial, factors, read, axis, objective), factors, axis, objective, last)
+
+
+def solve_foreseen(sums: Factor, factors: list[Factor], objective: Objective) -> Factor:
+    return updated(sums.matrix, factors, 0, objective)
+
+
+def updated(
+    sums: np.ndarray, factors: list[Factor], axis: int, objective: Objective, last: bool = False
+) -> Factor:
     """The new factor, by blocks of rows if its constraint allows. The ``last`` gives the fit."""
-    sums, old = sums_of(partial, factors, read, axis, objective), factors[axis].matrix
     update, columns = updater(factors, axis, objective), objective.columns
+    old = factors[axis].matrix
     n_filled = sum(block.stop - block.start for block in columns.blocks)
     new = aligned(sums.shape, objective.dtype, zero=n_filled < columns.width)
 

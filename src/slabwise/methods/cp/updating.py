@@ -33,7 +33,7 @@ from slabwise.methods.cp.factors import (
 )
 from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.growth import Arrivals, arrivals
-from slabwise.methods.cp.loop import solve, sums_for
+from slabwise.methods.cp.loop import sums_for, updated
 from slabwise.methods.cp.losses.counts import Counts
 from slabwise.methods.cp.objective import Objective, Read
 from slabwise.methods.cp.options import has_gaps
@@ -270,8 +270,7 @@ class JoinedFit:
         read = sums_for(self._run, self._run.layout.chosen, self._for_read(shown), axis, objective)
         sums = stand_in.sums(shown, axis, objective)
         sums[self._slices if axis == self.axis else slice(None)] += weight * read
-        arguments = (factors, Read((axis,)), axis, objective, False)
-        self.factors[axis] = solve(lambda *_: sums, None, *arguments)
+        self.factors[axis] = updated(sums, factors, axis, objective)
         return read
 
     def _for_read(self, factors: list[Factor]) -> list[Factor]:

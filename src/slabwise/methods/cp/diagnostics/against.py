@@ -1,14 +1,13 @@
 """A fitted model set against data: its cells, and its factors and options as the loop has them."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from slabwise.kernels.rows import khatri_rao
 from slabwise.methods.cp.fitted import Fitted
+from slabwise.methods.cp.mttkrp.halves import model_cells
 from slabwise.methods.cp.options import FitOptions, has_zeros
 from slabwise.readers.derived import DensifiedSource
 from slabwise.store.matrices import column_products, largest_rows
@@ -51,14 +50,8 @@ class Kruskal(NamedTuple):
         return tuple(map(len, self.factors))
 
     def cells(self, box: Sequence[Any]) -> np.ndarray:
-        """As the product of two Khatri-Rao matrices, with the fewest rows between them."""
-        own = [factor[side] for factor, side in zip(self.factors, box, strict=True)]
-        extents = list(map(len, own))
-        split = min(
-            range(1, len(own)), key=lambda n: math.prod(extents[:n]) + math.prod(extents[n:])
-        )
-        left, right = khatri_rao(own[:split]), khatri_rao(own[split:])
-        return ((left * self.weights) @ right.T).reshape(extents)
+        first, *rest = (factor[side] for factor, side in zip(self.factors, box, strict=True))
+        return model_cells([first * self.weights, *rest])
 
     def entries(self, indices: Sequence[np.ndarray]) -> np.ndarray:
         values, step = np.empty(len(indices[0])), max(_ENTRY_CELLS // len(self.weights), 1)
@@ -81,3 +74,9 @@ class Kruskal(NamedTuple):
             others = (functools.reduce(np.multiply, rows) * self.weights).T
             at[mode] = largest_rows(factor, 1, others)[0]
         return float(np.abs(self.entries(at)).max())
+
+
+def with_rows(model: Fitted, mode: int, loadings: np.ndarray) -> Kruskal:
+    """The model of slices with these ``loadings``, of which NaN count as 0."""
+    factors = [*model.factors[:mode], np.nan_to_num(loadings), *model.factors[mode + 1 :]]
+    return Kruskal(model.weights, factors)

@@ -9,7 +9,7 @@ from slabwise.engine.settings import Engine, open_session
 from slabwise.lookup import label_index
 from slabwise.methods.compress.residuals import slice_residuals
 from slabwise.methods.cp.diagnostics import matching
-from slabwise.methods.cp.diagnostics.against import Kruskal
+from slabwise.methods.cp.diagnostics.against import Kruskal, with_rows
 from slabwise.methods.cp.diagnostics.deviances import null_deviance, slice_deviances
 from slabwise.methods.cp.diagnostics.projection import projected
 from slabwise.methods.cp.fitted import Fitted
@@ -34,7 +34,7 @@ def projected_fit(model: Fitted, tensor: Any, mode: int, engine: Engine | None) 
     """``CPModel.fit`` for new slices, at their best loadings."""
     with open_session(engine) as session:
         source = _new_slices(model, tensor, mode, session).source
-        network = _with_rows(model, mode, projected(model, source, mode, session))
+        network = with_rows(model, mode, projected(model, source, mode, session))
         if model.loss != "gaussian":
             deviance = slice_deviances(model, network, source, mode, session).sum()
             return float(1 - deviance / null_deviance(model, source, session))
@@ -47,11 +47,6 @@ def _new_slices(model: Fitted, tensor: Any, mode: int, session: Session) -> Open
     data = matching.opened_for(model, tensor, session, mode)
     data = matching.shared_rows(model, data, mode, session)
     return matching.in_model_units(model, data, session, mode)
-
-
-def _with_rows(model: Fitted, mode: int, loadings: np.ndarray) -> Kruskal:
-    factors = [*model.factors[:mode], np.nan_to_num(loadings), *model.factors[mode + 1 :]]
-    return Kruskal(model.weights, factors)
 
 
 def residuals(model: Fitted, tensor: Any, mode: int, engine: Engine | None) -> Any:
@@ -76,7 +71,7 @@ def _table(
     import pandas as pd
 
     session.held += 4 * loadings.nbytes  # and the copies that their leverage takes
-    network = _with_rows(model, mode, loadings)
+    network = with_rows(model, mode, loadings)
     columns = slice_errors(network, data.source, mode, model.missing, session)
     del columns["error"]
     if model.loss != "gaussian":

@@ -8,7 +8,7 @@ import numpy as np
 from slabwise.engine.passes import Pass
 from slabwise.engine.session import Session
 from slabwise.errors import warn
-from slabwise.methods.cp.diagnostics.against import Kruskal
+from slabwise.methods.cp.diagnostics.against import Kruskal, with_rows
 from slabwise.methods.cp.doubts import FAR_LARGER
 from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.losses.named import expected
@@ -45,7 +45,7 @@ def warn_if_soaring(
     """For projected slices. They are read again only if their model is far larger than the old."""
     if new.survey is not None and not has_gaps(new, model.missing, new.survey):
         return
-    factors = [*model.factors[:mode], np.nan_to_num(loadings), *model.factors[mode + 1 :]]
+    factors = with_rows(model, mode, loadings).factors
     peak, observed = model_peak(model.loss, model.weights, factors), _old_peak(model)
     if peak <= FAR_LARGER * observed or not has_gaps(new, model.missing, survey_of(new, session)):
         return

@@ -12,7 +12,7 @@ from slabwise.kernels.rows import aligned
 from slabwise.kernels.scatter import add_rows
 from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.factors import Factor, overlap_of
-from slabwise.methods.cp.loop import solve
+from slabwise.methods.cp.loop import updated
 from slabwise.methods.cp.objective import Objective, Read, Sweep
 from slabwise.methods.cp.sharded.parts import DataPart, read_part, routes_of
 from slabwise.store.chunks import ChunkedArray
@@ -183,7 +183,7 @@ def solve_block(
 ) -> tuple:
     objective, factors = turn.objective, list(turn.factors)
     factors[axis], sums = _block_and_sums(first, turn, axis)
-    solved = solve(lambda *_: sums, None, factors, Read((axis,)), axis, objective, not onward)
+    solved = updated(sums, factors, axis, objective, last=not onward)
     unobserved = objective.loss.unobserved(solved, objective.columns)
     rows = solved.matrix[:, : new.shape[1]]
     if onward:

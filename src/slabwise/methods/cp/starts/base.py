@@ -1,23 +1,49 @@
 """``Start``: where the sweeps begin. By itself it is ``init="random"``."""
 
+import functools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from slabwise.engine.passes import Pass
 from slabwise.engine.planner import Layout
+from slabwise.engine.progress import Progress
+from slabwise.engine.runs import Run
 from slabwise.engine.session import Session
 from slabwise.kernels.rows import padded
 from slabwise.methods.cp.constraints.base import Constraint, started
-from slabwise.methods.cp.factors import FLOAT64, Factor, unit_columns, with_gram
+from slabwise.methods.cp.factors import FLOAT64, unit_columns, with_gram
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.objective import Loss
+from slabwise.methods.cp.starts.newton import Matrices
 from slabwise.methods.cp.state import Iterate
 from slabwise.store.sources import Source
+
+
+class Wanted(NamedTuple):
+    """What a start is asked for: ``n_starts`` iterates at each of ``ranks``.
+
+    ``layout`` was planned for the start's `passes`, if it had any.
+    """
+
+    problem: Problem
+    ranks: Sequence[int]
+    n_starts: int
+    session: Session
+    layout: Layout | None = None
+
+    @contextmanager
+    def own_run(self) -> Iterator[Run]:
+        """It takes the memory of the problem's run."""
+        assert self.layout is not None
+        self.problem.run.release()
+        with self.session.open(self.layout) as run:
+            yield run
 
 
 @dataclass(frozen=True)
@@ -55,64 +81,69 @@ class Start:
         """The rank at which it sweeps, in search of a start at this rank."""
         return rank
 
-    def chosen(
-        self, problem: Problem, rank: int, session: Session, layout: Layout | None
-    ) -> list[np.ndarray] | None:
-        """The first start, as a matrix for each axis with the largest components first."""
+    def chosen(self, wanted: Wanted) -> Matrices | None:
+        """The first start at the highest rank: a matrix for each axis, largest columns first."""
         return None
 
-    def states(
-        self,
-        problem: Problem,
-        ranks: Sequence[int],
-        count: int,
-        session: Session,
-        layout: Layout | None,
-    ) -> list[Iterate]:
-        """``count`` starts at each rank: the chosen one, and then random ones."""
-        source = problem.run.layout.source
-        chosen = self.chosen(problem, max(ranks), session, layout)
-        chosen = chosen and list(map(problem.placed, chosen))
+    def states(self, wanted: Wanted) -> list[Iterate]:
+        """At each rank the chosen start, and then random ones."""
+        problem, states = wanted.problem, []
+        chosen = list(map(problem.placed, self.chosen(wanted) or ()))
         dtype = FLOAT64 if self.is_near else kernel_dtype(problem)
-
-        def starts(rank: int) -> Iterator[list[np.ndarray]]:
-            if chosen is not None:
-                yield [matrix[:, :rank] for matrix in chosen]
-            for _ in range(count - (chosen is not None)):
-                by_mode = [
-                    problem.drawn(self.rng.random, (length, rank)) for length in source.shape
-                ]
-                drawn = [by_mode[mode] for mode in source.modes]
-                axes = zip(chosen or drawn, drawn, problem.constraints, strict=True)
-                yield [kept if c.is_fixed else fresh for kept, fresh, c in axes]
-
-        return [
-            Iterate(first_factors(matrices, problem.constraints, dtype), rank)
-            for rank in ranks
-            for matrices in starts(rank)
-        ]
-
-    def with_random(
-        self, firsts: Iterable[Iterate], problem: Problem, count: int, session: Session
-    ) -> list[Iterate]:
-        """Each of ``firsts``, and then random starts of its rank, to make ``count``."""
-        states = []
-        for first in firsts:
-            states += [first, *Start.states(self, problem, [first.rank], count - 1, session, None)]
+        for rank in wanted.ranks:
+            kept = [matrix[:, :rank] for matrix in chosen]
+            states += [first_state(kept, problem.constraints, dtype)] if kept else []
+            for _ in range(wanted.n_starts - bool(kept)):
+                states.append(self.drawn(problem, rank, dtype, kept))
         return states
 
+    def drawn(
+        self, problem: Problem, rank: int, dtype: np.dtype, fixed: Sequence[np.ndarray] = ()
+    ) -> Iterate:
+        """A random start. Axes that are fixed have their matrices from ``fixed``."""
+        source = problem.run.layout.source
+        by_mode = [problem.drawn(self.rng.random, (length, rank)) for length in source.shape]
+        fresh = [by_mode[mode] for mode in source.modes]
+        axes = zip(fixed or fresh, fresh, problem.constraints, strict=True)
+        matrices = [kept if c.is_fixed else own for kept, own, c in axes]
+        return first_state(matrices, problem.constraints, dtype)
 
-@contextmanager
-def searching(problem: Problem, session: Session, layout: Layout | None) -> Iterator[Problem]:
-    """The problem for a search, under what its constraints say of each row, and on a ``layout``
-    with room for more components. A sharded problem has that room, and needs none."""
-    wide = problem._replace(constraints=[c.for_rows() for c in problem.constraints])
-    if layout is None:
-        yield wide
-        return
-    problem.run.release()
-    with session.open(layout) as run:
-        yield wide._replace(run=run, sweep=layout.chosen)
+
+class WideStart(Start, ABC):
+    """A search by sweeps over the data, with more components than are wanted."""
+
+    @abstractmethod
+    def held_bytes(self, extents: Sequence[int], ranks: Sequence[int]) -> int:
+        """What it keeps beside the factors of those sweeps."""
+
+    @abstractmethod
+    def searched(
+        self, wide: Problem, ranks: Sequence[int], progress: Progress
+    ) -> Iterable[Matrices]:
+        """A model of each rank. ``wide`` has only what the constraints say of each row."""
+
+    @abstractmethod
+    def first(self, problem: Problem, matrices: Matrices) -> Iterate:
+        """Such a model, within the constraints."""
+
+    def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
+        held = self.held_bytes(source.extents, ranks)
+        return list(loss.sweeps(source, (self.widest(max(ranks)),), True, held))
+
+    def states(self, wanted: Wanted) -> list[Iterate]:
+        problem, states = wanted.problem, []
+        wide = problem._replace(constraints=[c.for_rows() for c in problem.constraints])
+        with ExitStack() as stack:
+            if wanted.layout is not None:  # a sharded problem has the room, and needs no other run
+                run = stack.enter_context(wanted.own_run())
+                wide = wide._replace(run=run, sweep=run.layout.chosen)
+            progress = stack.enter_context(wanted.session.progress("Searching", None))
+            models = self.searched(wide, wanted.ranks, progress)
+        for first in map(functools.partial(self.first, problem), models):
+            states.append(first)
+            for _ in range(wanted.n_starts - 1):
+                states.append(self.drawn(problem, first.rank, kernel_dtype(problem)))
+        return states
 
 
 def kernel_dtype(problem: Problem) -> np.dtype:
@@ -128,9 +159,9 @@ def kernel_dtype(problem: Problem) -> np.dtype:
     )
 
 
-def first_factors(
+def first_state(
     matrices: Sequence[np.ndarray], constraints: Sequence[Constraint], dtype: np.dtype
-) -> list[Factor]:
+) -> Iterate:
     """A start from a matrix for each axis, brought within the constraints.
 
     The slab mode's factor holds the components' relative sizes, and the others unit columns.
@@ -140,4 +171,4 @@ def first_factors(
     first = units[0]
     first *= np.pad(np.exp(sizes[:rank] - sizes[:rank].max()), (0, len(sizes) - rank))
     allowed = (started(c, u, rank) for c, u in zip(constraints, [first, *units[1:]], strict=True))
-    return [with_gram(u if dtype == u.dtype else padded(u, dtype)) for u in allowed]
+    return Iterate([with_gram(u if dtype == u.dtype else padded(u, dtype)) for u in allowed], rank)

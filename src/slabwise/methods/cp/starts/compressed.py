@@ -15,10 +15,8 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory, Pass
-from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
 from slabwise.engine.runs import Run
-from slabwise.engine.session import Session
 from slabwise.engine.threads import task_setting
 from slabwise.kernels.chains import along, unfolded
 from slabwise.kernels.gaps import blend_observed
@@ -31,7 +29,7 @@ from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.least_squares import LeastSquares
 from slabwise.methods.cp.mttkrp.halves import all_mttkrps, half_rows, model_cells
 from slabwise.methods.cp.objective import Loss
-from slabwise.methods.cp.starts.base import Start, first_factors
+from slabwise.methods.cp.starts.base import Start, Wanted, first_state
 from slabwise.methods.cp.starts.constraining import RIVALS, constrained
 from slabwise.methods.cp.starts.newton import Found, Matrices, Surface, gauss_newton
 from slabwise.methods.cp.starts.search import (
@@ -87,19 +85,11 @@ class SearchStart(Start):
         held += 8 * source.n_cells * (1 + len(extents) * (source.n_cells < math.prod(extents)))
         return [Pass(gather_cells, operator.iadd, lambda size: Memory(held, 0, 8 * size.cells))]
 
-    def states(
-        self,
-        problem: Problem,
-        ranks: Sequence[int],
-        count: int,
-        session: Session,
-        layout: Layout | None,
-    ) -> list[Iterate]:
-        assert layout is not None
-        problem.run.release()
-        cells = np.full(problem.extents, np.nan if problem.loss.gaps else 0.0)
-        with session.open(layout) as run:
-            for place, values in run.reduce(layout.chosen):
+    def states(self, wanted: Wanted) -> list[Iterate]:
+        problem, ranks, count, session, _ = wanted
+        with wanted.own_run() as run:
+            cells = np.full(problem.extents, np.nan if problem.loss.gaps else 0.0)
+            for place, values in run.reduce(run.layout.chosen):
                 cells[place] = values
         with task_setting(1), session.progress("Searching", len(ranks)) as progress:
             # Scaled by the cells alone, the search gives the same bits on any engine.
@@ -190,17 +180,9 @@ class SketchedSearchStart(Start):
 
         return [replace(sketch, memory=memory)]
 
-    def states(
-        self,
-        problem: Problem,
-        ranks: Sequence[int],
-        count: int,
-        session: Session,
-        layout: Layout | None,
-    ) -> list[Iterate]:
-        assert layout is not None
-        problem.run.release()
-        with session.open(layout) as run, session.progress("Searching", None) as progress:
+    def states(self, wanted: Wanted) -> list[Iterate]:
+        problem, ranks, count, session, _ = wanted
+        with wanted.own_run() as run, session.progress("Searching", None) as progress:
             sketch = _Sketch(run, problem, max(ranks), self.rng, progress)
             return [
                 state
@@ -333,7 +315,7 @@ def _with_others(
             states.append(within(problem, finish(core.outside(raced(core, rank, rng, False)))[0]))
         else:
             drawn = [rng.random((length, rank)) for length in problem.extents]
-            states.append(Iterate(first_factors(drawn, problem.constraints, FLOAT64), rank))
+            states.append(first_state(drawn, problem.constraints, FLOAT64))
     return states
 
 

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from slabwise.checks import check_dtype
-from slabwise.engine.planner import Layout
-from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.lookup import compare_labels, labels_text, match_modes
 from slabwise.methods.cp.diagnostics.against import Kruskal
@@ -17,7 +15,7 @@ from slabwise.methods.cp.factors import LEAST_SHARE, extremes
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.cells import FAULTS
 from slabwise.methods.cp.losses.counts import Counts
-from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.base import Start, Wanted
 from slabwise.methods.cp.state import Iterate
 from slabwise.readers.multipliers import row_labels
 from slabwise.readers.opening import Opened
@@ -42,10 +40,8 @@ class GivenStart(Start):
                 digest.update(np.ascontiguousarray(rows, np.float64).data)
         return {"init": f"factors {digest.hexdigest()[:12]}"}
 
-    def chosen(
-        self, problem: Problem, rank: int, session: Session, layout: Layout | None
-    ) -> list[np.ndarray]:
-        return [self.matrices[mode] for mode in problem.run.layout.source.modes]
+    def chosen(self, wanted: Wanted) -> list[np.ndarray]:
+        return [self.matrices[mode] for mode in wanted.problem.run.layout.source.modes]
 
 
 def check_reach(problem: Problem, state: Iterate) -> None:

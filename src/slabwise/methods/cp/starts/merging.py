@@ -4,15 +4,12 @@ From a random start, EM spends several components on one large pattern and one o
 ones. With components to spare it finds the small ones too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from slabwise.engine.passes import Pass
-from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
-from slabwise.engine.session import Session
 from slabwise.engine.threads import task_setting
 from slabwise.kernels.rows import padded_width
 from slabwise.methods.cp.constraints.base import started
@@ -24,12 +21,10 @@ from slabwise.methods.cp.loop import Problem, als
 from slabwise.methods.cp.losses.cells import BY_SLICE
 from slabwise.methods.cp.losses.majorised import Majorised
 from slabwise.methods.cp.momentum import Momentum
-from slabwise.methods.cp.objective import Loss
 from slabwise.methods.cp.starts import pooling
-from slabwise.methods.cp.starts.base import Start, searching
+from slabwise.methods.cp.starts.base import Start, Wanted, WideStart
 from slabwise.methods.cp.starts.newton import Matrices
 from slabwise.methods.cp.state import Iterate, Stop
-from slabwise.store.sources import Source
 
 _WIDE_SWEEPS, _RACE_SWEEPS = 25, 4
 _CHEAP_READ = 1 << 24  # cells times columns: data under this gets further rounds
@@ -38,42 +33,33 @@ _GAIN = 3e-3  # of the deviance: a round that gains less has failed
 _PER_CHANCE = 4  # so many components give the search one more round after a failure
 
 
-class MergingStart(Start):
+class MergingStart(WideStart):
     name = "merging"
 
-    def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
-        wide = _grown(max(ranks))
-        held = 8 * sum(source.extents) * (4 * wide + 8 * max(ranks) + sum(ranks))
-        held += pooling.held_bytes(source.extents, wide)
-        return list(loss.sweeps(source, (wide,), True, held))
-
     def widest(self, rank: int) -> int:
-        return _grown(rank)
+        return padded_width(min(max(2 * rank, rank + 12), 4 * rank))
 
-    def states(
-        self,
-        problem: Problem,
-        ranks: Sequence[int],
-        count: int,
-        session: Session,
-        layout: Layout | None,
-    ) -> list[Iterate]:
-        if max(ranks) == 1:  # which has no local minimum
-            return super().states(problem, ranks, count, session, None)
-        loose = [Positive(NonNegative(), pooling.LEAST)] * len(problem.extents)
-        with (
-            searching(problem, session, layout) as wide,
-            session.progress("Searching", None) as progress,
-            task_setting(1),
-        ):
-            wide = wide._replace(constraints=loose)
-            found = _MergerSearch(wide, _grown(max(ranks)), self.rng, progress).models(ranks)
-        firsts = (_state(list(map(started, problem.constraints, found.pop(0)))) for _ in ranks)
-        return self.with_random(firsts, problem, count, session)
+    def held_bytes(self, extents: Sequence[int], ranks: Sequence[int]) -> int:
+        wide = self.widest(max(ranks))
+        held = 8 * sum(extents) * (4 * wide + 8 * max(ranks) + sum(ranks))
+        return held + pooling.held_bytes(extents, wide)
 
+    def states(self, wanted: Wanted) -> list[Iterate]:
+        """Rank 1 has no local minimum, so needs no search."""
+        return Start.states(self, wanted) if max(wanted.ranks) == 1 else super().states(wanted)
 
-def _grown(rank: int) -> int:
-    return padded_width(min(max(2 * rank, rank + 12), 4 * rank))
+    def searched(
+        self, wide: Problem, ranks: Sequence[int], progress: Progress
+    ) -> Iterable[Matrices]:
+        loose = [Positive(NonNegative(), pooling.LEAST)] * len(wide.extents)
+        width = self.widest(max(ranks))
+        with task_setting(1):
+            search = _MergerSearch(wide._replace(constraints=loose), width, self.rng, progress)
+            found = search.models(ranks)
+        return (found.pop(0) for _ in ranks)
+
+    def first(self, problem: Problem, matrices: Matrices) -> Iterate:
+        return _state(list(map(started, problem.constraints, matrices)))
 
 
 def _total(matrices: Matrices) -> float:

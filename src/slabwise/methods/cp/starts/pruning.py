@@ -1,29 +1,24 @@
 """The route of ``init="auto"`` that needs no core of the data: too many components, pruned."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from slabwise.engine.blocks import BlockMatrix
-from slabwise.engine.passes import Pass
-from slabwise.engine.planner import Layout
 from slabwise.engine.progress import Progress
-from slabwise.engine.session import Session
 from slabwise.engine.threads import task_setting
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.least_squares import LeastSquares
 from slabwise.methods.cp.mttkrp.halves import model_cells
-from slabwise.methods.cp.objective import Loss
-from slabwise.methods.cp.starts.base import Start, kernel_dtype, searching
+from slabwise.methods.cp.starts.base import WideStart, kernel_dtype
 from slabwise.methods.cp.starts.compressed import core_widths, search_bytes
 from slabwise.methods.cp.starts.newton import Matrices, gram_products
 from slabwise.methods.cp.starts.search import WORTHWHILE, HeldTensor, searched
 from slabwise.methods.cp.starts.trials import beside, drawn, swept, within
 from slabwise.methods.cp.starts.worth import grams_of, pruned, pruning_loss
 from slabwise.methods.cp.state import Iterate, Stop, gain_of
-from slabwise.store.sources import Source
 
 _LEAST_SWEEPS, _MOST_SWEEPS = 4, 20
 _LEVEL = 0.04
@@ -33,42 +28,35 @@ _ROOT_ERROR = 1e-7  # the root of a Gram matrix's rounding
 _MARGIN = 1e6  # a model has no noise, so a swap may help however little it leaves
 
 
-class PruningStart(Start):
+class PruningStart(WideStart):
     """A few sweeps over the data at twice the rank, of which the best components stay."""
 
     name = "pruning"
 
-    def passes(self, source: Source, ranks: Sequence[int], loss: Loss) -> list[Pass]:
-        held = 8 * sum(source.extents) * (6 * _grown(max(ranks)) + sum(ranks))
-        widths = core_widths([min(n, _grown(max(ranks))) for n in source.extents], max(ranks))
-        held += search_bytes(widths, widths, max(ranks), LeastSquares())
-        return list(loss.sweeps(source, (_grown(max(ranks)),), True, held))
-
     def widest(self, rank: int) -> int:
-        return _grown(rank)
+        return max(2 * rank, 8)
 
-    def states(
-        self,
-        problem: Problem,
-        ranks: Sequence[int],
-        count: int,
-        session: Session,
-        layout: Layout | None,
-    ) -> list[Iterate]:
-        with (
-            searching(problem, session, layout) as wide,
-            session.progress("Searching", None) as progress,
-        ):
-            found = self._grown_model(wide, max(ranks), progress)
-        firsts = (within(problem, pruned(found, rank), kernel_dtype(problem)) for rank in ranks)
-        return self.with_random(firsts, problem, count, session)
+    def held_bytes(self, extents: Sequence[int], ranks: Sequence[int]) -> int:
+        rank, wide = max(ranks), self.widest(max(ranks))
+        widths = core_widths([min(length, wide) for length in extents], rank)
+        search = search_bytes(widths, widths, rank, LeastSquares())
+        return 8 * sum(extents) * (6 * wide + sum(ranks)) + search
+
+    def searched(
+        self, wide: Problem, ranks: Sequence[int], progress: Progress
+    ) -> Iterable[Matrices]:
+        found = self._grown_model(wide, max(ranks), progress)
+        return (pruned(found, rank) for rank in ranks)
+
+    def first(self, problem: Problem, matrices: Matrices) -> Iterate:
+        return within(problem, matrices, kernel_dtype(problem))
 
     def _grown_model(self, problem: Problem, rank: int, progress: Progress) -> Matrices:
         """If the spare components cost next to nothing to drop, they may have doubled strong ones
         and so missed weak ones. Then fresh ones try again, on what is left."""
         kept, cost = [np.empty((length, 0)) for length in problem.extents], 1.0
         for _ in range(rank + 1):
-            spare = drawn(problem, _grown(rank) - kept[0].shape[1], self.rng)
+            spare = drawn(problem, self.widest(rank) - kept[0].shape[1], self.rng)
             start = within(problem, beside(kept, spare), kernel_dtype(problem))
             stop = _Levelled(_MOST_SWEEPS, 0, 1 - math.sqrt(cost))
             (state,) = swept(problem, [start], stop, progress)
@@ -93,10 +81,6 @@ class _Levelled(Stop):
             return False
         least = _LEVEL * (state.history[-1] - self.first_fit) + state.resolution
         return super().__call__(state) or max(state.changes) < least
-
-
-def _grown(rank: int) -> int:
-    return max(2 * rank, 8)
 
 
 def _nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[Matrices, float]:

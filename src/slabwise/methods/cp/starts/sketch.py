@@ -5,15 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from slabwise.engine.passes import Pass
-from slabwise.engine.planner import Layout
-from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.methods.compress.cores import EXTRA_COLUMNS
 from slabwise.methods.compress.subspaces import Subspaces, oversampled, subspace_pass
 from slabwise.methods.cp.cores import best_fit, best_fit_bytes, unit_tensors
-from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.objective import Loss
-from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.base import Start, Wanted
 from slabwise.store.sources import Source
 
 _READS = 4  # two to find the bases, one power step, and the core
@@ -31,13 +28,10 @@ class SketchStart(Start):
         widths = _widths(source, max(ranks))
         return [subspace_pass(source, widths, best_fit_bytes(widths, max(ranks)))]
 
-    def chosen(
-        self, problem: Problem, rank: int, session: Session, layout: Layout | None
-    ) -> list[np.ndarray]:
-        assert layout is not None
-        problem.run.release()
-        with session.open(layout) as run, session.progress("Sketching", _READS) as progress:
-            spaces = Subspaces(run, _widths(layout.source, rank), self.rng, problem.loss.norm)
+    def chosen(self, wanted: Wanted) -> list[np.ndarray]:
+        rank, norm = max(wanted.ranks), wanted.problem.loss.norm
+        with wanted.own_run() as run, wanted.session.progress("Sketching", _READS) as progress:
+            spaces = Subspaces(run, _widths(run.layout.source, rank), self.rng, norm)
             for read in range(1, _READS + 1):
                 spaces.read(progress, last=read == _READS)
                 if read == _READS or spaces.is_whole:

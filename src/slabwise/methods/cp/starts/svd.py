@@ -14,15 +14,12 @@ import numpy as np
 
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory, Pass
-from slabwise.engine.planner import Layout
 from slabwise.engine.runs import Run
-from slabwise.engine.session import Session
 from slabwise.kernels.fibres import add_dense_fibres, add_sparse_fibres
 from slabwise.methods.compress.cores import EXTRA_COLUMNS
 from slabwise.methods.compress.passes import add_arrays
-from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.objective import Loss
-from slabwise.methods.cp.starts.base import Start
+from slabwise.methods.cp.starts.base import Start, Wanted
 from slabwise.readers.storing.sorting import KeyCode
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSlab
 
@@ -44,13 +41,9 @@ class SvdStart(Start):
             Pass(fibre_products, add_arrays, memory, whole_slices=True, seconds_per_cell=seconds)
         ]
 
-    def chosen(
-        self, problem: Problem, rank: int, session: Session, layout: Layout | None
-    ) -> list[np.ndarray]:
-        assert layout is not None
-        problem.run.release()
-        with session.open(layout) as run:
-            return singular_start(run, rank, problem.loss.norm, self.rng)
+    def chosen(self, wanted: Wanted) -> list[np.ndarray]:
+        with wanted.own_run() as run:
+            return singular_start(run, max(wanted.ranks), wanted.problem.loss.norm, self.rng)
 
 
 def _widths(source: Source, rank: int) -> list[int]:
