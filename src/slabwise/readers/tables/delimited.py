@@ -20,7 +20,7 @@ from slabwise.readers.options import Options
 from slabwise.readers.tables.arrow import trimmed_ids
 from slabwise.readers.tables.dialect import delimiter, find_dialect, read_records, with_delimiter
 from slabwise.readers.tables.numbers import DecimalMarks, Mark, parse_numbers
-from slabwise.readers.tables.parts import Chunk
+from slabwise.readers.tables.parts import Chunk, Distinct
 from slabwise.readers.tables.pieces import Piece, read_pieces
 
 _MIN_PIECE, _MAX_PIECE = 2**17, 2**22
@@ -100,29 +100,25 @@ class DelimitedFile:
         self, ids: Sequence[int], numbers: Sequence[int], marks: DecimalMarks, piece: Piece
     ) -> tuple[Piece, Chunk, list[tuple[Mark, int, int]]]:
         """Numbers come by way of text only while their marks matter, or if some are not plain."""
-        table, found = None, list[tuple[Mark, int, int]]()
         if self._is_plain and (self._options.decimal == "." or marks.knows_points(piece.text)):
             try:
                 table = self._cells(piece, ids, numbers, pa.float64())
             except pa.ArrowInvalid:
                 self._is_plain = False
+            else:
+                return piece, Chunk(_ids(table, len(ids)), _floats(table, len(ids)), piece.cell), []
         try:
-            table = self._cells(piece, ids, numbers, pa.string()) if table is None else table
+            table = self._cells(piece, ids, numbers, pa.string())
         except pa.ArrowInvalid as error:
             raise piece.fault() from error
-        columns = [x.chunk(0) if x.num_chunks == 1 else x.combine_chunks() for x in table.columns]
+        columns, found = table.columns[len(ids) :], list[tuple[Mark, int, int]]()
         values, step = np.empty((len(numbers), table.num_rows)), len(numbers) // _MOST_CASTS + 1
         for start in range(0, len(numbers), step):
-            group = columns[len(ids) + start : len(ids) + start + step]
-            cells, out = group[0] if step == 1 else pa.concat_arrays(group), values[start:][:step]
-            if cells.type == pa.float64():
-                out.reshape(-1)[:] = cells.to_numpy(zero_copy_only=False)
-                continue
-            out.reshape(-1)[:] = parse_numbers(cells, self._options.decimal)
+            cells = pa.concat_arrays([x.combine_chunks() for x in columns[start : start + step]])
+            values[start:][:step].reshape(-1)[:] = parse_numbers(cells, self._options.decimal)
             for mark, at in marks.find(cells).items() if self._options.decimal is None else ():
                 found.append((mark, at % table.num_rows, numbers[start + at // table.num_rows]))
-        named = list(map(trimmed_ids, columns[: len(ids)]))
-        return piece, Chunk(named, values, piece.cell), found
+        return piece, Chunk(_ids(table, len(ids)), values, piece.cell), found
 
     def _cells(
         self, piece: Piece, ids: Sequence[int], numbers: Sequence[int], kind: pa.DataType
@@ -147,3 +143,15 @@ class DelimitedFile:
                 null_values=["", "NA"],
             ),
         )
+
+
+def _ids(table: pa.Table, n_ids: int) -> list[Distinct]:
+    return [trimmed_ids(table[at].combine_chunks()) for at in range(n_ids)]
+
+
+def _floats(table: pa.Table, n_ids: int) -> np.ndarray:
+    """The columns after the ids. They lie row by row, as a fit wants them, with NaN for a gap."""
+    numbers = table.select(range(n_ids, table.num_columns))
+    if not (numbers.num_columns and table.num_rows):
+        return np.empty((numbers.num_columns, table.num_rows))
+    return np.concatenate([x.to_tensor(null_to_nan=True) for x in numbers.to_batches()]).T

@@ -21,6 +21,7 @@ from slabwise.readers.tables.dialect import (
     with_delimiter,
 )
 
+_FIRST_BYTES = 1 << 16  # the first pieces are parsed the slow way, to learn the decimal mark
 _IN_QUOTES = r'"[^"]*+(?:""[^"]*+)*+'
 _QUOTE_CURE = 'Put quotes around the whole cell, and write each quote inside it as "".'
 
@@ -65,7 +66,7 @@ class Piece:
 
 
 def read_pieces(path: File, encoding: str | None, dialect: Dialect, size: int) -> Iterator[Piece]:
-    """Pieces of about ``size`` bytes. Only those with quotes or a long ``sep`` are decoded."""
+    """Pieces of up to ``size`` bytes. Only those with quotes or a long ``sep`` are decoded."""
     skip, n_above = lines_above(path, dialect.n_lines)
     mark, line, rest = delimiter(dialect.sep), n_above + 1, ""
     for rows in _blocks(path, encoding, skip, size):
@@ -95,10 +96,10 @@ def _blocks(path: File, encoding: str | None, skip: int, size: int) -> Iterator[
     To decode UTF-8 and encode it again would take half as long as to parse it.
     """
     with open_text(path, encoding) as file:
-        rest, is_over = b"", False
+        rest, is_over, step = b"", False, min(size, _FIRST_BYTES)
         while not is_over:
-            fresh = file.read(size).encode() if encoding else file.buffer.read(size)
-            is_over = not fresh
+            fresh = file.read(step).encode() if encoding else file.buffer.read(step)
+            is_over, step = not fresh, min(4 * step, size)
             block = (rest + (fresh or b"\n")).removeprefix(codecs.BOM_UTF8)
             if b"\r" in block:
                 held = b"\r" * block.endswith(b"\r")  # it may be half of a line's end
