@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from benchmarks.harness import (
 from benchmarks.planted_graphs import planted_graph
 from slabwise.engine.progress import Progress
 from slabwise.engine.settings import open_session
-from slabwise.methods.factorgraph.fit import problem_of
+from slabwise.methods.factorgraph import fit
 from slabwise.methods.factorgraph.learning import Descent, learn
 from slabwise.methods.factorgraph.partition import default_parts, split_nodes
 from slabwise.methods.factorgraph.rounds import open_rounds
@@ -63,14 +64,14 @@ def _planted(settings, share=1):
 
 
 def _metis_parts(graph):
-    classes, _, network, _ = problem_of(graph)
+    classes, _, network, _ = fit.problem_of(graph)
     parts = default_parts(network, len(classes))
     return split_nodes(network, parts, "metis", np.random.default_rng(0))
 
 
 def _stepper(graph, node_parts, threads, stack):
     """A function that takes steps of learning. Timing whole fits would also time the partition."""
-    *_, network, shape = problem_of(graph)
+    *_, network, shape = fit.problem_of(graph)
     session = stack.enter_context(open_session(sw.Engine(threads=threads, memory="1GB")))
     rounds = stack.enter_context(open_rounds(session, network, node_parts, True, shape))
     descent = Descent(network, shape, 1.0)
@@ -101,12 +102,23 @@ def _on_saved_graph(path, options):
             before,
             f"{parts.max() + 1} parts, {np.not_equal(*parts[graph.edges].T).mean():.0%} cut",
         )
-    model = sw.fit_factor_graph(graph, **options)
+    stages = {"cut_within_budget": "cutting", "learn": "learning", "settle": "labelling"}
+    seconds = {}
+    for name, stage in stages.items():  # this process ends with the fit
+        setattr(fit, name, partial(_clocked, getattr(fit, name), stage, seconds))
+    total, model = timed(sw.fit_factor_graph, graph, **options)
+    seconds["the rest"] = total - sum(seconds.values())
     state = "converged" if model.converged else "not converged"
     return before, (
         f"{model.cut_fraction:.0%} cut; {state} in {model.n_iter} steps; "
-        f"accuracy {model.accuracy:.4f}"
+        f"accuracy {model.accuracy:.4f}; "
+        + ", ".join(f"{stage} {taken:.3g} s" for stage, taken in seconds.items())
     )
+
+
+def _clocked(function, stage, seconds, *args):
+    seconds[stage], result = timed(function, *args)
+    return result
 
 
 def _large_rows(settings):

@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -244,7 +245,17 @@ def _wide_rows(settings, spread):
             with threadpool_limits(settings.threads):
                 theirs, peer = timed(peers[family](tol=tol).fit, x, targets[family])
             gain, error = f"{theirs / seconds:.1f}×", f"{_error(peer, model):.0e}"
-            yield family, seconds, model.n_reads, f"{tol:.0e}", theirs, gain, error
+            alike = _as_accurate(partial(fit, x, targets[family]), model, _error(peer, model))
+            yield family, seconds, model.n_reads, f"{tol:.0e}", theirs, gain, error, alike
+
+
+def _as_accurate(fit, model, error):
+    """Our seconds at the loosest tolerance whose error is no more than the peer's ``error``."""
+    for digits in range(4, 11):
+        seconds, rough = timed(fit, tol=10.0**-digits)
+        if _error(SimpleNamespace(intercept_=rough.intercept, coef_=rough.coef), model) <= error:
+            break
+    return seconds
 
 
 def _fuzz_rows(settings):
@@ -277,6 +288,7 @@ def run(settings):
     for spread in settings.chosen(["even", "zipf"]):
         shape = " × ".join(f"{settings.scaled(n):,}" for n in _WIDE)
         header = ["Fit", "Slabwise", "Reads", "Peer's tol", "Its seconds", "Speed-up", "Its error"]
+        header.append("Slabwise, as accurate")
         print_table(f"Seconds on {shape}, {spread}", header, _wide_rows(settings, spread))
     if settings.chosen(["fuzz"]):
         print_table("Damaged libsvm text", ["End", "Files", "Most seconds"], _fuzz_rows(settings))
