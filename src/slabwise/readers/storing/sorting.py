@@ -25,6 +25,7 @@ TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "binary": lambda values: (values != 0).astype(np.float64),
 }
 
+_SHORT_PART = 1 << 17
 _LONGEST_RUN = 1 << 21  # longer runs sort more slowly, out of the cache
 
 
@@ -122,7 +123,9 @@ class SortedEntries:
         sorter, crew = self._sorter, self.crew
         samples = np.concatenate([run.samples for run in self._runs])
         samples.sort()
-        step = max(sorter.length // sorter.stride, 1)
+        # Short parts stay in the cache and keep all threads busy, but each visits every run.
+        length = min(sorter.length, max(_SHORT_PART, 64 * sorter.stride * len(self._runs)))
+        step = max(length // sorter.stride, 1)
         step = min(step, -(-len(samples) // crew.n_tasks(len(samples), 16, step)))
         ranges = list(itertools.pairwise([None, *np.unique(samples[step::step]), None]))
         merge = partial(sorter.merged, self._runs, finish)
