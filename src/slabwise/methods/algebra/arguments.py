@@ -11,7 +11,7 @@ import numpy as np
 from slabwise.checks import check_dtype, check_mode
 from slabwise.engine.session import Session
 from slabwise.errors import InputError
-from slabwise.methods.algebra.terms import Operand, precedence, whole_factor
+from slabwise.methods.algebra.terms import Operand, precedence
 from slabwise.readers.multipliers import along_mode, check_named_mode, summed_axis
 from slabwise.readers.objects import dense_cells
 from slabwise.store.mapping import shared_map
@@ -91,7 +91,7 @@ def match_pairs(a: Operand, b: Operand, pairs: Mapping[int, int], session: Sessi
     """Give one order to the labels of each mode of ``a`` and its pair. The smaller tensor moves."""
     if a.is_described and b.is_described:
         sides = ("the first tensor", "the second")
-        if precedence(whole_factor(a)) < precedence(whole_factor(b)):
+        if precedence(a) < precedence(b):
             moving, labels = a, {first: b.labels[second] for first, second in pairs.items()}
         else:
             moving, labels = b, {second: a.labels[first] for first, second in pairs.items()}

@@ -44,7 +44,7 @@ def scale(
     """
     with open_session(engine) as session:
         x = Operand(tensor, session)
-        update = Update(Product([whole_factor(x)], range(x.ndim)), check_real("alpha", alpha))
+        update = Update(Product.of(x), check_real("alpha", alpha))
         return deliver(update, out, overwrite, session, sparse=x.is_sparse)
 
 
@@ -85,9 +85,9 @@ def axpy(
         if isinstance(out, np.ndarray) and second.overlaps(out, unless_same=False):
             first, second = second, first  # y's cells must stay under y's labels
         match_cells(first, second, session)
-        terms.sort(key=lambda term: precedence(whole_factor(term[1])), reverse=True)
+        terms.sort(key=lambda term: precedence(term[1]), reverse=True)
         (weight, driver), addend = terms
-        update = Update(Product([whole_factor(driver)], range(driver.ndim)), weight, *addend)
+        update = Update(Product.of(driver), weight, *addend)
         return deliver(update, out, overwrite, session, sparse=driver.is_sparse)
 
 
@@ -108,7 +108,7 @@ def inner(a: Any, b: Any, *, engine: Engine | None = None) -> float:
     """
     with open_session(engine) as session:
         x, y = Operand(a, session), Operand(b, session)
-        x, y = sorted((x, y), key=lambda each: precedence(whole_factor(each)), reverse=True)
+        x, y = sorted((x, y), key=precedence, reverse=True)
         match_cells(x, y, session)
         return _inner(x, y, session)
 

@@ -18,8 +18,7 @@ _TRIFLE_BYTES = 1 << 16  # fits any budget
 def directly(update: Update, out: np.ndarray | None, session: Session) -> np.ndarray | None:
     """The result, or None if it takes a pass: for a store, a large copy, or a tight budget."""
     product, addend, dtype = update.product, update.addend, update.dtype
-    operands = [factor.operand for factor in product.factors] + ([addend] if addend else [])
-    if any(operand.array is None for operand in operands) or shared_map(out) is not None:
+    if any(operand.array is None for operand in update.operands) or shared_map(out) is not None:
         return None
     block, *partners = map(_block, (product.driver, *product.partners))
     first = Pairing(block, partners[0]) if partners else None

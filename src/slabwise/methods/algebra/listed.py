@@ -22,8 +22,7 @@ _MANY_SLICES = "Reading a sparse tensor of so many slices"
 
 
 def _sparse_sources(update: Update) -> list[Source]:
-    operands = [factor.operand for factor in update.product.factors]
-    return [each.source for each in (*operands, update.addend) if each and each.is_sparse]
+    return [operand.source for operand in update.operands if operand.is_sparse]
 
 
 def _held_bytes(update: Update) -> int:

@@ -232,7 +232,7 @@ def _contraction(x: Operand, y: Operand, pairs: dict[int, int], alpha: Any, beta
     """``pairs`` has, for each summed mode of ``y``, the mode of ``x`` that goes with it."""
     for number, other in ((x, y), (y, x)):
         if number.array is not None and not number.ndim:  # a plain number has nothing to slice
-            update = _update(Product([whole_factor(other)], range(other.ndim)), alpha, beta)
+            update = _update(Product.of(other), alpha, beta)
             return replace(update, alpha=update.alpha * float(number.array))
     indices = tuple(pairs.get(mode, x.ndim + mode) for mode in range(y.ndim))
     result = [index for index in (*range(x.ndim), *indices) if index not in pairs.values()]

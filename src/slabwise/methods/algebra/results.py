@@ -13,7 +13,7 @@ from slabwise.limits import check_shape
 from slabwise.methods.algebra.direct import directly
 from slabwise.methods.algebra.listed import as_coo, least_entries, listing_workspace, result_batches
 from slabwise.methods.algebra.panels import Panels
-from slabwise.methods.algebra.terms import IndexedOperand, Operand, Product, Update, whole_factor
+from slabwise.methods.algebra.terms import IndexedOperand, Operand, Product, Update
 from slabwise.readers.describing import distinct_names
 from slabwise.readers.inputs import DenseInput, SparseInput
 from slabwise.readers.storing.saving import write_input
@@ -112,8 +112,7 @@ def _to_array(update: Update, out: np.ndarray | None, session: Session) -> np.nd
     if (result := directly(update, out, session)) is not None:
         return result
     if update.addend and update.addend.is_sparse:  # only a driver is read as entries
-        addend = Product([whole_factor(update.addend)], update.product.result)
-        out = _to_array(Update(addend, update.beta), out, session)
+        out = _to_array(Update(Product.of(update.addend), update.beta), out, session)
         update = replace(update, beta=1.0, addend=Operand(out, session))
     keeps = out is None or update.overlaps(out)
     panels = Panels(update, session, keeps=keeps, writes=False)

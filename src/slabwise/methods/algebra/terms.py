@@ -133,9 +133,8 @@ def whole_factor(operand: Operand) -> IndexedOperand:
     return IndexedOperand(operand, tuple(range(operand.ndim)))
 
 
-def precedence(factor: IndexedOperand) -> tuple[bool, int, bool]:
-    """Highest for the factor that gains most from being read once, in its own order."""
-    operand = factor.operand
+def precedence(operand: Operand) -> tuple[bool, int, bool]:
+    """Highest for the operand that gains most from being read once, in its own order."""
     if operand.array is not None:
         return False, operand.array.size, False
     return operand.is_sparse, operand.source.n_cells, not operand.source.in_memory
@@ -162,7 +161,14 @@ class Product:
             for index, length in zip(indices, operand.shape, strict=True)
         }
         self.shape = tuple(self.lengths[index] for index in self.result)
-        self.driver, *self.partners = sorted(factors, key=precedence, reverse=True)
+        self.driver, *self.partners = sorted(
+            factors, key=lambda factor: precedence(factor.operand), reverse=True
+        )
+
+    @classmethod
+    def of(cls, operand: Operand) -> "Product":
+        """The operand by itself."""
+        return cls([whole_factor(operand)], range(operand.ndim))
 
     @property
     def order(self) -> Indices:
@@ -180,12 +186,16 @@ class Update:
     beta: float = 0.0
     addend: Operand | None = None
 
+    @property
+    def operands(self) -> list[Operand]:
+        """The factors', and the addend."""
+        operands = [factor.operand for factor in self.product.factors]
+        return [*operands, self.addend] if self.addend else operands
+
     @functools.cached_property
     def dtype(self) -> np.dtype:
         """float32 if every operand is, and otherwise float64."""
-        operands = [factor.operand for factor in self.product.factors]
-        operands += [self.addend] if self.addend else []
-        single = all(o.dtype.kind == "f" and o.dtype.itemsize == 4 for o in operands)
+        single = all(o.dtype.kind == "f" and o.dtype.itemsize == 4 for o in self.operands)
         return FLOAT32 if single else FLOAT64
 
     def overlaps(self, out: np.ndarray) -> bool:
