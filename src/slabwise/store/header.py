@@ -2,13 +2,21 @@
 
 import json
 import os
+import sys
 import uuid
 from typing import Any
 
-from fastcrc import crc32
-
 from slabwise.errors import InputError, StoreError
 from slabwise.store.location import Folder, Location
+
+if sys.platform == "win32":  # fastcrc needs a system library that Wine 8 does not have
+    from google_crc32c import extend as _extend_crc
+else:
+    from fastcrc import crc32
+
+    def _extend_crc(crc: int, content: Any) -> int:
+        return crc32.iscsi(content, crc)  # which frees the GIL
+
 
 FORMAT_VERSIONS = (1, 2)
 """A store is written as version 1 unless its attributes say otherwise."""
@@ -19,8 +27,8 @@ _OUR_MEMBERS = {"data", "offsets", "coords", "values", "factors", "weights"}
 
 
 def crc_of(content: Any, crc: int = 0) -> int:
-    """The CRC32C of contiguous bytes, after those whose CRC is ``crc``. It frees the GIL."""
-    return crc32.iscsi(content, crc)
+    """The CRC32C of ``bytes`` or a contiguous array, after those whose CRC is ``crc``."""
+    return _extend_crc(crc, content)
 
 
 def _checksums(document: dict[str, Any]) -> dict[str, int]:
