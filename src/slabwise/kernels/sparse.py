@@ -24,6 +24,7 @@ KEPT_BYTES = 4  # of fibres' sums, for each entry
 _LEAST_ENTRIES = 10_000  # in shorter runs, it saves less than the call that judges it
 _SAMPLE = 1024
 _SETTLED_ROWS = 4096
+_NEAR_BYTES = 32 << 10  # a factor this small stays in the cache beside any others
 _CACHED_BYTES = 512 << 10  # factors this small stay in the cache, and prefetching only costs
 
 
@@ -108,13 +109,15 @@ def add_mttkrp(
     inputs = [n for n in range(len(factors)) if n != target]
     sides = (-1,) if target is None else (-1, *factors[target].shape[1:-1])
     role = "slab" if target is None else "leaf" if fibres and target + 1 == len(counts) else "other"
-    form = (role, tuple(counts[n] for n in inputs), len(sides), fibres)
-    far = sum(factor.nbytes for factor in factors) > _CACHED_BYTES
+    far = sum(
+        _is_far(factors, n) << bit for bit, n in enumerate([*inputs, target]) if n is not None
+    )
+    form = (role, tuple(counts[n] for n in inputs), len(sides), fibres, far)
     spare, kept = carry or _NO_CARRY, kept or _none_kept(values.dtype)
     matrices = [*(factors[n] for n in inputs), kept.rows if slab_rows is None else slab_rows]
     for panel, (columns, width) in enumerate(panels(out.shape[1])):
         arguments = (
-            *(offsets, coords, values, far),
+            *(offsets, coords, values),
             tuple(matrix[..., columns] for matrix in matrices),
             tuple(firsts[n] for n in (*inputs, target or 0)),
             out[:, columns].reshape(*sides, width),
@@ -122,3 +125,7 @@ def add_mttkrp(
             *(spare.rows[:, columns], kept.rows[:, columns]),
         )
         mttkrp_kernel(values.dtype, width, *form)(arguments)
+
+
+def _is_far(factors: Sequence[np.ndarray], n: int) -> bool:
+    return factors[n].nbytes > _NEAR_BYTES and sum(f.nbytes for f in factors) > _CACHED_BYTES

@@ -25,43 +25,52 @@ from slabwise.kernels.simd import Emitter, Vector
 LONG_FIBRE = 12  # under this length, a fibre's mispredicted ends cost more than it saves
 RUN = 256  # the most terms of a float32 sum. A uint8 counts to this
 _AHEAD = 16  # entries between the prefetch of a row and its use
-_WIDE_BYTES = 192  # longer rows are fetched half as far ahead, as they would crowd the cache
+_WIDE_BYTES = 512  # an entry's rows beyond this are fetched half as far ahead, or crowd the cache
 _I64 = ir.IntType(64)
 
 
 @functools.cache
 def mttkrp_kernel(
-    dtype: np.dtype, width: int, role: str, inputs: tuple[int, ...], target: int, fibres: bool
+    dtype: np.dtype,
+    width: int,
+    role: str,
+    inputs: tuple[int, ...],
+    target: int,
+    fibres: bool,
+    far: int,
 ) -> Any:
     """``inputs`` and ``target`` count the columns of ``coords`` that each factor stands for.
 
     The ``role`` of the target is "slab", "leaf" if the ``fibres`` run along it, or "other".
+    ``far`` has a bit for each input, and then the target, whose rows are worth prefetching.
     """
 
     def mttkrp(arguments: Any) -> None:
-        _walk(arguments, width, role, fibres)
+        _walk(arguments, width, role, fibres, far)
 
     summed = np.float64 if role == "slab" else dtype
     arguments = (
-        *(array(np.int64, 1), array(np.uint32, 2), array(dtype, 1), types.boolean),
+        *(array(np.int64, 1), array(np.uint32, 2), array(dtype, 1)),
         types.Tuple([array(dtype, count + 1, "A") for count in (*inputs, 1)]),
         types.UniTuple(types.int64, len(inputs) + 1),
         array(summed, target + 1, "A", writable=True),
         *(array(kind, 1, writable=True) for kind in (np.uint8, np.uint32, np.int64)),
         *(array(kind, 2, "A", writable=True) for kind in (np.float64, dtype)),
     )
-    variant = (dtype, width, role, *inputs, "to", target, fibres)
+    variant = (dtype, width, role, *inputs, "to", target, fibres, far)
     return compile_kernel(mttkrp, (types.Tuple(arguments),), *variant)
 
 
 @intrinsic(prefer_literal=True)
-def _walk(_: Any, arguments: Any, WIDTH: Any, ROLE: Any, FIBRES: Any) -> Any:
+def _walk(_: Any, arguments: Any, WIDTH: Any, ROLE: Any, FIBRES: Any, FAR: Any) -> Any:
+    width, role, fibres, far = (each.literal_value for each in (WIDTH, ROLE, FIBRES, FAR))
+
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
         values = cgutils.unpack_tuple(builder, args[0])
-        walk = _Walk(context, builder, WIDTH.literal_value, ROLE.literal_value, arguments, values)
-        walk.slices(FIBRES.literal_value)
+        walk = _Walk(context, builder, width, role, far, arguments, values)
+        walk.slices(fibres)
 
-    return types.void(arguments, WIDTH, ROLE, FIBRES), build
+    return types.void(arguments, WIDTH, ROLE, FIBRES, FAR), build
 
 
 class _Array(NamedTuple):
@@ -75,18 +84,19 @@ class _Array(NamedTuple):
 
 class _Walk(Emitter):
     def __init__(
-        self, context: Any, builder: Any, width: int, role: str, kinds: Any, values: Sequence[Any]
+        self, context: Any, builder: Any, width: int, role: str, far: int, kinds: Any, values: Any
     ) -> None:
         super().__init__(context, builder)
         self.offsets, self.coords, self.values = map(self._opened, kinds[:3], values[:3])
-        self.far, (factors, columns) = values[3], map(self._unpack, values[4:6])
-        *self.factors, self.slab_rows = map(self._opened, kinds[4], factors, columns)
-        self.out = self._opened(kinds[6], values[6], columns[-1])
-        spare = map(self._opened, kinds[7:], values[7:])
+        factors, columns = map(self._unpack, values[3:5])
+        *self.factors, self.slab_rows = map(self._opened, kinds[3], factors, columns)
+        self.out = self._opened(kinds[5], values[5], columns[-1])
+        spare = map(self._opened, kinds[6:], values[6:])
         self.terms, self.slots, self.kept_ends, self.carried, self.kept_rows = spare
-        self.role, self.row, self.sum = role, *(Vector(kinds[n].dtype, width) for n in (2, 6))
+        self.role, self.row, self.sum = role, *(Vector(kinds[n].dtype, width) for n in (2, 5))
         self.row_bytes = width * self.row.dtype.bitwidth // 8
         self.indexed = self.factors + [self.out] * (role != "slab")
+        self.far = [each for n, each in enumerate(self.indexed) if far >> n & 1]
         self.n_columns = sum(len(each.shape) - 1 for each in self.indexed)
         self.e, self.n_fibres = (cgutils.alloca_once_value(builder, _I64(0)) for _ in range(2))
         self.k: Any = None
@@ -98,41 +108,40 @@ class _Walk(Emitter):
         with cgutils.for_range(builder, builder.sub(self.offsets.shape[0], _I64(1))) as loop:
             self.k, end = loop.index, self._cell(self.offsets, builder.add(loop.index, _I64(1)))
             builder.store(self._cell(self.offsets, self.k), self.e)
-            with self._while(lambda e: self._less(e, end)) as e:
-                looks = self._less(e, last)
-                bound = builder.select(looks, self._least(end, last), end)
+            bound = self._least(end, last)
+            with self._while(lambda e: self._less(e, bound)) as e:
                 stop = self._least(bound, builder.add(e, longest))
-                self._by_entries(stop, looks, fibres)
+                self._by_entries(
+                    stop, self.far, *[functools.partial(self._is_loose, stop)] * fibres
+                )
                 if fibres:
                     with builder.if_then(self._less(first := builder.load(self.e), stop)):
                         take = self._spread_fibre if self.role == "leaf" else self._sum_fibre
                         take(first, self._least(bound, builder.add(first, longest)))
+            with cgutils.if_unlikely(builder, self._less(builder.load(self.e), end)):
+                self._by_entries(end, [])
 
-    def _by_entries(self, stop: Any, looks: Any, fibres: bool) -> None:
-        builder, to_slab = self.builder, self.role == "slab"
-
-        def is_loose(e: Any) -> Any:
-            other = builder.add(e, builder.select(looks, _I64(LONG_FIBRE - 1), _I64(0)))
-            is_long = builder.and_(self._in_fibre(self._fibre(e), other), self._less(other, stop))
-            return builder.not_(builder.and_(is_long, looks))
-
-        row = (
-            cgutils.alloca_once_value(builder, self.row.llvm(None)) if to_slab else self._slab_row()
-        )
-        with self._entries(stop, *[is_loose] * fibres) as (e, value):
-            self._fetch(self.indexed, e, builder.and_(looks, self.far))
-            if to_slab:
-                self._accumulate(row, self._times(value, self.factors, e))
-            else:
+    def _by_entries(self, stop: Any, far: list[_Array], *conditions: Callable[[Any], Any]) -> None:
+        if self.role == "slab":
+            total = cgutils.alloca_once_value(self.builder, self.row.llvm(None))
+            with self._entries(stop, far, *conditions) as (e, value):
+                self._accumulate(total, self._times(value, self.factors, e))
+            self._add(None, self.builder.load(total))
+        else:
+            row = self._slab_row()
+            with self._entries(stop, far, *conditions) as (e, value):
                 self._add(e, self._times(self.combine("fmul", value, row), self.factors, e))
-        if to_slab:
-            self._add(None, builder.load(row))
+
+    def _is_loose(self, stop: Any, e: Any) -> Any:
+        """Whether no long fibre starts at entry e."""
+        other = self.builder.add(e, _I64(LONG_FIBRE - 1))
+        is_long = self._in_fibre(self._fibre(e), other)
+        return self.builder.not_(self.builder.select(is_long, self._less(other, stop), is_long))
 
     def _spread_fibre(self, first: Any, stop: Any) -> None:
         row = self._times(self._slab_row(), self.factors, first)
-        with self._entries(stop, functools.partial(self._in_fibre, self._fibre(first))) as (e, x):
-            self._fetch([self.out], e, self.far)
-            self._add(e, self.combine("fmul", x, row))
+        with self._along(first, stop, self.out) as (e, value):
+            self._add(e, self.combine("fmul", value, row))
 
     def _sum_fibre(self, first: Any, stop: Any) -> None:
         builder, (*outer, leaves), to_slab = self.builder, self.factors, self.role == "slab"
@@ -146,9 +155,7 @@ class _Walk(Emitter):
                 builder.store(builder.load(kept_end), self.e)
             with summing:
                 builder.store(self.row.llvm(None), total)
-                goes_on = functools.partial(self._in_fibre, self._fibre(first))
-                with self._entries(stop, goes_on) as (e, value):
-                    self._fetch([leaves], e, self.far)
+                with self._along(first, stop, leaves) as (e, value):
                     self._accumulate(total, self._times(value, [leaves], e))
                 with builder.if_then(is_kept):
                     self.store(kept_row, builder.load(total))
@@ -201,27 +208,36 @@ class _Walk(Emitter):
     def _accumulate(self, total: Any, term: Any) -> None:
         self.builder.store(self.combine("fadd", self.builder.load(total), term), total)
 
-    def _fetch(self, factors: Sequence[_Array], e: Any, is_wanted: Any) -> None:
-        later = self.builder.add(e, _I64(_AHEAD // (1 + (self.row_bytes > _WIDE_BYTES))))
-        with self.builder.if_then(is_wanted):
-            for factor in factors:
-                self.prefetch(self._at(factor, *self._indices(factor, later)), self.row_bytes, 3)
-
     def _fibre(self, e: Any) -> list[Any]:
-        """The indices that name entry e's fibre."""
-        leaves = self.out if self.role == "leaf" else self.factors[-1]
-        return [self._index(e, _I64(n)) for n in range(self.n_columns - len(leaves.shape) + 1)]
+        """The indices that name entry e's fibre, two to a number where they can be."""
+        builder, leaves = self.builder, self.out if self.role == "leaf" else self.factors[-1]
+        count = self.n_columns - len(leaves.shape) + 1
+        pairs = (
+            builder.bitcast(self._place(e, _I64(n)), _I64.as_pointer())
+            for n in range(0, count - 1, 2)
+        )
+        odd = [self._index(e, _I64(count - 1))] if count % 2 else []
+        return [builder.load(pair, align=4) for pair in pairs] + odd
 
     def _in_fibre(self, fibre: list[Any], e: Any) -> Any:
         differences = map(self.builder.xor, fibre, self._fibre(e))
         either = functools.reduce(self.builder.or_, differences, _I64(0))
         return cgutils.is_scalar_zero(self.builder, either)
 
+    def _along(self, first: Any, stop: Any, leaves: _Array) -> Any:
+        goes_on = functools.partial(self._in_fibre, self._fibre(first))
+        return self._entries(stop, [each for each in self.far if each is leaves], goes_on)
+
     @contextmanager
-    def _entries(self, stop: Any, *conditions: Callable[[Any], Any]) -> Iterator[tuple[Any, Any]]:
-        """A loop that gives each entry, and its value in every lane."""
-        builder = self.builder
+    def _entries(
+        self, stop: Any, far: list[_Array], *conditions: Callable[[Any], Any]
+    ) -> Iterator[tuple[Any, Any]]:
+        """A loop that gives each entry and its value in every lane, and prefetches ``far`` rows."""
+        builder, ahead = self.builder, _AHEAD // (1 + (len(far) * self.row_bytes > _WIDE_BYTES))
         with self._while(lambda e: self._less(e, stop), *conditions) as e:
+            for factor in far:
+                indices = self._indices(factor, builder.add(e, _I64(ahead)))
+                self.prefetch(self._at(factor, *indices), self.row_bytes, locality=3)
             yield e, self.splat(self._cell(self.values, e), self.row)
             # An empty piece of assembly hides the count from LLVM, which would unroll the loop and
             # give each address a counter of its own, until those no longer fit the registers.
@@ -248,12 +264,12 @@ class _Walk(Emitter):
         return [self._index(e, self.builder.add(factor.column, _I64(axis))) for axis in axes]
 
     def _index(self, e: Any, column: Any) -> Any:
-        builder = self.builder
-        start, offset = (
-            builder.gep(self.coords.data, [column]),
-            builder.mul(e, _I64(self.n_columns)),
-        )
-        return builder.zext(builder.load(builder.gep(start, [offset])), _I64)
+        return self.builder.zext(self.builder.load(self._place(e, column)), _I64)
+
+    def _place(self, e: Any, column: Any) -> Any:
+        """The address of ``coords[e, column]``, whose count of columns is a constant here."""
+        start = self.builder.gep(self.coords.data, [column])
+        return self.builder.gep(start, [self.builder.mul(e, _I64(self.n_columns))])
 
     def _at(self, array: _Array, *indices: Any) -> Any:
         """The address of ``array[indices]``."""

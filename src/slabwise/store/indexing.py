@@ -90,7 +90,11 @@ def read_sparse_part(
         inside = ((rest == 0) & (places >= 0) & (places < lengths)).all(axis=1)
         coords.append(np.where(flipped, lengths - 1 - places[inside], places[inside])[:, kept])
         values.append(slab.values[inside])
-        check_room(3 * sum(array.nbytes for array in coords + values))  # COO sorts a copy
+        check_room(3 * sum(array.nbytes for array in coords + values))  # and a sorted copy
     if not kept:
         return np.concatenate(values).sum(dtype=source.dtype)
-    return COO(np.concatenate(coords).T, np.concatenate(values), shape, has_duplicates=False)
+    joined = np.concatenate(coords).T
+    coords.clear()
+    order = np.ravel_multi_index(tuple(joined), shape).argsort()  # COO would compile a sort
+    data = np.concatenate(values)[order]
+    return COO(joined.take(order, axis=1), data, shape, has_duplicates=False, sorted=True)
