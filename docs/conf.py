@@ -41,7 +41,7 @@ def contents(readme):
         for title, rows in zip(parts[::2], parts[1::2], strict=True)
     }
     entries = {title: [f"{a} <{b}>" for a, b in pages] for title, pages in lists.items()}
-    entries["Notebooks"] = [":glob:", "notebooks/*"]
+    entries["Worked examples"] = [":glob:", "notebooks/*"]
     return "".join(
         "\n".join(["\n```{toctree}", ":hidden:", f":caption: {title}", *lines, "```\n"])
         for title, lines in entries.items()

@@ -29,6 +29,11 @@ def test_a_page_s_links_lead_somewhere(page):
     assert not [target for target in targets if not (page.parent / target).exists()]
 
 
+def test_every_notebook_is_listed():
+    listed = re.findall(r"notebooks/(\w+\.ipynb)", text(ROOT / "docs/notebooks.md"))
+    assert sorted(listed) == sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
+
+
 def test_the_reference_lists_every_public_name():
     listed = re.findall(r"^- `slabwise\.(\w+)`$", text(ROOT / "docs/api.md"), re.MULTILINE)
     assert sorted(listed) == sorted(sw.__all__)
