@@ -102,6 +102,16 @@ def test_a_netcdf_file_with_no_name_in_ascii_is_refused_with_the_cure(monkeypatc
         sw.ingest(file, tmp_path / "x")
 
 
+def test_no_file_is_named_after_a_device(command_line):
+    labels = [["a"], ["b", "c"]]
+    tensor = sw.save_tensor([[1.0, 2.0]], "x", mode_names=["Aux", "com1"], labels=labels)
+    sw.cp(tensor, 1).save("model")
+    assert command_line("export model tables")[0] == 0
+    stems = {path.stem.lower() for path in Path().rglob("*")}
+    assert stems & {"aux", "com1", "aux_", "com1_"} == {"aux_", "com1_"}
+    assert list(map(list, sw.load_model("model").labels)) == labels
+
+
 def test_the_command_takes_a_pattern_whole_and_pipes_any_label(tmp_path):
     tensor = sw.save_tensor([[1.0, 2.0]], tmp_path / "x", labels=[["東京"], ["a", "b"]])
     sw.cp(tensor, 1).save(tmp_path / "model")

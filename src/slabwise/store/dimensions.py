@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from slabwise.store.header import METADATA, SEGMENTS, encode_document, read_document
-from slabwise.store.location import Location, pieces_of
+from slabwise.store.location import DEVICE_NAME, Location, pieces_of
 
 _FILE_NAME = re.compile(r"(?!__)\w([\w .-]{0,48}\w)?")
 _COMPONENT = "component"
@@ -38,7 +38,8 @@ def _copy_labels(location: Location, group: str, attributes: dict[str, Any]) -> 
     taken = {name.casefold() for name in (*members, METADATA, SEGMENTS)}
     for mode in attributes.get("labelled_modes", ()):
         name = attributes["mode_names"][mode]
-        if _FILE_NAME.fullmatch(name) and name.casefold() not in taken:
+        is_file_name = _FILE_NAME.fullmatch(name) and not DEVICE_NAME.fullmatch(name)
+        if is_file_name and name.casefold() not in taken:
             taken.add(name.casefold())
             for key in (METADATA, "c/0"):
                 location.stream(f"{group}{name}/{key}", pieces_of(location, f"labels/{mode}/{key}"))

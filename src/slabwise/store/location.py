@@ -20,6 +20,8 @@ from slabwise.store.connections import connect, forget_clients
 PathLike = str | os.PathLike[str]
 
 RETRY_PAUSES = (0.1, 0.5, 2.0, 5.0)
+DEVICE_NAME = re.compile(r"(con|prn|aux|nul|(com|lpt)\d) *(\..*)?", re.IGNORECASE)
+"""No file on Windows can have such a name, so none is written anywhere."""
 _PIECE_BYTES = 2 << 20
 _FLATTENED_URL = re.compile(r"[a-z][a-z0-9+]+:/")  # what pathlib makes of "s3://bucket"
 

@@ -29,6 +29,7 @@ from slabwise.readers.exports.destinations import (
 from slabwise.readers.files.paths import PARQUET, suffix
 from slabwise.readers.files.remote import File
 from slabwise.readers.files.text import COMPRESSIONS, MAX_LINE_LENGTH, open_text
+from slabwise.store.location import DEVICE_NAME
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -203,7 +204,7 @@ def _file_stems(names: list[str]) -> list[str]:
     taken: dict[str, str] = {}
     for name in names:
         stem = re.sub(r"[^\w -]", "_", name).strip()[:60] or "_"
-        while stem.casefold() in taken:
+        while stem.casefold() in taken or DEVICE_NAME.fullmatch(stem):
             stem += "_"
         taken[stem.casefold()] = stem
     return list(taken.values())
