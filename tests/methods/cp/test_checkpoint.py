@@ -125,3 +125,14 @@ def test_an_interrupt_saves_the_latest_sweep(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fit(X, 100, checkpoint=tmp_path / "checkpoint", callback=interrupt)
     assert_same_model(sw.load_model(tmp_path / "checkpoint"), fit(X, 7), 0)
+
+
+def test_the_models_of_a_callback_and_of_a_checkpoint_read_tables_as_the_result_does(tmp_path):
+    rows = [f"u{i},m{j},{(i + 1) * (j + 2)}" for i in range(4) for j in range(3)]
+    (table := tmp_path / "t.csv").write_text("\n".join(["user,item,n", *rows]))
+    columns = {"modes": ["user", "item"], "value": "n", "transform": "log1p"}
+    store, seen = sw.ingest(table, tmp_path / "x", **columns), []
+    model = sw.cp(store, 1, checkpoint=tmp_path / "c", callback=seen.append)
+    for other in (seen[-1], sw.load_model(tmp_path / "c")):
+        assert other.transform == "log1p"
+        assert other.project(table, "user") == pytest.approx(model.factors[0], abs=1e-6)

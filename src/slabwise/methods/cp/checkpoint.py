@@ -93,6 +93,7 @@ class SweepCheckpoint:
             attributes |= data.preprocessing.write(location) if data.preprocessing else {}
             attributes |= {
                 "transform": data.transform,
+                "table_options": data.table_options,
                 "shape": data.source.shape,
                 "rank": first.rank,
                 "sharded": isinstance(first.factors[0].matrix, BlockMatrix),
@@ -188,16 +189,18 @@ def model_of_state(header: Attributes) -> CPModel:
 def _model_of(header: Attributes, placed: Callable[[Any], Any]) -> CPModel:
     states, n_reads, start, delta, upright = read_reached(header, placed)
     options = FitOptions.from_settings(header["settings"])
-    model = best_model(
+    return best_model(
         states,
         [False] * len(states),
         replace(options, upright=upright, delta=delta or None),
-        modes=tuple(header["modes"]),
-        norm=header["norm"],
+        tuple(header["modes"]),
+        header["norm"],
         start=start,
         n_reads=n_reads,
         mode_names=tuple(header["mode_names"]),
         labels=(labels_on_demand if header.get("sharded") else read_labels)(header),
         preprocessing=read_preprocessing(header),
+        transform=header.get("transform"),
+        _store_id=header.get("store_id"),
+        _table_options=header.get("table_options"),
     )
-    return replace(model, transform=header.get("transform"), _store_id=header.get("store_id"))

@@ -21,11 +21,11 @@ from slabwise.methods.cp.momentum import Stepper
 from slabwise.methods.cp.mttkrp.halves import half_product, half_rows, halves, narrowed_half
 from slabwise.methods.cp.objective import Columns, Read, Sweep
 from slabwise.methods.cp.starts.algebraic import varied_starts
+from slabwise.methods.cp.starts.newton import ROUNDING
 from slabwise.methods.cp.state import Iterate
 from slabwise.methods.cp.systems import System
 
 _RIDGE = 1e-13  # keeps a singular Gram product solvable; columns have norm 1
-_ROUNDING = 2e-15  # of a squared error
 _TOL = 1e-7  # the gain of a sweep, as a share of the squared error
 _ROUNDS = ((8, 150), (3, 600), (1, 2000))  # the starts that go on, and for how many sweeps
 
@@ -97,8 +97,8 @@ class _StackMomentum(Stepper):
         now, trial = self.now, Fits([f.matrix for f in after.factors], _errors(after.factors))
         if self.before:
             gains = now.errors - trial.errors
-            slow = ~(gains > _TOL * now.errors + _ROUNDING)
-            if len(worse := np.flatnonzero(~(gains > -_ROUNDING))):
+            slow = ~(gains > _TOL * now.errors + ROUNDING)
+            if len(worse := np.flatnonzero(~(gains > -ROUNDING))):
                 trial.put(worse, now.taken(worse))
             self.done, self.streaks = (
                 slow & (self.streaks == 0),

@@ -18,9 +18,7 @@ from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.options import FitOptions, has_gaps
 from slabwise.methods.cp.state import Iterate
 from slabwise.readers.opening import Opened
-from slabwise.readers.preprocessed import Preprocessing
 from slabwise.store.header import read_header
-from slabwise.store.labels import Labels
 from slabwise.store.location import PathLike, locate
 from slabwise.store.matrices import StoredMatrix, column_products, row_runs, squared_lengths
 from slabwise.store.models import stored_factor
@@ -33,20 +31,44 @@ _FEWEST_ROWS = 7  # a shorter column is one-sided by chance
 _CONSTANT = 1e-12  # of the squared norm: a variance under this is lost in the fit's rounding
 
 
+def model_of(
+    data: Opened,
+    states: Sequence[Iterate],
+    converged: Sequence[bool],
+    options: FitOptions,
+    norm: float,
+    **known: Any,
+) -> CPModel:
+    """`best_model`, with what is known of the data without a read."""
+    model = best_model(
+        states,
+        converged,
+        options,
+        data.source.modes,
+        norm,
+        mode_names=data.mode_names,
+        labels=data.read_labels(),
+        preprocessing=data.preprocessing,
+        transform=data.transform,
+        _store_id=data.store_id,
+        _table_options=data.table_options,
+        **known,
+    )
+    variance = _variance_share(data.source, model.missing)
+    if model.loss != "gaussian" or not variance > _CONSTANT:
+        return model
+    return replace(model, explained_variance=1 - (1 - model.fit) ** 2 / variance)
+
+
 def best_model(
     states: Sequence[Iterate],
     converged: Sequence[bool],
     options: FitOptions,
-    *,
     modes: tuple[int, ...],
     norm: float,
-    n_reads: int,
-    mode_names: tuple[str, ...],
-    labels: Labels,
-    preprocessing: Preprocessing | None = None,
-    start: str = "",
+    **known: Any,
 ) -> CPModel:
-    """The model of the best of several starts, with how the others compare."""
+    """The best of several starts, and how the others compare. ``known`` has the other fields."""
     order = sorted(range(len(states)), key=lambda n: states[n].cost)
     best, *others = (states[n] for n in order)
     axes = np.argsort(modes)
@@ -72,12 +94,7 @@ def best_model(
         history=list(best.history),
         n_iter=len(best.history),
         converged=converged[order[0]],
-        n_reads=n_reads,
-        start=start,
         mode_order=(modes[0], *sorted(modes[1:])),
-        mode_names=mode_names,
-        labels=labels,
-        preprocessing=preprocessing,
         non_negative=non_negative_modes(options.named),
         constraints=dict(options.named),
         l2=options.l2,
@@ -88,6 +105,7 @@ def best_model(
         runaways=tuple(np.flatnonzero(np.isin(columns, best.runaways)).tolist()),
         other_fits=tuple(other.history[-1] for other in others),
         other_matches=tuple(matches),
+        **known,
     )
 
 
@@ -131,23 +149,8 @@ def _squares_above(matrix: np.ndarray) -> np.ndarray:
     return sum(squared_lengths(np.maximum(rows, 0)) for _, rows in row_runs(matrix))  # type: ignore[return-value]
 
 
-def described(model: CPModel, data: Opened) -> CPModel:
-    """With what is known of the data without a read."""
-    variance = _variance_share(data.source, model.missing)
-    explained = 1 - (1 - model.fit) ** 2 / variance if variance > _CONSTANT else None
-    explained = explained if model.loss == "gaussian" else None
-    return replace(
-        model,
-        explained_variance=explained,
-        transform=data.transform,
-        _store_id=data.store_id,
-        _table_options=data.table_options,
-    )
-
-
-def examined(models: list[CPModel], data: Opened, tol: float, session: Session) -> list[CPModel]:
-    """``described``. Data with gaps is read for its largest cell, unless sweeps are counted."""
-    source, models = data.source, [described(model, data) for model in models]
+def examined(models: list[CPModel], source: Source, tol: float, session: Session) -> list[CPModel]:
+    """Data with gaps is read for its largest cell, unless sweeps are counted."""
     if tol == 0 or not has_gaps(source, models[0].missing, source.survey):
         return models
     peak = observed_peak(source, session)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
 from slabwise.errors import note
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.cp.checkpoint import Reached, SweepCheckpoint
 from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.doubts import warn_of_plateau
-from slabwise.methods.cp.ending import at_hand, best_model, examined
+from slabwise.methods.cp.ending import at_hand, examined, model_of
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.loop import Problem, Repair, als
 from slabwise.methods.cp.losses.cells import TALLY
@@ -56,42 +57,62 @@ def fit_models(
         session.progress("CP", stop.n_iter_max) as progress,
     ):
         problem, planned = _opened(data.source, plan, options, session, runs)
-        if (reached := _resumed(problem, data, ranks[0], session, checkpoint)) is None:
+        if (begun := _resumed(problem, data, ranks[0], options, session, checkpoint)) is None:
             _note_fallback(start.routes(data.source, problem.loss)[0], planned.start)
-            problem, reached = _started(problem, planned, ranks, options.n_starts, session)
-        states, name, delta = reached.states, reached.start, reached.delta
-        if delta != problem.loss.delta:
-            loss = replace(options, delta=delta).loss(problem.loss.gaps, problem.loss.norm)
-            problem, session.n_reads = problem._replace(loss=loss.against(problem.run)), reached[1]
-        options = replace(options, delta=delta or None)
-        models = functools.partial(_best_models, data, options, session, problem.loss.norm, name)
+            begun = _started(
+                Wanted(problem, ranks, options.n_starts, session, planned.own), planned.start
+            )
+        problem, reached = begun
+        states, options = reached.states, replace(options, delta=reached.delta or None)
+        reached = reached._replace(upright=options.upright)
+
+        def models(states: list[Iterate], converged: list[bool]) -> list[CPModel]:
+            known = {"n_reads": session.n_reads, "start": reached.start}
+            return [
+                model_of(data, states[own], converged[own], options, problem.loss.norm, **known)
+                for own in _by_rank(len(ranks), options.n_starts)
+            ]
 
         def watch(states: list[Iterate]) -> Any:
             sweeps, fit = (max(len(s.history) for s in states), max(s.history[-1] for s in states))
             progress.show(f"sweep {sweeps}, fit {fit:.6f}")
-            offer(Reached(list(states), session.n_reads, name, delta, options.upright))
+            offer(reached._replace(states=list(states), n_reads=session.n_reads))
             found = models(states, list(map(stop.has_converged, states))) if callback else []
             return callback and callback(*(at_hand(model, session) for model in found))
 
         progress.advance(max(len(state.history) for state in states))
-        precision = Precision(problem, stop)
-        repairs: list[Repair] = [precision]
-        if options.accelerate:
-            repairs.append(Restarts(problem.constraints))
-        stepper = stepper_for(problem, options, stop.tol, problem.run.layout.threads)
-        als(problem, states, stop, stepper, repairs=repairs, watch=watch, progress=progress)
-        converged, final = list(map(stop.has_converged, states)), precision.in_float64(states)
-        may_idle = not (planned.start.is_searched or problem.loss.lags)
-        for n in _winners(final, options.n_starts):
-            if may_idle and converged[n] and is_plateau(problem, final[n], stop.tol):
-                converged[n] = False
-                warn_of_plateau(final[n].rank, start.name)
-    return examined(models(final, converged), data, stop.tol, session)
+        final, converged = _swept_out(problem, states, options, stop, watch, progress)
+        if not (planned.start.is_searched or problem.loss.lags):
+            for own in _by_rank(len(ranks), options.n_starts):
+                n = min(range(own.start, own.stop), key=lambda n: final[n].cost)
+                if converged[n] and is_plateau(problem, final[n], stop.tol):
+                    converged[n] = False
+                    warn_of_plateau(final[n].rank, start.name)
+    return examined(models(final, converged), data.source, stop.tol, session)
 
 
-def stepper_for(problem: Problem, options: FitOptions, tol: float, threads: int = 1) -> Stepper:
-    stepper = Momentum(tol, problem.constraints, threads) if options.accelerate else Stepper()
-    return Reviving(stepper, problem.constraints)
+def _swept_out(
+    problem: Problem,
+    states: list[Iterate],
+    options: FitOptions,
+    stop: Stop,
+    watch: Callable[[list[Iterate]], Any],
+    progress: Progress,
+) -> tuple[list[Iterate], list[bool]]:
+    """Each start after its last sweep, in float64, and whether it has converged."""
+    precision, constraints = Precision(problem, stop), problem.constraints
+    repairs: list[Repair] = [precision]
+    stepper = Stepper()
+    if options.accelerate:
+        repairs.append(Restarts(constraints))
+        stepper = Momentum(stop.tol, constraints, problem.run.layout.threads)
+    stepper = Reviving(stepper, constraints)
+    als(problem, states, stop, stepper, repairs=repairs, watch=watch, progress=progress)
+    return precision.in_float64(states), list(map(stop.has_converged, states))
+
+
+def _by_rank(n_ranks: int, n_starts: int) -> list[slice]:
+    return [slice(n * n_starts, (n + 1) * n_starts) for n in range(n_ranks)]
 
 
 def _opened(
@@ -117,14 +138,12 @@ def _opened(
     return planned.problem(problem), planned
 
 
-def _started(
-    problem: Problem, planned: Planned, ranks: Sequence[int], count: int, session: Session
-) -> tuple[Problem, Reached]:
+def _started(wanted: Wanted, start: Start) -> tuple[Problem, Reached]:
     """The first iterates. A loss may take its scale from them, which changes the problem."""
-    states = planned.start.states(Wanted(problem, ranks, count, session, planned.own))
-    problem = with_delta(problem, states, session)
+    states = start.states(wanted)
+    problem = with_delta(wanted.problem, states, wanted.session)
     check_reach(problem, states[0])
-    return problem, Reached(states, session.n_reads, planned.start.name, problem.loss.delta)
+    return problem, Reached(states, wanted.session.n_reads, start.name, problem.loss.delta)
 
 
 def _note_fallback(wanted: Start, taken: Start) -> None:
@@ -136,14 +155,23 @@ def _note_fallback(wanted: Start, taken: Start) -> None:
 
 
 def _resumed(
-    problem: Problem, data: Opened, rank: int, session: Session, checkpoint: SweepCheckpoint | None
-) -> Reached | None:
+    problem: Problem,
+    data: Opened,
+    rank: int,
+    options: FitOptions,
+    session: Session,
+    checkpoint: SweepCheckpoint | None,
+) -> tuple[Problem, Reached] | None:
+    """As `_started`, if there is a checkpoint with a state."""
     if checkpoint is None:
         return None
-    marks = [] if data.store_id is not None else _projections(problem, rank)
-    if (reached := checkpoint.resume([problem.loss.norm, *marks], problem.placed)) is not None:
-        session.n_reads = reached.n_reads
-    return reached
+    loss, marks = problem.loss, [] if data.store_id is not None else _projections(problem, rank)
+    if (reached := checkpoint.resume([loss.norm, *marks], problem.placed)) is None:
+        return None
+    if reached.delta != loss.delta:
+        loss = replace(options, delta=reached.delta).loss(loss.gaps, loss.norm).against(problem.run)
+    session.n_reads = reached.n_reads
+    return problem._replace(loss=loss), reached
 
 
 def _projections(problem: Problem, rank: int) -> list[float]:
@@ -157,36 +185,3 @@ def _projections(problem: Problem, rank: int) -> list[float]:
     shapes = [(length, objective.columns.width) for length in problem.extents]
     probes = [Factor(problem.drawn(rng.standard_normal, shape), np.empty(0)) for shape in shapes]
     return problem.overlap(probes, objective)[:4].tolist()
-
-
-def _winners(states: Sequence[Iterate], count: int) -> list[int]:
-    """The place of each rank's best start."""
-    groups = (range(first, first + count) for first in range(0, len(states), count))
-    return [min(group, key=lambda n: states[n].cost) for group in groups]
-
-
-def _best_models(
-    data: Opened,
-    options: FitOptions,
-    session: Session,
-    norm: float,
-    start: str,
-    states: list[Iterate],
-    converged: list[bool],
-) -> list[CPModel]:
-    count = options.n_starts
-    return [
-        best_model(
-            states[first : first + count],
-            converged[first : first + count],
-            options,
-            modes=data.source.modes,
-            norm=norm,
-            start=start,
-            n_reads=session.n_reads,
-            mode_names=data.mode_names,
-            labels=data.read_labels(),
-            preprocessing=data.preprocessing,
-        )
-        for first in range(0, len(states), count)
-    ]

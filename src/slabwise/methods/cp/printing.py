@@ -41,14 +41,15 @@ def _loss_text(model: Fitted) -> str:
 
 
 def _settings(model: Fitted) -> Iterator[str]:
-    names, modes = model.mode_names, {"non_negative": list(model.non_negative)}
+    names, modes = model.mode_names, {"non-negative": list(model.non_negative)}
     for mode, own in model.constraints.items():
         for each in own:
-            text = each if isinstance(each, str) else f"{each[0]}={each[1]:g}"
-            modes.setdefault(text, []).extend([mode] * (text != "non_negative"))
-    for text, own in modes.items():
-        where = "" if len(own) == len(names) else f" in {', '.join(names[mode] for mode in own)}"
-        yield from [text.replace("_", "-") + where] * bool(own)
+            if each != "non_negative":
+                text = each if isinstance(each, str) else f"{each[0]}={each[1]:g}"
+                modes.setdefault(text, []).append(mode)
+    for text, held in modes.items():
+        where = "" if len(held) == len(names) else f" in {', '.join(names[n] for n in held)}"
+        yield from [text + where] * bool(held)
     yield from [f"l2={model.l2:g}"] * bool(model.l2)
     yield from ["unlisted cells are missing"] * (model.missing == "unlisted")
 

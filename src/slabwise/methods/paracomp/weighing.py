@@ -8,7 +8,7 @@ import numpy as np
 
 from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
-from slabwise.methods.cp.ending import best_model, described
+from slabwise.methods.cp.ending import model_of
 from slabwise.methods.cp.factors import gram_product, overlap_of, unit_columns, with_gram
 from slabwise.methods.cp.loop import sums_for
 from slabwise.methods.cp.losses.least_squares import LeastSquares
@@ -38,15 +38,6 @@ def weighed_model(
     weights = np.linalg.lstsq(gram, inners, rcond=1e-12)[0]
     fit = 1 - math.sqrt(max(1 - 2 * weights @ inners + weights @ gram @ weights, 0))
     factors[0] = with_gram(factors[0].matrix * weights)
-    model = best_model(
-        [Iterate(factors, rank, (fit,))],
-        [True],
-        FitOptions(),
-        modes=source.modes,
-        norm=norm,
-        n_reads=session.n_reads,
-        mode_names=data.mode_names,
-        labels=data.read_labels(),
-        preprocessing=data.preprocessing,
-    )
-    return replace(described(model, data), history=[], n_iter=0)
+    states = [Iterate(factors, rank, (fit,))]
+    model = model_of(data, states, [True], FitOptions(), norm, n_reads=session.n_reads)
+    return replace(model, history=[], n_iter=0)

@@ -19,7 +19,7 @@ Slopes = Callable[[Matrices], tuple[float, Matrices]]
 _FIRST_DAMPING = 1e-3
 _LEAST_DAMPING = 1e-13
 _MOST_DAMPING = 1e4
-_ROUNDING = 2e-15  # of a squared error
+ROUNDING = 2e-15  # of a squared error
 _DOUBT = 20  # by which the gains may shrink more slowly than they last did
 _CG_STEPS = 30
 _CG_TOLERANCE = 1e-4  # of the squared residual
@@ -69,7 +69,7 @@ def gauss_newton(surface: Surface, start: Found, n_steps: int, tol: float) -> Fo
             break
         trial = evened(list(map(np.add, matrices, moves)))
         left = promised * min(1, _DOUBT * promised / gained) if gained > 0 else promised
-        if left < 2 * tol * math.sqrt(max(cost, 0)) + _ROUNDING:
+        if left < 2 * tol * math.sqrt(max(cost, 0)) + ROUNDING:
             return Found(trial, cost - promised, min(damping, _FIRST_DAMPING))
         there = surface.at(trial)
         if (ratio := (gained := cost - there[0]) / promised) > 0:
