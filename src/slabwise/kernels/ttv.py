@@ -1,8 +1,8 @@
 """Compiled loops for ``y[o, j] = Σ_k x[o, k, j] v[k]``.
 
-A core draws most from memory when it reads a few long streams, each front to back, so every loop
-reads four that lie far apart. The loops see ``x`` and ``y`` as flat, and a "row" that they load is
-any run of cells.
+A core draws most from memory when it reads a few long streams, each front to back, so the loops
+read four that lie far apart. That for tiny slices gains nothing by it, and reads one. The loops see
+``x`` and ``y`` as flat, and a "row" that they load is any run of cells.
 """
 
 import functools
@@ -17,7 +17,6 @@ from slabwise.kernels.simd import lane_sum, load_row, plus, splat, store_row, ti
 _LANES = 32  # the most sums that a stream keeps in registers; a loop is compiled for each count
 _STEP = 16  # cells at a time, where the sums lie in the result
 _TINY = 7  # LLVM vectorises well across slices of up to this many cells
-_TINY_RUN = 32  # such slices from one stream, before the next has its turn
 _BAND = 4096  # columns of the result that stay in the cache while the rows go by
 _LONG_ROW = 1024  # shorter rows end before the processor has learnt to prefetch them
 _LARGE_SLICE = 8192  # a quarter of so many cells is a long stream, however short the rows
@@ -50,16 +49,13 @@ def _compiled(function: Any, dtype: np.dtype, *variant: int) -> Any:
 @functools.cache
 def _tiny_kernel(dtype: np.dtype, n: int, width: int) -> Any:
     def tiny(x: Any, v: Any, y: Any, _: int, bounds: Any) -> None:
-        top, bottom = bounds[:2]
-        apart = -((top - bottom) // (4 * _TINY_RUN)) * _TINY_RUN
-        for corner in range(top, top + apart, _TINY_RUN):
-            for start in range(corner, bottom, apart):
-                for o in range(start, min(start + _TINY_RUN, bottom)):
-                    for j in range(width):
-                        total = x[np.uint64(o * n * width + j)] * v[0]
-                        for k in range(1, n):
-                            total += x[np.uint64((o * n + k) * width + j)] * v[k]
-                        y[np.uint64(o * width + j)] = total
+        cells, sums = x[bounds[0] * n * width :], y[bounds[0] * width :]
+        for o in range(bounds[1] - bounds[0]):
+            for j in range(width):
+                total = cells[np.uint64(o * n * width + j)] * v[0]
+                for k in range(1, n):
+                    total += cells[np.uint64((o * n + k) * width + j)] * v[k]
+                sums[np.uint64(o * width + j)] = total
 
     return _compiled(tiny, dtype, n, width)
 
