@@ -259,3 +259,20 @@ def test_workers_give_the_same_model_and_write_it(client, tmp_path):
     with in_blocks():
         assert_same_fit(whole, sw.cp(counts(), RANK, tol=0, engine=sw.Engine(client), **options))
     assert_same_fit(whole, sw.load_model(tmp_path / "run"))
+
+
+@pytest.mark.slow
+def test_with_no_scratch_named_workers_use_the_folder_of_out_and_leave_it_clean(client, tmp_path):
+    seen = set()
+    with in_blocks(30, 300):
+        sw.cp(
+            counts(),
+            RANK,
+            tol=0,
+            n_iter_max=1,
+            out=tmp_path / "out",
+            callback=lambda _: seen.update(path.name[:9] for path in tmp_path.iterdir()),
+            engine=sw.Engine(client),
+        )
+    assert seen == {"slabwise-"}
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
