@@ -32,8 +32,9 @@ LEAST_MEAN = 1e-150  # of the unit: a count in a cell that the model rules out i
 _AHEAD = 12
 _BATCH = 32  # entries whose weights are worked out together, as vectors
 _CACHED_BYTES = 256 << 10
-_LOG_SERIES = tuple(2 / n for n in range(21, 0, -2))
-_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(13, 0, -1))
+_LOG_SERIES = tuple(2 / n for n in range(23, 0, -2))
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(14, 0, -1))
+_FACTORS = 1024  # so many numbers between √½ and √2 have a product within range
 _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.uint64))
 _ONE, _WHOLE = (int(np.float64(x).view(np.uint64)) for x in (1, 2**52))
 _TINY = float(np.finfo(float).tiny)
@@ -44,38 +45,46 @@ _in_order = register_jitable(forceinline=True, error_model="numpy", fastmath={"c
 
 
 @_in_order
-def _log(x: float) -> float:
-    """Of a normal number above 0. The C library's is a call, which keeps a loop from vectors."""
+def _series(coefficients: Any, t: float) -> float:
+    """An even count of them, the highest first. Odd and even terms need not wait for each other."""
+    odd, even = coefficients[0], coefficients[1]
+    for n in range(2, len(coefficients), 2):
+        odd, even = odd * (t * t) + coefficients[n], even * (t * t) + coefficients[n + 1]
+    return odd * t + even
+
+
+@_in_order
+def _parted(x: float) -> tuple[float, float]:
+    """A normal number above 0, as an exponent of 2 and a rest between √½ and √2."""
     bits = np.float64(x).view(np.uint64) + np.uint64(_ONE - _ROOT_HALF)
     exponent = np.uint64(bits >> np.uint64(52) | np.uint64(_WHOLE)).view(np.float64)
     rest = np.uint64((bits & np.uint64(2**52 - 1)) + np.uint64(_ROOT_HALF)).view(np.float64)
-    s, total = (rest - 1) / (rest + 1), 0.0
-    for coefficient in _LOG_SERIES:
-        total = total * (s * s) + coefficient
-    return (exponent - (2.0**52 + 1023)) * math.log(2) + s * total
+    return exponent - (2.0**52 + 1023), rest
+
+
+@_in_order
+def _log(x: float) -> float:
+    """The C library's is a call, which keeps a loop from vectors."""
+    exponent, rest = _parted(x)
+    s = (rest - 1) / (rest + 1)
+    return exponent * math.log(2) + s * _series(_LOG_SERIES, s * s)
 
 
 @_in_order
 def _chance(m: float) -> float:
-    """``1 - exp(-m)``, from a series at ``m / 128`` and seven doublings."""
-    t, total = min(m, 40.0) / -128, 0.0
-    for coefficient in _EXP_SERIES:
-        total = (total + coefficient) * t
-    for _ in range(7):
-        total *= total + 2
-    return -total
+    """``1 - exp(-m)``, where ``exp(-m) = 2⁻ᵏ exp(t)``. Adding 2⁵² rounds k, into the last bits."""
+    m = min(m, 40.0)
+    rounded = m * (1 / math.log(2)) + 2.0**52
+    t = (rounded - 2.0**52) * math.log(2) - m
+    bits = (np.uint64(1023) - np.float64(rounded).view(np.uint64)) << np.uint64(52)
+    power = np.uint64(bits).view(np.float64)
+    return (1 - power) - power * t * _series(_EXP_SERIES, t)
 
 
 @_in_order
 def _poisson(x: float, m: float, least: float) -> tuple[float, float]:
     ratio = x / (m + least)
     return x * _log(ratio + 1e-300) + (m - x), ratio
-
-
-@_in_order
-def _bernoulli(x: float, m: float, least: float) -> tuple[float, float]:
-    chance = _chance(m + least)
-    return m * (1 - x) - x * _log(chance), x / chance
 
 
 def weigh_counts(
@@ -90,16 +99,30 @@ def weigh_counts(
 
 @functools.cache
 def _counts_kernel(binary: bool) -> Any:
-    def weigh(x: Any, means: Any, least: float) -> tuple[float, float]:
+    def poisson(x: Any, means: Any, least: float) -> tuple[float, float]:
         deviance = total = 0.0
         for n in range(len(x)):
-            m = means[n]
-            term, means[n] = _bernoulli(x[n], m, least) if binary else _poisson(x[n], m, least)
+            total += means[n]
+            term, means[n] = _poisson(x[n], means[n], least)
             deviance += term
-            total += m
         return 2 * deviance, total
 
-    return compile_kernel(weigh, (_VECTOR, _OUT, types.float64), binary, fastmath=_ANY_ORDER)
+    def bernoulli(x: Any, means: Any, least: float) -> tuple[float, float]:
+        """The chances of the ones are multiplied up, so that few logarithms are taken."""
+        deviance = total = 0.0
+        for top in range(0, len(x), _FACTORS):
+            cells, own, exponents, product = x[top : top + _FACTORS], means[top:], 0.0, 1.0
+            for n in range(len(cells)):
+                m, chance = own[n], _chance(own[n] + least)
+                exponent, rest = _parted(chance if cells[n] else 1.0)
+                exponents, product = exponents + exponent, product * rest
+                deviance, total = deviance + (0.0 if cells[n] else m), total + m
+                own[n] = cells[n] / chance
+            deviance -= exponents * math.log(2) + _log(product)
+        return 2 * deviance, total
+
+    arguments = (_VECTOR, _OUT, types.float64)
+    return compile_kernel(bernoulli if binary else poisson, arguments, fastmath=_ANY_ORDER)
 
 
 @_in_order
@@ -140,7 +163,7 @@ def _residuals_kernel() -> Any:
         return deviance
 
     arguments = (_VECTOR, _OUT, _OUT, types.float64, types.float64)
-    return compile_kernel(weigh, arguments, "residuals", fastmath=_ANY_ORDER)
+    return compile_kernel(weigh, arguments, fastmath=_ANY_ORDER)
 
 
 def floored_rows(rows: np.ndarray, share: float, most: float, gains: np.ndarray) -> np.ndarray:

@@ -19,7 +19,6 @@ from slabwise.kernels.losses import add_shares, weigh_counts
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.losses.cells import FAULTS, TALLY
 from slabwise.methods.cp.losses.majorised import CellRows, Entries, Majorised
-from slabwise.methods.cp.mttkrp.halves import model_cells
 from slabwise.methods.cp.objective import Columns
 from slabwise.methods.cp.systems import CountSystem, Gram
 
@@ -76,7 +75,7 @@ class Counts(Majorised):
         super().derive(rows, columns, sums)
 
     def add_cells(self, cells: np.ndarray, own: CellRows, derived: CellRows | None) -> Any:
-        means = model_cells([own.factors[0] * self.norm, *own.factors[1:]])
+        means = own.means(self.norm)
         if derived is not None:
             cells, observed = split_gaps(cells)
             means *= observed
@@ -88,7 +87,7 @@ class Counts(Majorised):
         return measure
 
     def add_entries(self, run: Entries, own: CellRows, derived: CellRows | None) -> Any:
-        means = add_shares(run, *own, self.norm, binary=self.binary)
+        means = add_shares(run, own.factors, own.sums, self.norm, binary=self.binary)
         if derived is not None:
             derived.add_mttkrps(run, np.ones(len(means)))
         return weigh_counts(run[2], means, self.norm, binary=self.binary)

@@ -17,7 +17,6 @@ from slabwise.methods.compress.residuals import CellModel
 from slabwise.methods.cp.loop import Problem
 from slabwise.methods.cp.losses.cells import TALLY
 from slabwise.methods.cp.losses.majorised import CellRows, Entries, Majorised
-from slabwise.methods.cp.mttkrp.halves import model_cells
 from slabwise.methods.cp.objective import Columns
 from slabwise.methods.cp.systems import Gram, RowSystem
 
@@ -91,7 +90,7 @@ class Huber(Majorised):
 
     def add_cells(self, cells: np.ndarray, own: CellRows, derived: CellRows | None) -> Any:
         assert derived is not None
-        means = model_cells([own.factors[0] * self.norm, *own.factors[1:]])
+        means = own.means(self.norm)
         deviance, weights = weigh_residuals(cells, means, self.delta, self.far * self.delta)
         for sums, _, product in (*own.mttkrps(means), *derived.mttkrps(weights)):
             sums += product

@@ -8,6 +8,7 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,28 +17,30 @@ from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory
 from slabwise.engine.runs import Run
 from slabwise.engine.threads import BLOCK_ROWS, by_row_blocks
-from slabwise.kernels.rows import aligned, padded_width
+from slabwise.kernels.rows import aligned, khatri_rao, padded_width
 from slabwise.kernels.sparse import add_mttkrp
 from slabwise.methods.compress.dense_blocks import block_extents, blocks
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.losses.cells import SCRATCH_BYTES
-from slabwise.methods.cp.mttkrp.halves import half_product, half_rows, halves, narrowed_half
+from slabwise.methods.cp.mttkrp.halves import half_rows, halves, narrowed_half
 from slabwise.methods.cp.mttkrp.sweeps import update_order
 from slabwise.methods.cp.objective import Columns, Loss, Objective, Read, Sweep
 from slabwise.store.sources import DenseSlab, DenseSource, Source, SparseSlab
 
-_BLOCK_CELLS = 1 << 16  # a block, its model and their ratio stay in the cache
+_BLOCK_CELLS = 1 << 17  # a block and its model stay in the cache, yet outweigh the calls on them
 _RUN_ENTRIES = 1 << 15
 
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
 """A run of slices: ``(offsets, coords, values)``."""
 
 
-class CellRows(NamedTuple):
+@dataclass
+class CellRows:
     """By axis, the rows that some cells have: of the ``factors``, and of the ``sums`` if wanted."""
 
     factors: list[np.ndarray]
     sums: list[np.ndarray | None]
+    _halves: dict[Read, np.ndarray] = field(default_factory=dict)
 
     def cut(self, *index: Any) -> "CellRows":
         """With an index for each axis, or one for all."""
@@ -45,13 +48,27 @@ class CellRows(NamedTuple):
         sums = (None if s is None else s[n] for s, n in zip(self.sums, own, strict=True))
         return CellRows([f[n] for f, n in zip(self.factors, own, strict=True)], list(sums))
 
+    def _half(self, read: Read) -> np.ndarray:
+        """The Khatri-Rao product of some axes' rows. The model and the sums both need it."""
+        if read not in self._halves:
+            self._halves[read] = khatri_rao([self.factors[axis] for axis in read.targets])
+        return self._halves[read]
+
+    def means(self, unit: float) -> np.ndarray:
+        """The model's cells."""
+        left, right = map(self._half, halves(shape := tuple(map(len, self.factors))))
+        left, right = (left * unit, right) if len(left) < len(right) else (left, right * unit)
+        return (left @ right.T).reshape(shape)
+
     def mttkrps(self, cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each axis that is wanted: its sums, its rows, and the MTTKRP of ``cells``."""
-        for read in halves(cells.shape):
+        left, right = halves(cells.shape)
+        flat = cells.reshape(math.prod(cells.shape[: len(left.targets)]), -1)
+        for read, other, matrix in ((left, right, flat), (right, left, flat.T)):
             half = None
             for axis in read.targets:
                 if (sums := self.sums[axis]) is not None:
-                    half = half_product(cells, self.factors, read) if half is None else half
+                    half = matrix @ self._half(other) if half is None else half
                     yield sums, self.factors[axis], narrowed_half(half, self.factors, read, axis)
 
     def add_mttkrps(self, run: Entries, values: np.ndarray) -> None:
@@ -222,7 +239,7 @@ def _memory(
     scratch = 8 * 8 * min(_RUN_ENTRIES, size.cells) + 24 * size.extents[0]
     if isinstance(source, DenseSource):
         block = block_extents(size.extents, _BLOCK_CELLS)
-        scratch = 8 * 8 * math.prod(block) + 4 * half_rows(block) * row_bytes
+        scratch = 8 * 5 * math.prod(block) + 4 * half_rows(block) * row_bytes
     scratch = max(scratch, SCRATCH_BYTES, 6 * min(max(extents), BLOCK_ROWS) * row_bytes)
     partial = max(sum(extents[axis] for axis in read.targets) for read in reads) * row_bytes
     shared = 2 * sum(extents) * row_bytes + 2 * len(extents) * gram
