@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from slabwise.engine.cutting import Spans
+from slabwise.engine.passes import Prepared
 from slabwise.engine.progress import Progress
 from slabwise.engine.threads import read_ahead, task_setting
 from slabwise.store.sources import Source
@@ -23,6 +24,7 @@ class Executor:
     def __init__(self, source: Source, kept_bytes: int, threads: int) -> None:
         self._source, self._kept_bytes, self._room = source, kept_bytes, kept_bytes
         self._kept: dict[Hashable, list[Any]] = {}
+        self._prepared: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
         self._threads, self._gate = threads, threading.Semaphore(threads)
         self._closed = False
@@ -35,6 +37,17 @@ class Executor:
     def fold(self, function: Callable[..., T], slabs: Any, *args: Any) -> T:
         with self._gate, task_setting(1), closing(slabs):
             return function(slabs, *args)
+
+    def read(self, function: Callable[..., T], task: Hashable, spans: Spans, *args: Any) -> T:
+        """A task's fold over its own slabs."""
+        if not isinstance(function, Prepared):
+            return self.fold(function, self.slabs(task, spans), *args)
+        if (copy := self._prepared.get(task)) is None:
+            copy = self._prepared[task] = self.fold(function.prepare, self.slabs(task, spans))
+        else:
+            self.progress.advance(self.share)
+        with self._gate, task_setting(1):
+            return function.fold(copy, *args)
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
         with task_setting(self._threads):
@@ -56,6 +69,7 @@ class Executor:
         """Let go of the slabs that are kept."""
         self._room = self._kept_bytes
         self._kept.clear()
+        self._prepared.clear()
 
     def close(self) -> None:
         """After an error or Ctrl-C, the tasks that still run stop at their next slab."""

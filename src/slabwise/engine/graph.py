@@ -193,8 +193,7 @@ def step_name(key: tuple[str, int]) -> str:
 
 
 def _read(spec: Any, task: int, spans: Any, function: Step, copied: tuple, *args: Any) -> Any:
-    executor = spec.here()
-    return executor.fold(function, executor.slabs(task, spans), *with_copies(args, copied))
+    return spec.here().read(function, task, spans, *with_copies(args, copied))
 
 
 def _use(spec: Any, _task: int, slabs: list, function: Step, copied: tuple, *args: Any) -> Any:

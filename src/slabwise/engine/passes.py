@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from slabwise.engine.cutting import SlabSize
 
@@ -20,6 +20,22 @@ class Memory(NamedTuple):
     """In each running task."""
     state: int = 0
     """Held from pass to pass by all tasks together, each in proportion to its data."""
+
+
+class Prepared(NamedTuple):
+    """A fold that works on ``prepare(slabs)``. Threads keep that for each task until the run is
+    released, so the pass counts it as ``state``."""
+
+    prepare: Callable[[Any], Any]
+    fold: Callable[..., Any]
+
+    def __call__(self, slabs: Any, *args: Any) -> Any:
+        return self.fold(self.prepare(slabs), *args)
+
+    @property
+    def func(self) -> Callable[..., Any]:
+        """What a graph names the step after, as for ``functools.partial``."""
+        return self.fold
 
 
 def _no_memory(size: SlabSize) -> Memory:

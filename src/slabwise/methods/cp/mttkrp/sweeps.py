@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from slabwise.engine.cutting import SlabSize
-from slabwise.engine.passes import Memory
+from slabwise.engine.passes import Memory, Prepared
 from slabwise.engine.threads import BLOCK_ROWS
 from slabwise.methods.cp.factors import Factor
 from slabwise.methods.cp.mttkrp import dense, sparse
@@ -45,6 +45,9 @@ def mttkrp_sweeps(
         reads = [Read(run, solves=run == runs[0], runs=runs) for run in runs]
         sweeps.append(sweep_of(source, columns, reads, held))
     sweeps += [grouped([[axis] for axis in order])] * by_row
+    is_sparse = not isinstance(source, DenseSource)
+    if by_row and is_sparse and sparse.wants_tiles(extents, source.n_cells, alone.width):
+        sweeps.insert(0, _tiled(source, columns, sweeps[0]))
     return [*sweeps, sweep_of(source, columns, [Read((axis,)) for axis in [0, *order]], held)]
 
 
@@ -88,6 +91,19 @@ def _paired(
     first = replace(every, reads=(reads[0], reads[2]))
     second = replace(every, reads=(reads[3],), fold=dense.stacked_slices)
     return [replace(every, reads=tuple(reads[:2]), pair=(first, second), at_hand=_PAIRED_DEPTH)]
+
+
+def _tiled(source: Source, columns: Columns, plain: Sweep) -> Sweep:
+    """The same reads, from a copy of each task's entries that is made in the first."""
+    extents, n_entries = source.extents, source.n_cells
+
+    def memory(size: SlabSize) -> Memory:
+        copies = (source.dtype != np.float64) + 2 * bool(columns.derived)
+        scratch = sparse.scratch_bytes(2 * extents[0], n_entries, columns.width, copies)
+        return plain.memory(size)._replace(state=n_entries * (source.cell_bytes + 4) + scratch)
+
+    fold = Prepared(functools.partial(sparse.in_tiles, extents), sparse.tiled_slices)
+    return replace(plain, fold=fold, memory=memory, at_hand=1)
 
 
 def sweep_of(
