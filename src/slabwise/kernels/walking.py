@@ -67,7 +67,7 @@ def _walk(_: Any, arguments: Any, WIDTH: Any, ROLE: Any, FIBRES: Any, FAR: Any) 
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
         values = cgutils.unpack_tuple(builder, args[0])
-        walk = _Walk(context, builder, width, role, far, arguments, values)
+        walk = _EntryLoop(context, builder, width, role, far, arguments, values)
         walk.slices(fibres)
 
     return types.void(arguments, WIDTH, ROLE, FIBRES, FAR), build
@@ -82,7 +82,7 @@ class _Array(NamedTuple):
     column: Any
 
 
-class _Walk(Emitter):
+class _EntryLoop(Emitter):
     def __init__(
         self, context: Any, builder: Any, width: int, role: str, far: int, kinds: Any, values: Any
     ) -> None:
