@@ -41,29 +41,32 @@ def _cell(seconds, peak, setting=None):
     return f"{seconds:.3g} s, {megabytes(peak)}" + (f" (`{setting}`)" if setting else "")
 
 
+def _gain(ours, peers):
+    return min((peer[0] / ours[0] for peer in peers if peer), default=None)
+
+
 def _rows(names, settings):
-    gains = []
+    """The speed-ups are over the faster of the peers before GenTen, and over GenTen."""
+    table = []
     for name, rank in itertools.product(settings.chosen(names), settings.ranks):
         ours = _ours(store_of(name, settings), rank, settings)
         theirs = list(_peers(name, rank, settings))
-        gain = min((peer[0] / ours[0] for peer in theirs if peer), default=None)
-        gains += [gain] if gain else []
-        yield name, rank, _cell(*ours), *(p and _cell(*p) for p in theirs), gain and f"{gain:.1f}×"
-    if len(gains) > 1:
-        yield "Geometric mean", *[""] * (len(theirs) + 2), f"{geometric_mean(gains):.1f}×"
+        table.append(gains := (_gain(ours, theirs[:-1]), _gain(ours, theirs[-1:])))
+        cells = (peer and _cell(*peer) for peer in theirs)
+        yield name, rank, _cell(*ours), *cells, *(gain and f"{gain:.1f}×" for gain in gains)
+    if len(table) > 1:
+        means = (gains[0] and f"{geometric_mean(gains):.1f}×" for gains in zip(*table, strict=True))
+        yield "Geometric mean", *[""] * (len(theirs) + 2), *means
 
 
 def compare(names, settings):
-    print_table(
-        "Dense: time a sweep, peak memory, and the speed-up over the fastest peer",
-        ["Workload", "Rank", "Slabwise", "TensorLy", "pyttb", "GenTen", "Speed-up"],
-        _rows([name for name in names if name in DENSE], settings),
-    )
-    print_table(
-        "Sparse: time a sweep, peak memory, and the speed-up over the fastest peer",
-        ["Workload", "Rank", "Slabwise", "SPLATT", "GenTen", "Speed-up"],
-        _rows([name for name in names if name in SPARSE], settings),
-    )
+    for kind, own, others in (("Dense", DENSE, "TensorLy, pyttb"), ("Sparse", SPARSE, "SPLATT")):
+        header = ["Workload", "Rank", "Slabwise", *others.split(", "), "GenTen"]
+        print_table(
+            f"{kind}: time a sweep, peak memory, and speed-ups",
+            [*header, "÷ " + others.replace(",", " or"), "÷ GenTen"],
+            _rows([name for name in names if name in own], settings),
+        )
 
 
 def run(settings):
