@@ -105,7 +105,7 @@ def test_netcdf_opens_in_xarray_with_its_labels_and_reads_back(tmp_path, dtype, 
 
 @pytest.mark.parametrize("name", ["x[1].tns.gz", "x.parquet", "x.nc"])
 def test_a_tensor_is_exported_to_a_url_and_replaces_only_an_export(tmp_path, name):
-    tensor, url = sw.save_tensor(np.eye(2), tmp_path / "x"), f"memory:/{tmp_path}/{name}"
+    tensor, url = sw.save_tensor(np.eye(2), tmp_path / "x"), f"memory://{tmp_path.name}/{name}"
     export(tensor, url)
     options = {"modes": tensor.mode_names, "value": "value"} if "parquet" in name else {}
     assert np.array_equal(read(url, **options).dense, np.eye(2))
@@ -118,7 +118,7 @@ def test_a_tensor_is_exported_to_a_url_and_replaces_only_an_export(tmp_path, nam
 
 
 def test_tables_at_a_url_replace_the_earlier_ones_and_nothing_else(tmp_path):
-    memory, url = fsspec.filesystem("memory"), f"memory:/{tmp_path}/out[1]"
+    memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}/out[1]"
     write_tables({"a": TABLE, "b": TABLE}, url)
     memory.pipe_file(f"{url}/mine.csv", b"keep")
     with pytest.raises(sw.InputError, match="--overwrite"):

@@ -29,7 +29,7 @@ def series(folder, text):
     "text",
     [
         lambda f: f.to_csv(),
-        lambda f: f.to_csv(index_label="Em/Ex (nm)", lineterminator=",\r\n"),
+        lambda f: f.to_csv(index_label="Em/Ex (nm)", lineterminator="\n").replace("\n", ",\r\n"),
         lambda f: f.to_csv(index_label="0", sep="\t"),
         lambda f: f.to_csv(index_label=False),
         lambda f: f.to_csv(sep=";", decimal=","),

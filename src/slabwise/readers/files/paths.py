@@ -47,7 +47,7 @@ def find_files(name: str | os.PathLike[str] | Sequence[Any]) -> list[File]:
         return list(found)
     if folder is not None:
         found = [each for each in found if not _is_record(each.parts[len(folder.parts) :])]
-    elif PurePosixPath(text).name == "*":
+    elif os.path.basename(text) == "*":
         found = [each for each in found if not _is_record(each.parts[-1:])] or found
     files = _with_content(live_files(found), name) if found else []
     if files := files if folder is None else _folder_data(files, name):
