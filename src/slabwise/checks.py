@@ -42,6 +42,12 @@ def check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
     return value
 
 
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, but it is {value!r:.60}.")
+    return bool(value)
+
+
 def check_tolerance(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise InputError(f"{name} must be a number of 0 or more, but it is {value!r:.60}.")

@@ -39,7 +39,10 @@ class GapsError(InputError):
     """Some cells are missing. A method that can fit around them may catch this."""
 
 
-def refuse_non_finite(found: Survey) -> None:
+def refuse_non_finite(found: Survey | None) -> None:
+    """With no survey yet, it is left to the first read."""
+    if found is None:
+        return
     refuse_infinite(found.infinite)
     if found.n_missing:
         others = f", and so are {found.n_missing - 1:,} more" if found.n_missing > 1 else ""

@@ -18,7 +18,7 @@ from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.kernels.survey import Survey, merge_surveys, survey
 from slabwise.methods.compress import dense_blocks, sparse_trees
-from slabwise.methods.surveying import refuse_non_finite, survey_of
+from slabwise.methods.surveying import refuse_non_finite, survey_of, usable_norm
 from slabwise.sizes import shape_text
 from slabwise.store.sources import DenseSource, Source, SparseSlab
 
@@ -85,6 +85,11 @@ def modes_to_survey(source: Source) -> tuple[int, ...] | None:
     return None if source.prepared().survey else source.modes
 
 
+def norm_after_read(source: Source, found: Survey) -> float:
+    """``found`` is what a read saw that was given `modes_to_survey`."""
+    return usable_norm(source.prepared().survey or found)
+
+
 def own_rows(piece: Piece, matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [matrix[rows] for matrix, rows in zip(matrices, piece.rows, strict=True)]
 
@@ -116,8 +121,7 @@ def compress_source(
     source: Source, replicas: Sequence[Sequence[np.ndarray]], session: Session
 ) -> list[np.ndarray]:
     """Plan and run one read. Matrices are (width, length), and all is in the user's mode order."""
-    if source.survey is not None:
-        refuse_non_finite(source.survey)
+    refuse_non_finite(source.survey)
     shapes = [tuple(len(matrices[mode]) for mode in source.modes) for matrices in replicas]
     copies = sum(matrix.size for matrices in replicas for matrix in matrices)
     held = Memory(8 * (copies + max(map(math.prod, shapes))))

@@ -19,7 +19,7 @@ from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.kernels.chains import chain
 from slabwise.methods.compress import dense_blocks, sparse_trees
-from slabwise.methods.compress.passes import modes_to_survey
+from slabwise.methods.compress.passes import modes_to_survey, norm_after_read
 from slabwise.methods.compress.sketches import Spectrum, merged, sketch_columns, sketch_passes
 from slabwise.methods.compress.unfoldings import Cells, Room, energy
 from slabwise.methods.surveying import survey_of, usable_norm
@@ -160,7 +160,7 @@ def _sketched(
     with session.open(layout) as run, session.progress("Sketching", 1) as bar:
         arguments = (extents, tail, columns, seed, modes_to_survey(source))
         sketches, found = run.reduce(layout.chosen, *arguments, progress=bar)
-    norm = usable_norm(source.prepared().survey or found)
+    norm = norm_after_read(source, found)
     spectra = {
         axis: Spectrum(np.divide(sketch, norm, out=sketch))
         for axis, sketch in zip(columns, sketches, strict=True)

@@ -7,7 +7,7 @@ by FFT, and its least-squares problem is as well conditioned as can be.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,15 @@ class Projection:
 
     def _unstacked(self, stacked: np.ndarray) -> np.ndarray:
         return (self._signs[:, :, None] * _hartley(stacked)).sum(axis=0)
+
+
+def projections_of(
+    source: Source, widths: Sequence[int], anchors: int, count: int, rng: np.random.Generator
+) -> list[Projection]:
+    """By axis. They are drawn by mode, like ``widths``, so the slab mode changes no result."""
+    pairs = zip(source.shape, widths, strict=True)
+    by_mode = [Projection(length, width, anchors, count, rng) for length, width in pairs]
+    return [by_mode[mode] for mode in source.modes]
 
 
 def _hartley(stacked: np.ndarray) -> np.ndarray:

@@ -27,11 +27,11 @@ from slabwise.methods.compress.passes import (
     core_pass,
     merge_sums,
     modes_to_survey,
+    norm_after_read,
     own_rows,
     pieces,
     resurveyed,
 )
-from slabwise.methods.surveying import usable_norm
 from slabwise.store.sources import Source
 
 _CORE_CELLS = 1 << 20  # extra columns give way where they would make the core larger than this
@@ -94,7 +94,7 @@ class Subspaces:
             )
             core, *self._ranges = sums.arrays
             if not self.norm:
-                self.norm = usable_norm(source.prepared().survey or sums.survey)
+                self.norm = norm_after_read(source, sums.survey)
         self.core = core / self.norm
 
     def step(self) -> None:

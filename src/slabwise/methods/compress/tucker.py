@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_count, check_counts, check_random_state, check_tolerance
+from slabwise.checks import (
+    check_count,
+    check_counts,
+    check_flag,
+    check_random_state,
+    check_tolerance,
+)
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
@@ -88,8 +94,7 @@ def tucker(
     """
     error, n_iter_max = check_target(ranks, error), check_count("n_iter_max", n_iter_max, least=0)
     tol, rng = check_tolerance("tol", tol), check_random_state(random_state)
-    if not isinstance(non_negative, bool | np.bool_):
-        raise InputError(f"non_negative must be True or False, but it is {non_negative!r:.60}.")
+    non_negative = check_flag("non_negative", non_negative)
     if error is not None and (non_negative or missing != "nan" or n_iter_max):
         raise InputError(
             "error does not go with non_negative, missing or n_iter_max. Give ranks with those."
@@ -100,7 +105,7 @@ def tucker(
         if error is None:
             ranks = _check_ranks(ranks, source.shape)
             by_axis, unlisted = [ranks[mode] for mode in source.modes], lists_gaps(source, missing)
-            request = Request(by_axis, bool(non_negative), unlisted, n_iter_max, tol, rng)
+            request = Request(by_axis, non_negative, unlisted, n_iter_max, tol, rng)
             (core, factors), history, converged = _at_ranks(source, request, session)
             core = np.ascontiguousarray(core.transpose(np.argsort(source.modes)))
             n_reads = session.n_reads
@@ -117,7 +122,7 @@ def tucker(
             labels=data.read_labels(),
             preprocessing=data.preprocessing,
             transform=data.transform,
-            non_negative=bool(non_negative),
+            non_negative=non_negative,
             converged=converged,
         )
 
@@ -149,8 +154,7 @@ def _at_ranks(source: Source, request: Request, session: Session) -> TuckerFit:
 
 
 def _by_subspaces(source: Source, request: Request, session: Session, what: str) -> TuckerFit:
-    if source.survey is not None:
-        refuse_non_finite(source.survey)
+    refuse_non_finite(source.survey)
     # For a matrix the truncated SVD is the best model, and a read is only half a power step.
     is_matrix = sum(length > 1 for length in source.shape) < 3
     extra = 2 * EXTRA_COLUMNS + max(request.ranks) if is_matrix else EXTRA_COLUMNS

@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_choice, check_count, check_random_state, check_tolerance
+from slabwise.checks import (
+    check_choice,
+    check_count,
+    check_flag,
+    check_random_state,
+    check_tolerance,
+)
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError, warn
 from slabwise.methods.factorgraph.labelling import in_node_order, settle, warn_unsettled
@@ -73,8 +79,7 @@ def fit_factor_graph(
     >>> sw.fit_factor_graph(sw.Graph(np.ones((8, 1)), labels, edges)).predictions
     array([0, 0, 0, 0, 1, 1, 1, 1])
     """
-    if not isinstance(fit_intercept, bool | np.bool_):
-        raise InputError(f"fit_intercept must be True or False, but it is {fit_intercept!r:.60}.")
+    fit_intercept = check_flag("fit_intercept", fit_intercept)
     parts = None if parts is None else check_count("parts", parts)
     check_choice("partition", partition, PARTITIONS)
     keep_cut = check_choice("cut_edges", cut_edges, ("exchange", "drop")) == "exchange"

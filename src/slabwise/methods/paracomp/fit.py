@@ -15,7 +15,7 @@ from slabwise.engine.workspace import OverBudgetError
 from slabwise.errors import InputError, note, warn
 from slabwise.kernels.survey import Survey
 from slabwise.methods.compress.passes import modes_to_survey
-from slabwise.methods.compress.replicas import Projection, replica_pass
+from slabwise.methods.compress.replicas import Projection, projections_of, replica_pass
 from slabwise.methods.cp.fitting import fit_models
 from slabwise.methods.cp.losses.least_squares import LeastSquares
 from slabwise.methods.cp.model import CPModel
@@ -102,8 +102,7 @@ def paracomp(
 def _planned(
     source: Source, rank: int, design: Design, refine: int, session: Session
 ) -> list[Layout]:
-    if source.survey is not None:
-        refuse_non_finite(source.survey)
+    refuse_non_finite(source.survey)
     widths = tuple(design.widths[mode] for mode in source.modes)
     held = fitting_memory(widths, rank, design.count)
     held = held._replace(shared=held.shared + 16 * rank * sum(source.shape))
@@ -127,11 +126,7 @@ def _fitted(
     layout: Layout,
 ) -> tuple[list[Projection], float, Aligned]:
     """The projections by axis, the data's norm, and the replicas' fits."""
-    by_mode = [
-        Projection(length, width, design.anchors, design.count, rng)
-        for length, width in zip(source.shape, design.widths, strict=True)
-    ]
-    projections = [by_mode[mode] for mode in source.modes]
+    projections = projections_of(source, design.widths, design.anchors, design.count, rng)
     with session.open(layout) as run, session.progress("PARACOMP", 1) as progress:
         anchors = tuple(projection.anchors for projection in projections)
         seed = int(rng.integers(2**63))

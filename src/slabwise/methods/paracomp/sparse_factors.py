@@ -13,15 +13,15 @@ from slabwise.engine.planner import Layout
 from slabwise.engine.session import Session
 from slabwise.engine.settings import Engine, open_session
 from slabwise.errors import InputError, warn
-from slabwise.methods.compress.passes import modes_to_survey
-from slabwise.methods.compress.replicas import Projection, replica_pass
+from slabwise.methods.compress.passes import modes_to_survey, norm_after_read
+from slabwise.methods.compress.replicas import Projection, projections_of, replica_pass
 from slabwise.methods.cp import cores
 from slabwise.methods.cp.factors import directions
 from slabwise.methods.cp.model import CPModel
 from slabwise.methods.paracomp.design import check_unique, is_unique
 from slabwise.methods.paracomp.recovery import CANDIDATES, recover
 from slabwise.methods.paracomp.weighing import weighed_model, weighing_pass
-from slabwise.methods.surveying import refuse_non_finite, usable_norm
+from slabwise.methods.surveying import refuse_non_finite
 from slabwise.readers.opening import open_input
 from slabwise.sizes import shape_text
 from slabwise.store.sources import Source
@@ -81,13 +81,12 @@ def sparse_factor_cp(
         )
         widths = _check_widths(compressed_shape, source.shape, counts, rank)
         compressing, weighing = _planned(source, widths, rank, session)
-        by_mode = [Projection(n, w, 0, 1, rng) for n, w in zip(source.shape, widths, strict=True)]
-        projections = [by_mode[mode] for mode in source.modes]
+        projections = projections_of(source, widths, 0, 1, rng)
         with session.open(compressing) as run, session.progress("Compressing", 1) as bar:
             sums = run.reduce(
                 compressing.chosen, projections, 1, modes_to_survey(source), progress=bar
             )
-        norm = usable_norm(source.prepared().survey or sums.survey)
+        norm = norm_after_read(source, sums.survey)
         fit = cores.best_fit(cores.unit_tensors(sums.arrays.pop(), norm)[0][0], rank, rng)
         matrices, failures = _recovered(fit, projections, [counts[mode] for mode in source.modes])
         model = weighed_model(data, matrices, norm, session, weighing)
@@ -129,8 +128,7 @@ def _check_widths(
 
 
 def _planned(source: Source, by_mode: Sequence[int], rank: int, session: Session) -> list[Layout]:
-    if source.survey is not None:
-        refuse_non_finite(source.survey)
+    refuse_non_finite(source.survey)
     widths = tuple(by_mode[mode] for mode in source.modes)
     atoms = max(
         min(n, CANDIDATES) * w * (w < n) for n, w in zip(source.shape, by_mode, strict=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from slabwise.checks import check_count, check_random_state, check_tolerance
+from slabwise.checks import check_count, check_flag, check_random_state, check_tolerance
 from slabwise.engine.cutting import SlabSize
 from slabwise.engine.passes import Memory, Pass
 from slabwise.engine.session import Session
@@ -84,8 +84,7 @@ def parafac2(
     rank, n_starts = check_count("rank", rank), check_count("n_starts", n_starts)
     stop = Stop(check_count("n_iter_max", n_iter_max), check_tolerance("tol", tol))
     rng = check_random_state(random_state)
-    if not isinstance(non_negative, bool | np.bool_):
-        raise InputError(f"non_negative must be True or False, but it is {non_negative!r:.60}.")
+    non_negative = check_flag("non_negative", non_negative)
     if unknown := reading.keys() - {"variable", "sep", "header", "decimal", "encoding"}:
         raise TypeError(f"parafac2() got an unexpected keyword argument {min(unknown)!r}")
     shared = NonNegative() if non_negative else Free()
@@ -113,7 +112,7 @@ def parafac2(
         history=history,
         converged=stop.has_converged(best),
         n_reads=data.n_reads + 2,
-        non_negative=bool(non_negative),
+        non_negative=non_negative,
         mode_names=data.mode_names,
         labels=data.labels,
         preprocessing=data.preprocessing,

@@ -67,8 +67,7 @@ def mttkrp(
         loss, axis = LeastSquares(), source.modes.index(mode)
         objective = Objective(loss, loss.columns((rank,)), source.extents, source.n_cells, dtype)
         a_pass = sweep_of(source, objective.columns, [Read((axis,))])
-        if source.survey is not None:
-            refuse_non_finite(source.survey)
+        refuse_non_finite(source.survey)
         with (
             session.open(session.plan(source, [a_pass], f"MTTKRP at rank {rank}")) as run,
             session.progress("MTTKRP", 1) as progress,
