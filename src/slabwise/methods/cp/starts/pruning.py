@@ -59,7 +59,7 @@ class PruningStart(WideStart):
             spare = drawn(problem, self.widest(rank) - kept[0].shape[1], self.rng)
             start = within(problem, beside(kept, spare), kernel_dtype(problem))
             stop = _Levelled(_MOST_SWEEPS, 0, 1 - math.sqrt(cost))
-            (state,) = swept(problem, [start], stop, progress)
+            (state,) = swept(problem, [start], stop, progress, problem.run.layout.threads)
             nearest, lost = _nearest(state.matrices, rank, self.rng)
             before, reached = cost, state.cost + max(lost, 0)
             if reached < cost or not kept[0].size:

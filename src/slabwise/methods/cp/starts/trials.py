@@ -27,6 +27,9 @@ _PLATEAU_GAIN, _LEAST_GAIN = 300, 1e-5  # times tol, and in all
 def within(problem: Problem, matrices: Sequence[np.ndarray], dtype: np.dtype = FLOAT64) -> Iterate:
     """A model brought within the constraints. Each component takes the signs that lose least."""
     constraints, matrices = problem.constraints, evened(matrices)
+    if all(constraint.is_free for constraint in constraints):  # trying signs would copy each thrice
+        factors = [as_factor(matrix, dtype) for matrix in matrices]
+        return Iterate(factors, matrices[0].shape[1], penalty=penalty_of(factors, constraints))
     pairs = list(zip(constraints, matrices, strict=True))
     sides = np.array([[squared_lengths(projected(c, m * s)) for s in (1, -1)] for c, m in pairs])
     signs = np.where(sides[:, 0] >= sides[:, 1], 1, -1)
@@ -64,10 +67,11 @@ def swept(
     states: Sequence[Iterate],
     stop: Stop,
     progress: Progress | None = None,
+    threads: int = 1,
 ) -> list[Iterate]:
     """``states`` after their sweeps, the best first."""
     states = [replace(state, history=(), previous=None, streak=0) for state in states]
-    stepper = Reviving(Momentum(stop.tol, problem.constraints), problem.constraints)
+    stepper = Reviving(Momentum(stop.tol, problem.constraints, threads), problem.constraints)
     als(problem, states, stop, stepper, progress=progress)
     return sorted(states, key=lambda state: state.cost)
 
