@@ -22,7 +22,8 @@ class Memory(NamedTuple):
     """Held from pass to pass by all tasks together, each in proportion to its data."""
 
 
-class Prepared(NamedTuple):
+@dataclass(frozen=True)
+class Prepared:
     """A fold that works on ``prepare(slabs)``. Threads keep that for each task until the run is
     released, so the pass counts it as ``state``."""
 

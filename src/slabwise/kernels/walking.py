@@ -27,6 +27,7 @@ RUN = 256  # the most terms of a float32 sum. A uint8 counts to this
 _AHEAD = 16  # entries between the prefetch of a row and its use
 _WIDE_BYTES = 512  # an entry's rows beyond this are fetched half as far ahead, or crowd the cache
 _I64 = ir.IntType(64)
+_constant_intrinsic: Callable[[Any], Any] = intrinsic(prefer_literal=True)
 
 
 @functools.cache
@@ -61,7 +62,7 @@ def mttkrp_kernel(
     return compile_kernel(mttkrp, (types.Tuple(arguments),), *variant)
 
 
-@intrinsic(prefer_literal=True)
+@_constant_intrinsic
 def _walk(_: Any, arguments: Any, WIDTH: Any, ROLE: Any, FIBRES: Any, FAR: Any) -> Any:
     width, role, fibres, far = (each.literal_value for each in (WIDTH, ROLE, FIBRES, FAR))
 

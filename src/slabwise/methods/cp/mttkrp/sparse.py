@@ -42,7 +42,7 @@ def short_runs(extents: Sequence[int], n_entries: int) -> list[tuple[int, ...]]:
     Such a run has one table of products, so an entry fetches one row for it and one read serves it.
     """
     most = min(_MOST_JOINED, n_entries // _ENTRIES_A_ROW) if n_entries >= _LEAST_ENTRIES else 0
-    runs = [(1,)]
+    runs: list[tuple[int, ...]] = [(1,)]
     for axis in range(2, len(extents)):
         if math.prod(extents[runs[-1][0] : axis + 1]) <= most:
             runs[-1] += (axis,)
@@ -97,7 +97,7 @@ class _Task:
     def __init__(
         self, factors: list[Factor], read: Read, objective: Objective, updater: Updater
     ) -> None:
-        runs = read.runs or [(axis,) for axis in range(1, len(factors))]
+        runs = read.runs or tuple((axis,) for axis in range(1, len(factors)))
         self.tables = [_table([factors[axis].matrix for axis in run]) for run in runs]
         self.target = None if read.targets == (0,) else runs.index(read.targets)
         self.slab_rows, self.objective = factors[0].matrix, objective
