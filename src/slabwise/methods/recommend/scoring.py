@@ -1,6 +1,7 @@
 """A recommender's scores for a table of users and items, in the order of its rows."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def pair_predictions(
     unknown = check_choice("unknown", usual if unknown is None else unknown, ("error", *_FATES))
     if isinstance(pairs := _as_table(pairs), pd.DataFrame) and not len(pairs):
         return
-    reading = Reading(**options | {"value": False})
+    reading = replace(Reading(**options), value=False)
     parts, named = reading.open(table_source(pairs), model._columns, workspace, keep or ())
     ids = chosen_columns(parts[0], named)
     sides = [_Side("user", model._user_index, unknown), _Side("item", model._item_index, unknown)]
