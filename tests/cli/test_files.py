@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -72,7 +73,7 @@ def test_an_exported_model_multiplies_out_to_its_tensor(run):
     tensor = sw.save_tensor(matrix, "x.zarr", mode_names=names, labels=[["=1+1", "b"], None])
     sw.cp(tensor, 1).save("model.zarr")
     files = json.loads(run("export", "model.zarr", "out", "--json")[1])["files"]
-    assert files == ["out/weights.csv", "out/day.csv", "out/weights_.csv"]
+    assert files == [str(Path("out", f"{stem}.csv")) for stem in ("weights", "day", "weights_")]
     rows, columns, weights = (pd.read_csv(path, index_col=0) for path in files)
     assert (list(rows.index), list(rows)) == (["'=1+1", "b"], ["component_0"])
     assert np.allclose(rows * weights["weight"].to_numpy() @ columns.T, matrix)
