@@ -119,7 +119,8 @@ class _Task:
                 add_mttkrp(*run, target, out[:, own], fibres=fibres, carry=carry, kept=sums)
 
         if self.sums_slices:
-            add(None, mttkrp := np.zeros(rows.shape), None)
+            mttkrp = np.zeros((len(offsets) - 1, rows.shape[1]))  # a lone MTTKRP has no rows
+            add(None, mttkrp, None)
             rows = self.partial.add_rows(slices, mttkrp, rows, self.update)
         if self.target is not None:
             add(self.target, self.partial.total, self.carry)
