@@ -15,7 +15,7 @@ import slabwise as sw
 from benchmarks.harness import in_new_process, megabytes, print_table, timed
 from benchmarks.workloads import planted_factors, planted_slices
 
-_RANK, _MOST_SWEEPS = 16, 30
+_RANK, _MOST_SWEEPS = 16, 5
 
 
 def _write(path, shape, engine):
@@ -66,7 +66,7 @@ def _rows(path, shape, engine, only):
         return
     before = timed(plain_read, path)[0]
     seconds, peak, (model, sweeps) = in_new_process(_plain_als, path, engine, model.fit - 0.001)
-    yield "Plain ALS, to that fit", seconds, megabytes(peak), _outcome(model)
+    yield f"Plain ALS, for up to {_MOST_SWEEPS} sweeps", seconds, megabytes(peak), _outcome(model)
     read, sweep = min(before, timed(plain_read, path)[0]), float(np.median(sweeps))
     yield "A plain sequential read", read, "", "the quicker of two"
     yield "A sweep", sweep, "", f"{sweep / read:.2f} × the plain read"
