@@ -106,22 +106,28 @@ def _execute(code, arguments, environment, outputs):
     exec(code, {"__name__": "__main__"})
 
 
+_WARM = "warmed up"
+
+
 def added_memory(warm_up, work, *arguments):
     """The bytes by which the code ``work`` raises a new process's peak over its size before."""
     if sys.platform != "linux":
         pytest.skip("only on Linux can a process reset its peak")
-    result = run_forked(
+    code = (
         "import re, sys, numpy as np, slabwise as sw\n"
         "def size(name):\n"
         "    text = open('/proc/self/status').read()\n"
         "    return 1024 * int(re.search(name + r':\\s*(\\d+)', text)[1])\n"
         f"{warm_up}\n"
+        f"print({_WARM!r}, file=sys.stderr, flush=True)\n"
         "open('/proc/self/clear_refs', 'w').write('5')\n"
         "before = size('VmRSS')\n"
         f"{work}\n"
-        "print(size('VmHWM') - before)",
-        *arguments,
+        "print(size('VmHWM') - before)"
     )
+    result = run_forked(code, *arguments)
+    if "Compiling kernels" in result.stderr.partition(_WARM)[2]:  # the budget is not the compiler's
+        result = run_forked(code, *arguments)
     assert result.returncode == 0, result.stderr
     return int(result.stdout.split()[-1])
 
