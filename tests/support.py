@@ -119,6 +119,7 @@ def added_memory(warm_up, work, *arguments):
         "    text = open('/proc/self/status').read()\n"
         "    return 1024 * int(re.search(name + r':\\s*(\\d+)', text)[1])\n"
         f"{warm_up}\n"
+        "from slabwise.kernels.jit import _announce; _announce.cache_clear()\n"
         f"print({_WARM!r}, file=sys.stderr, flush=True)\n"
         "open('/proc/self/clear_refs', 'w').write('5')\n"
         "before = size('VmRSS')\n"
