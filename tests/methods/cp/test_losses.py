@@ -305,6 +305,15 @@ def test_counts_projected_into_a_fixed_mode_get_the_loadings_of_a_free_one():
     np.testing.assert_allclose(fixed.project(COUNTS, 1), free.factors[1], atol=2e-3)
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_default_finds_groups_whose_cells_are_mostly_ones(seed):
+    rng = np.random.default_rng(seed)
+    factors = [(rng.random((n, 4)) < 0.3) + 1e-3 for n in (50, 40, 30)]
+    x = rng.poisson(2 * np.einsum("ir,jr,kr->ijk", *factors)) > 0
+    from_truth = sw.cp(x, 4, loss="bernoulli", init=(np.full(4, 2.0), factors))
+    assert sw.cp(x, 4, loss="bernoulli").fit > from_truth.fit - 1e-3
+
+
 def test_a_bernoulli_component_that_grows_without_bound_is_named():
     model = sw.cp(DATA["bernoulli"], 2, loss="bernoulli", n_iter_max=2, tol=0)
     assert "without bound" not in str(model.doubts)

@@ -88,14 +88,15 @@ class _MergerSearch(NamedTuple):
         drawn = [
             [self.problem.drawn(self.rng.random, (n, self.width)) for n in self.problem.extents]
         ]
-        (wide,) = self._swept(drawn, n_sweeps)
+        counting = self._counting()
+        (wide,) = counting._swept(drawn, n_sweeps)
         found = self._narrowed(wide.matrices, ranks, None)
         if len(ranks) > 1 or not is_cheap:
             return found
         (best,) = self._swept(found, _ROUND_SWEEPS // 2)
         failures = 0
         for _ in range(_ROUNDS - 1):
-            (wide,) = self._swept([self._widened(best.matrices)], n_sweeps)
+            (wide,) = counting._swept([self._widened(best.matrices)], n_sweeps)
             found = self._narrowed(wide.matrices, ranks, best.matrices)
             before, (trial,) = best.cost, self._swept(found, _ROUND_SWEEPS // 2)
             best = trial if trial.cost < before else best
@@ -103,6 +104,13 @@ class _MergerSearch(NamedTuple):
             if failures > ranks[0] // _PER_CHANCE:
                 break
         return [best.matrices]
+
+    def _counting(self) -> "_MergerSearch":
+        """Wide models take 0/1 cells as counts. Or spare components would settle on 1s and grow
+        without bound, and a merger, which goes by size, would keep those."""
+        loss = self.problem.loss
+        assert isinstance(loss, Majorised)
+        return self._replace(problem=self.problem._replace(loss=loss.changed(binary=False)))
 
     def _widened(self, best: Matrices) -> Matrices:
         """Some spare components go to rows that the model explains worst, and the rest to splits.
