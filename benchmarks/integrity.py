@@ -159,7 +159,7 @@ def _new_stores(folder):
             sw.append(folder / f"{name}, appended", x[..., 0], labels={2: [day]})
     sw.cp(folder / "dense", 1, n_iter_max=2, tol=0, checkpoint=folder / "checkpoint")
     for fixture in sorted(FIXTURES.glob("*/*")):
-        if fixture.name not in ("dense", "sparse", "checkpoint"):
+        if fixture.name not in ("dense", "sparse", "ingested") and "checkpoint" not in fixture.name:
             sw.load_model(fixture).save(folder / f"{fixture.name}, {fixture.parent.name}")
     return sorted(folder.iterdir())
 

@@ -38,9 +38,7 @@ class PruningStart(WideStart):
 
     def held_bytes(self, extents: Sequence[int], ranks: Sequence[int]) -> int:
         rank, wide = max(ranks), self.widest(max(ranks))
-        widths = core_widths([min(length, wide) for length in extents], rank)
-        search = search_bytes(widths, widths, rank, LeastSquares())
-        return 8 * sum(extents) * (6 * wide + sum(ranks)) + search
+        return 8 * sum(extents) * (6 * wide + sum(ranks)) + nearest_bytes(extents, wide, rank)
 
     def searched(
         self, wide: Problem, ranks: Sequence[int], progress: Progress
@@ -60,10 +58,10 @@ class PruningStart(WideStart):
             start = within(problem, beside(kept, spare), kernel_dtype(problem))
             stop = _Levelled(_MOST_SWEEPS, 0, 1 - math.sqrt(cost))
             (state,) = swept(problem, [start], stop, progress, problem.run.layout.threads)
-            nearest, lost = _nearest(state.matrices, rank, self.rng)
+            narrow, lost = nearest(state.matrices, rank, self.rng)
             before, reached = cost, state.cost + max(lost, 0)
             if reached < cost or not kept[0].size:
-                kept, cost = nearest, reached
+                kept, cost = narrow, reached
             gains = gain_of(before, state.cost), gain_of(cost, 0)  # made, and left to make
             if lost > _WASTED * (before - state.cost) or min(gains) < WORTHWHILE:
                 break
@@ -83,7 +81,12 @@ class _Levelled(Stop):
         return super().__call__(state) or max(state.changes) < least
 
 
-def _nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[Matrices, float]:
+def nearest_bytes(extents: Sequence[int], wide: int, rank: int) -> int:
+    widths = core_widths([min(length, wide) for length in extents], rank)
+    return search_bytes(widths, widths, rank, LeastSquares())
+
+
+def nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[Matrices, float]:
     """A model of that rank, and its squared distance from this one.
 
     Components that share a column can stand for one together, though none can be dropped alone.
@@ -115,6 +118,6 @@ def _nearest_by_roots(
     for matrix, gram in zip(matrices, grams_of(matrices), strict=True):
         values, vectors = np.linalg.eigh(gram)
         roots.append((vectors * np.sqrt(values.clip(0))).T[-min(matrix.shape) :])
-    found, lost = _nearest(roots, rank, rng)
+    found, lost = nearest(roots, rank, rng)
     mixes = (np.linalg.lstsq(*pair, _ROOT_ERROR)[0] for pair in zip(roots, found, strict=True))
     return list(map(np.matmul, matrices, mixes)), lost

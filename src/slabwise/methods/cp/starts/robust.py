@@ -8,6 +8,7 @@ squares, where they would each take a component.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,19 +22,22 @@ from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.repairs import Reviving
 from slabwise.methods.cp.starts.base import WideStart, kernel_dtype
 from slabwise.methods.cp.starts.newton import Matrices
-from slabwise.methods.cp.starts.trials import within
-from slabwise.methods.cp.starts.worth import pruned
+from slabwise.methods.cp.starts.pruning import nearest, nearest_bytes
+from slabwise.methods.cp.starts.trials import beside, drawn, within
+from slabwise.methods.cp.starts.worth import grams_of, pruned
 from slabwise.methods.cp.state import Iterate, Stop
 
 _ROUNDS, _SWEEPS = 30, 8
 _SETTLED = 0.97  # of the last round's delta
-_TRIES, _CHEAP_READ = 3, 1 << 22  # cells times pairs of columns, under which it makes more tries
+_RAISED = (4, 16)  # times delta, for fresh components: the next is tried when one has failed
+_CHANCE = 2  # times the square of delta: more than a spare number gains by fitting the noise
+_GAIN = 2e-3  # of the cost: a round that gains less has failed
 _WILD = 4  # the cells' root mean square, over the first delta
 _LEAST = 1e-5  # of the first delta, for data with no noise
 
 
 class RobustStart(WideStart):
-    """Spare components, of which the weakest go once the residuals have settled."""
+    """Spare components, which go once the residuals have settled."""
 
     name = "robust"
 
@@ -41,26 +45,62 @@ class RobustStart(WideStart):
         return rank + max(rank // 2, 2)
 
     def held_bytes(self, extents: Sequence[int], ranks: Sequence[int]) -> int:
-        return 8 * sum(extents) * (7 * self.widest(max(ranks)) + 2 * sum(ranks))
+        rank, wide = max(ranks), self.widest(max(ranks))
+        return 8 * sum(extents) * (7 * wide + 2 * sum(ranks)) + nearest_bytes(extents, wide, rank)
 
     def searched(
         self, wide: Problem, ranks: Sequence[int], progress: Progress
     ) -> Iterable[Matrices]:
-        is_cheap = wide.n_entries * self.widest(max(ranks)) ** 2 < _CHEAP_READ
-        tries = (self._tried(wide, max(ranks), progress) for _ in range(_TRIES if is_cheap else 1))
-        found = min(tries, key=lambda tried: tried[0])[1]
+        states = [self.drawn(wide, self.widest(max(ranks)), kernel_dtype(wide))]
+        size = _bring_to_scale(wide, states)
+        search = _RobustSearch(wide, max(ranks), states[0].rank, size, self.rng, progress)
+        found = search.model(_annealed(wide, states.pop(), size, progress)[1])
         return (pruned(found, rank) for rank in ranks)
 
     def first(self, problem: Problem, matrices: Matrices) -> Iterate:
         return within(problem, matrices)
 
-    def _tried(self, problem: Problem, rank: int, progress: Progress) -> tuple[float, Matrices]:
-        """From one random start: the typical size of a model's residuals, and the model."""
-        states = [self.drawn(problem, self.widest(rank), kernel_dtype(problem))]
-        size = _bring_to_scale(problem, states)
-        wide = _annealed(problem, states.pop(), size, progress)[1].matrices
-        loss, state = _annealed(problem, within(problem, pruned(wide, rank)), size, progress)
-        return loss.delta_from(problem, _cells_of(state, loss)), state.matrices
+
+class _RobustSearch(NamedTuple):
+    """To a small delta, the cells of a component that the model lacks are outliers, and have next
+    to no pull. So fresh components look for them under a larger one."""
+
+    problem: Problem
+    rank: int
+    width: int
+    size: float
+    rng: np.random.Generator
+    progress: Progress
+
+    def model(self, wide: Iterate) -> Matrices:
+        problem, spare, failures = self.problem, self.width - self.rank, 0
+        delta, best = self._narrowed(wide)
+        for _ in range(self.rank + len(_RAISED)):
+            wide = within(problem, beside(best.matrices, drawn(problem, spare, self.rng)))
+            wide = self._swept(wide, _RAISED[failures] * delta, 2 * _SWEEPS)[1]
+            cost, wide = self._swept(wide, delta, _SWEEPS)
+            chance = _CHANCE * spare * sum(problem.extents) * (delta / problem.loss.norm) ** 2
+            failures += 1
+            if cost + chance < self._swept(best, delta, 1)[0]:
+                own, trial = self._narrowed(wide)
+                before, after = (self._swept(s, min(own, delta), 1)[0] for s in (best, trial))
+                delta, best = (own, trial) if after < before else (delta, best)
+                failures *= after > (1 - _GAIN) * before
+            if failures == len(_RAISED):
+                break
+        return best.matrices
+
+    def _narrowed(self, wide: Iterate) -> tuple[float, Iterate]:
+        """The model that is nearest to it, once settled, and its delta."""
+        first, *rest = wide.matrices
+        norm = math.sqrt(max(grams_of(wide.matrices).prod(axis=0).sum(), 0)) or 1.0
+        first, *rest = nearest([first / norm, *rest], self.rank, self.rng)[0]
+        state = within(self.problem, [first * norm, *rest])
+        loss, state = _annealed(self.problem, state, self.size, self.progress)
+        return loss.delta, state
+
+    def _swept(self, state: Iterate, delta: float, n_sweeps: int) -> tuple[float, Iterate]:
+        return _redescended(self.problem, state, delta, n_sweeps, self.progress)
 
 
 def with_delta(problem: Problem, states: list[Iterate], session: Session) -> Problem:
@@ -99,18 +139,27 @@ def _cells_of(state: Iterate, loss: Huber) -> Kruskal:
 def _annealed(
     problem: Problem, state: Iterate, delta: float, progress: Progress
 ) -> tuple[Huber, Iterate]:
-    loss, constraints = problem.loss, problem.constraints
+    loss = problem.loss
     assert isinstance(loss, Huber)
     least, n_fitted = loss.delta or _LEAST * delta, state.rank * sum(problem.extents)
     delta = min(delta, loss.delta_from(problem, _cells_of(state, loss), n_fitted))
-    stepper = Reviving(Momentum(-1, constraints), constraints)
     for _ in range(_ROUNDS):
-        loss = Redescending(loss.norm, loss.gaps, max(delta, least))
-        states = [state]
-        als(problem._replace(loss=loss), states, Stop(_SWEEPS, 0), stepper, progress=progress)
-        factors = balanced(states[0].onward, state.rank, [c.is_fixed for c in constraints])
-        state = Iterate(factors, state.rank, penalty=states[0].penalty)
+        before = max(delta, least)
+        state = _redescended(problem, state, before, _SWEEPS, progress)[1]
         delta = max(loss.delta_from(problem, _cells_of(state, loss), n_fitted), least)
-        if delta > _SETTLED * loss.delta:
+        if delta > _SETTLED * before:
             break
     return Huber(loss.norm, loss.gaps, delta), state
+
+
+def _redescended(
+    problem: Problem, state: Iterate, delta: float, n_sweeps: int, progress: Progress
+) -> tuple[float, Iterate]:
+    """The cost at the last sweep's read, and the model after that sweep."""
+    loss, constraints, states = problem.loss, problem.constraints, [state]
+    assert isinstance(loss, Huber)
+    problem = problem._replace(loss=Redescending(loss.norm, loss.gaps, delta))
+    stepper = Reviving(Momentum(-1, constraints), constraints)
+    als(problem, states, Stop(n_sweeps, 0), stepper, progress=progress)
+    factors = balanced(states[0].onward, state.rank, [c.is_fixed for c in constraints])
+    return states[0].cost, Iterate(factors, state.rank, penalty=states[0].penalty)
