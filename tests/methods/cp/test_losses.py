@@ -305,13 +305,32 @@ def test_counts_projected_into_a_fixed_mode_get_the_loadings_of_a_free_one():
     np.testing.assert_allclose(fixed.project(COUNTS, 1), free.factors[1], atol=2e-3)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_the_default_finds_groups_whose_cells_are_mostly_ones(seed):
-    rng = np.random.default_rng(seed)
-    factors = [(rng.random((n, 4)) < 0.3) + 1e-3 for n in (50, 40, 30)]
-    x = rng.poisson(2 * np.einsum("ir,jr,kr->ijk", *factors)) > 0
-    from_truth = sw.cp(x, 4, loss="bernoulli", init=(np.full(4, 2.0), factors))
-    assert sw.cp(x, 4, loss="bernoulli").fit > from_truth.fit - 1e-3
+def groups(shape, rank, rng):
+    """Components that each cover a few percent of the cells, evenly."""
+    return np.ones(rank), [(rng.random((n, rank)) < 0.3) + 1e-3 for n in shape]
+
+
+def test_the_default_is_right_where_many_cells_are_ones():
+    rng = np.random.default_rng(0)
+    truth = np.full(3, 0.5), [rng.gamma(1, 1, (n, 3)) for n in (50, 40, 30)]
+    x = rng.poisson(full(*truth)) > 0
+    from_truth = sw.cp(x, 3, loss="bernoulli", init=truth)
+    assert sw.cp(x, 3, loss="bernoulli").deviance < 1.002 * from_truth.deviance
+
+
+def test_the_default_finds_groups_whose_cells_look_like_outliers():
+    rng = np.random.default_rng(0)
+    x = full(*(truth := groups((20, 36, 41), 8, rng)))
+    x += x.std() * rng.standard_normal(x.shape) * np.where(rng.random(x.shape) < 0.03, 100, 0.02)
+    assert sw.factor_match(sw.cp(x, 8, loss="huber"), truth) > 0.99
+
+
+def test_a_start_does_not_go_by_what_components_put_in_the_gaps():
+    rng = np.random.default_rng(0)
+    truth = groups((42, 23, 40), 5, rng)
+    x = np.where(rng.random((42, 23, 40)) < 0.7, np.nan, rng.poisson(0.4 * full(*truth)) > 0)
+    from_truth = sw.cp(x, 5, loss="bernoulli", init=truth)
+    assert sw.cp(x, 5, loss="bernoulli").deviance < 1.02 * from_truth.deviance
 
 
 def test_a_bernoulli_component_that_grows_without_bound_is_named():

@@ -97,7 +97,6 @@ def test_the_other_losses_search_for_their_start_in_blocks(loss, monkeypatch):
         return widened(search, best)
 
     monkeypatch.setattr(merging._MergerSearch, "_widened", unseeded)
-    monkeypatch.setattr("slabwise.methods.cp.starts.robust._TRIES", 1)
     whole, sharded = both(x, loss=loss, tol=1e-9, n_iter_max=2, **options)
     assert sharded.start == whole.start != "random"
     assert_same_fit(whole, sharded, 1e-6)

@@ -24,6 +24,7 @@ from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.starts import pooling
 from slabwise.methods.cp.starts.base import Start, Wanted, WideStart
 from slabwise.methods.cp.starts.newton import Matrices
+from slabwise.methods.cp.starts.trials import as_seen
 from slabwise.methods.cp.state import Iterate, Stop
 
 _WIDE_SWEEPS, _RACE_SWEEPS = 25, 4
@@ -143,6 +144,7 @@ class _MergerSearch(NamedTuple):
         self, wide: Matrices, ranks: Sequence[int], best: Matrices | None
     ) -> list[Matrices]:
         """For each rank, the search's model. Pooling may hide what a plain merger keeps."""
+        wide = as_seen(self.problem, wide)
         shares, total = pooling.shares_of(wide), _total(wide)
         work, rivals = self.problem.n_entries * self.width, []
         table = pooling.PooledTable(shares)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slabwise.engine.blocks import over_blocks
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
 from slabwise.methods.cp.diagnostics.against import Kruskal
@@ -23,15 +24,16 @@ from slabwise.methods.cp.repairs import Reviving
 from slabwise.methods.cp.starts.base import WideStart, kernel_dtype
 from slabwise.methods.cp.starts.newton import Matrices
 from slabwise.methods.cp.starts.pruning import nearest, nearest_bytes
-from slabwise.methods.cp.starts.trials import beside, drawn, within
+from slabwise.methods.cp.starts.trials import as_seen, beside, drawn, within
 from slabwise.methods.cp.starts.worth import grams_of, pruned
 from slabwise.methods.cp.state import Iterate, Stop
+from slabwise.store.matrices import squared_lengths
 
 _ROUNDS, _SWEEPS = 30, 8
 _SETTLED = 0.97  # of the last round's delta
 _RAISED = (4, 16)  # times delta, for fresh components: the next is tried when one has failed
 _CHANCE = 2  # times the square of delta: more than a spare number gains by fitting the noise
-_GAIN = 2e-3  # of the cost: a round that gains less has failed
+_FEW_CELLS, _BLUNT = 4, 1e-3  # a component on fewer cells than that keeps this share of its size
 _WILD = 4  # the cells' root mean square, over the first delta
 _LEAST = 1e-5  # of the first delta, for data with no noise
 
@@ -55,7 +57,7 @@ class RobustStart(WideStart):
         size = _bring_to_scale(wide, states)
         search = _RobustSearch(wide, max(ranks), states[0].rank, size, self.rng, progress)
         found = search.model(_annealed(wide, states.pop(), size, progress)[1])
-        return (pruned(found, rank) for rank in ranks)
+        return (found if rank == max(ranks) else pruned(_blunted(found), rank) for rank in ranks)
 
     def first(self, problem: Problem, matrices: Matrices) -> Iterate:
         return within(problem, matrices)
@@ -84,16 +86,16 @@ class _RobustSearch(NamedTuple):
             if cost + chance < self._swept(best, delta, 1)[0]:
                 own, trial = self._narrowed(wide)
                 before, after = (self._swept(s, min(own, delta), 1)[0] for s in (best, trial))
-                delta, best = (own, trial) if after < before else (delta, best)
-                failures *= after > (1 - _GAIN) * before
+                if after + chance / spare < before:
+                    delta, best, failures = own, trial, 0
             if failures == len(_RAISED):
                 break
         return best.matrices
 
     def _narrowed(self, wide: Iterate) -> tuple[float, Iterate]:
         """The model that is nearest to it, once settled, and its delta."""
-        first, *rest = wide.matrices
-        norm = math.sqrt(max(grams_of(wide.matrices).prod(axis=0).sum(), 0)) or 1.0
+        first, *rest = _blunted(as_seen(self.problem, wide.matrices))
+        norm = math.sqrt(max(grams_of([first, *rest]).prod(axis=0).sum(), 0)) or 1.0
         first, *rest = nearest([first / norm, *rest], self.rank, self.rng)[0]
         state = within(self.problem, [first * norm, *rest])
         loss, state = _annealed(self.problem, state, self.size, self.progress)
@@ -101,6 +103,17 @@ class _RobustSearch(NamedTuple):
 
     def _swept(self, state: Iterate, delta: float, n_sweeps: int) -> tuple[float, Iterate]:
         return _redescended(self.problem, state, delta, n_sweeps, self.progress)
+
+
+def _blunted(matrices: Matrices) -> Matrices:
+    """With the components that lie on an outlier made small, so that they are the first to go."""
+    squares = grams_of(matrices).prod(axis=0).diagonal()
+    fourths = np.prod([over_blocks(_fourth_powers, matrix) for matrix in matrices], axis=0)
+    return [matrices[0] * np.where(squares**2 < _FEW_CELLS * fourths, _BLUNT, 1), *matrices[1:]]
+
+
+def _fourth_powers(rows: np.ndarray) -> np.ndarray:
+    return squared_lengths(np.square(rows, dtype=np.float64))
 
 
 def with_delta(problem: Problem, states: list[Iterate], session: Session) -> Problem:

@@ -24,7 +24,7 @@ from slabwise.methods.cp.starts.newton import (
     gauss_newton,
     gram_products,
 )
-from slabwise.methods.cp.starts.trials import beside
+from slabwise.methods.cp.starts.trials import beside, shrunk
 from slabwise.methods.cp.starts.worth import grams_of, pruned, worths
 from slabwise.methods.cp.state import gain_of
 
@@ -37,7 +37,6 @@ _PROBES = (16, 12)  # rank-1 terms that are fitted to a residual, and their swee
 _STEPS = 30
 _GROWN_STEPS = 10
 _LAST_STEPS = 100
-_HARDLY_SEEN = 0.3  # of what the observed cells would hold of a component that is spread evenly
 
 
 def residual_slopes(cells: np.ndarray, norm: float, matrices: Matrices) -> tuple[float, Matrices]:
@@ -111,13 +110,12 @@ class HeldTensor:
         return best
 
     def seen(self, matrices: Matrices) -> Matrices:
-        """With each component that lies mostly in the gaps shrunk to what the data sees of it."""
+        """With the components that lie mostly in the gaps ``shrunk``."""
         if self.share == 1:
             return matrices
         squares = [np.square(directions(matrix)) for matrix in matrices]
         hidden = (all_mttkrps(np.isnan(self.cells).astype(float), squares)[0] * squares[0]).sum(0)
-        shares = np.maximum(1 - hidden, 1e-12) / self.share
-        return [matrices[0] * np.where(shares < _HARDLY_SEEN, np.sqrt(shares), 1), *matrices[1:]]
+        return shrunk(matrices, np.maximum(1 - hidden, 1e-12) / self.share)
 
     def missed(self, found: Found, rng: np.random.Generator) -> tuple[Matrices, float]:
         """Distinct rank-1 terms that fit the residual, the best first, and what that one gains."""

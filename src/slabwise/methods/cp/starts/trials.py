@@ -10,8 +10,11 @@ from slabwise.engine.blocks import BlockMatrix, by_blocks, widened
 from slabwise.engine.progress import Progress
 from slabwise.methods.cp.constraints.base import projected, started
 from slabwise.methods.cp.constraints.penalties import penalty_of
+from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.factors import FLOAT64, as_factor, directions
 from slabwise.methods.cp.loop import Problem, als
+from slabwise.methods.cp.losses.cells import TALLY
+from slabwise.methods.cp.losses.majorised import Majorised
 from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.repairs import Reviving
 from slabwise.methods.cp.starts.newton import Matrices, evened
@@ -19,6 +22,7 @@ from slabwise.methods.cp.starts.worth import grams_of, worths
 from slabwise.methods.cp.state import Iterate, Stop
 from slabwise.store.matrices import squared_lengths
 
+_HARDLY_SEEN = 0.3
 _DOUBLED = 0.02  # of its own squared norm: what such a component is worth
 _PLATEAU_SWEEPS = 30
 _PLATEAU_GAIN, _LEAST_GAIN = 300, 1e-5  # times tol, and in all
@@ -60,6 +64,30 @@ def _beside(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 def _ending_in(rows: np.ndarray, last: np.ndarray) -> np.ndarray:
     rows[:, rows.shape[1] - last.shape[1] :] = last
     return rows
+
+
+def as_seen(problem: Problem, matrices: Matrices) -> Matrices:
+    """With the components that lie mostly in the gaps ``shrunk``, at a read for each."""
+    if not (isinstance(problem.loss, Majorised) and problem.loss.gaps):
+        return matrices
+    squares, shares = grams_of(matrices).prod(axis=0).diagonal(), np.ones(matrices[0].shape[1])
+    for n in np.flatnonzero(squares):
+        component = Kruskal(np.ones(1), [matrix[:, [n]] for matrix in matrices])
+        count, seen = problem.reduce(TALLY, component, _count_and_squares)
+        shares[n] = max(seen / squares[n], 1e-12) * math.prod(problem.extents) / count
+    return shrunk(matrices, shares)
+
+
+def shrunk(matrices: Matrices, shares: np.ndarray) -> Matrices:
+    """With each component that lies mostly in the gaps shrunk to what the data sees of it.
+
+    The ``shares`` are of what it would see of a component that is spread evenly.
+    """
+    return [matrices[0] * np.where(shares < _HARDLY_SEEN, np.sqrt(shares), 1), *matrices[1:]]
+
+
+def _count_and_squares(_: np.ndarray, m: np.ndarray) -> np.ndarray:
+    return np.array([len(m), m @ m])
 
 
 def swept(
