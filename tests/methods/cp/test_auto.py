@@ -140,6 +140,17 @@ def test_counted_sweeps_keep_their_signs_and_a_checkpoint_has_those_of_its_fit(t
             assert (np.sign(own.factors[-1]) == sign).all()
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_default_completes_a_tensor_from_a_few_cells(seed):
+    rng, shape = np.random.default_rng(seed), (130, 150, 170)
+    truth = [rng.standard_normal((length, 2)) for length in shape]
+    x = full(np.ones(2), truth) + 0.05 * rng.standard_normal(shape)
+    few = sparse.COO.from_numpy(np.where(rng.random(shape) < 0.003, x, 0))
+    model = sw.cp(few, 2, missing="unlisted")
+    assert (model.start, model.converged) == ("shrinking", True)
+    assert sw.factor_match(model, truth) > 0.99
+
+
 def test_counted_sweeps_start_at_random():
     x = planted((6, 7, 8), 2, 0.1)
     model = sw.cp(x, 2, tol=0, n_iter_max=3)

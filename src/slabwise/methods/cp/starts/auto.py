@@ -16,6 +16,7 @@ from slabwise.methods.cp.starts.given import GivenStart, given_matrices
 from slabwise.methods.cp.starts.merging import MergingStart
 from slabwise.methods.cp.starts.pruning import PruningStart
 from slabwise.methods.cp.starts.robust import RobustStart
+from slabwise.methods.cp.starts.shrinking import ShrinkingStart, observed_share
 from slabwise.methods.cp.starts.sketch import SketchStart
 from slabwise.methods.cp.starts.svd import SvdStart
 from slabwise.readers.opening import Opened
@@ -47,12 +48,11 @@ class AutoStart(Start):
             search = RobustStart if isinstance(loss, Huber) else MergingStart
             return [search(self.rng, self.seed), Start(self.rng, self.seed)]
         cells, gaps = math.prod(source.shape), loss.gaps
-        share = (source.n_cells - (source.survey.n_missing if source.survey else 0)) / cells
-        is_full = share >= _LEAST_SHARE or (cells <= _TINY_CELLS and not gaps)
+        is_full = observed_share(source) >= _LEAST_SHARE or (cells <= _TINY_CELLS and not gaps)
         kinds: list[type[Start]] = []
         kinds += [SearchStart] * (is_full and cells <= _SMALL_CELLS)
         kinds += [SketchedSearchStart] * (is_full and isinstance(source, DenseSource))
-        kinds += [PruningStart] * (not gaps) + [SvdStart, Start]
+        kinds += [ShrinkingStart if gaps else PruningStart, SvdStart, Start]
         return [kind(self.rng, self.seed) for kind in kinds]
 
 

@@ -58,10 +58,10 @@ class PruningStart(WideStart):
             start = within(problem, beside(kept, spare), kernel_dtype(problem))
             stop = _Levelled(_MOST_SWEEPS, 0, 1 - math.sqrt(cost))
             (state,) = swept(problem, [start], stop, progress, problem.run.layout.threads)
-            narrow, lost = nearest(state.matrices, rank, self.rng)
+            nearest, lost = _nearest(state.matrices, rank, self.rng)
             before, reached = cost, state.cost + max(lost, 0)
             if reached < cost or not kept[0].size:
-                kept, cost = narrow, reached
+                kept, cost = nearest, reached
             gains = gain_of(before, state.cost), gain_of(cost, 0)  # made, and left to make
             if lost > _WASTED * (before - state.cost) or min(gains) < WORTHWHILE:
                 break
@@ -86,7 +86,14 @@ def nearest_bytes(extents: Sequence[int], wide: int, rank: int) -> int:
     return search_bytes(widths, widths, rank, LeastSquares())
 
 
-def nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[Matrices, float]:
+def narrowed(matrices: Matrices, rank: int, rng: np.random.Generator) -> Matrices:
+    """The nearest model of that rank, however little of the data this one explains."""
+    size = math.sqrt(max(grams_of(matrices).prod(axis=0).sum(), 0)) or 1.0
+    first, *rest = _nearest([matrices[0] / size, *matrices[1:]], rank, rng)[0]
+    return [first * size, *rest]
+
+
+def _nearest(matrices: Matrices, rank: int, rng: np.random.Generator) -> tuple[Matrices, float]:
     """A model of that rank, and its squared distance from this one.
 
     Components that share a column can stand for one together, though none can be dropped alone.
@@ -118,6 +125,6 @@ def _nearest_by_roots(
     for matrix, gram in zip(matrices, grams_of(matrices), strict=True):
         values, vectors = np.linalg.eigh(gram)
         roots.append((vectors * np.sqrt(values.clip(0))).T[-min(matrix.shape) :])
-    found, lost = nearest(roots, rank, rng)
+    found, lost = _nearest(roots, rank, rng)
     mixes = (np.linalg.lstsq(*pair, _ROOT_ERROR)[0] for pair in zip(roots, found, strict=True))
     return list(map(np.matmul, matrices, mixes)), lost

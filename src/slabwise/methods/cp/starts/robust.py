@@ -23,7 +23,7 @@ from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.repairs import Reviving
 from slabwise.methods.cp.starts.base import WideStart, kernel_dtype
 from slabwise.methods.cp.starts.newton import Matrices
-from slabwise.methods.cp.starts.pruning import nearest, nearest_bytes
+from slabwise.methods.cp.starts.pruning import narrowed, nearest_bytes
 from slabwise.methods.cp.starts.trials import as_seen, beside, drawn, within
 from slabwise.methods.cp.starts.worth import grams_of, pruned
 from slabwise.methods.cp.state import Iterate, Stop
@@ -94,10 +94,8 @@ class _RobustSearch(NamedTuple):
 
     def _narrowed(self, wide: Iterate) -> tuple[float, Iterate]:
         """The model that is nearest to it, once settled, and its delta."""
-        first, *rest = _blunted(as_seen(self.problem, wide.matrices))
-        norm = math.sqrt(max(grams_of([first, *rest]).prod(axis=0).sum(), 0)) or 1.0
-        first, *rest = nearest([first / norm, *rest], self.rank, self.rng)[0]
-        state = within(self.problem, [first * norm, *rest])
+        matrices = _blunted(as_seen(self.problem, wide.matrices))
+        state = within(self.problem, narrowed(matrices, self.rank, self.rng))
         loss, state = _annealed(self.problem, state, self.size, self.progress)
         return loss.delta, state
 
