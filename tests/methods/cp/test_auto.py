@@ -151,6 +151,15 @@ def test_the_default_completes_a_tensor_from_a_few_cells(seed):
     assert sw.factor_match(model, truth) > 0.99
 
 
+@pytest.mark.parametrize("share", [0.03, 0.05])
+def test_a_baseline_hides_nothing_where_few_cells_are_observed(share):
+    rng, shape = np.random.default_rng(1), (60, 50, 40)
+    x = full(np.ones(3), [rng.random((length, 3)) ** 2 for length in shape]) + 100
+    noisy = x + 0.001 * rng.standard_normal(shape)
+    model = sw.cp(np.where(rng.random(shape) < share, noisy, np.nan), 4)
+    assert (full(*model) - x).std() < 0.02 * x.std()
+
+
 def test_counted_sweeps_start_at_random():
     x = planted((6, 7, 8), 2, 0.1)
     model = sw.cp(x, 2, tol=0, n_iter_max=3)

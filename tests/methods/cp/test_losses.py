@@ -292,6 +292,13 @@ def test_no_component_is_spent_on_an_outlier():
     assert sw.factor_match(sw.cp(x, 3, loss="huber"), truth) > 0.99
 
 
+def test_nor_is_one_of_a_matrix():
+    rng = np.random.default_rng(2)
+    clean = rng.standard_normal((40, 2)) @ rng.standard_normal((2, 30))
+    x = clean + rng.standard_normal((40, 30)) * np.where(rng.random((40, 30)) < 0.05, 70, 0.03)
+    assert (full(*sw.cp(x, 2, loss="huber")) - clean).std() < 0.03
+
+
 def test_huge_counts_are_fitted_down_to_their_noise():
     means = 1e8 * MEANS
     x = np.random.default_rng(0).poisson(means)

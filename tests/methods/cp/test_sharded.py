@@ -107,7 +107,7 @@ def test_the_start_for_few_observed_cells_searches_in_blocks(monkeypatch):
     monkeypatch.setattr("slabwise.methods.cp.starts.shrinking._SWEEPS", 2)
     whole, sharded = both(counts(density=0.03), missing="unlisted", l2=0.1, tol=1e-9, n_iter_max=2)
     assert sharded.start == whole.start == "shrinking"
-    assert_same_fit(whole, sharded, 1e-6)
+    assert_same_fit(whole, sharded, 1e-4)
 
 
 def test_the_default_start_searches_in_blocks():

@@ -132,7 +132,9 @@ class _FinalCheck:
     dtype: np.dtype
 
     def __call__(self, coords: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, ...]:
-        self._refuse_any(~np.isfinite(sums), coords, sums, "Replace it with a finite number")
+        self._refuse_any(
+            ~np.isfinite(sums), coords, sums, "Replace it with a finite number, or drop it"
+        )
         if (name := self.transform) is not None:
             with np.errstate(all="ignore"):
                 transformed = TRANSFORMS[name](sums)

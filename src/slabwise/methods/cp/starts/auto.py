@@ -24,7 +24,8 @@ from slabwise.store.sources import DenseSource, Source
 
 _SMALL_CELLS = 1 << 21
 _TINY_CELLS = 1 << 16  # so few that even a sparse tensor is best taken as dense
-_LEAST_SHARE = 0.04  # of the cells: with fewer, dense arithmetic is a poor guide or a waste
+_LEAST_SHARE = 0.04  # of the cells: with fewer non-zeros, dense arithmetic is a waste
+_LEAST_OBSERVED = 0.1  # and with fewer cells observed, it is a poor guide
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class AutoStart(Start):
             search = RobustStart if isinstance(loss, Huber) else MergingStart
             return [search(self.rng, self.seed), Start(self.rng, self.seed)]
         cells, gaps = math.prod(source.shape), loss.gaps
-        is_full = observed_share(source) >= _LEAST_SHARE or (cells <= _TINY_CELLS and not gaps)
+        least = _LEAST_OBSERVED if gaps else _LEAST_SHARE if cells > _TINY_CELLS else 0
+        is_full = observed_share(source) >= least
         kinds: list[type[Start]] = []
         kinds += [SearchStart] * (is_full and cells <= _SMALL_CELLS)
         kinds += [SketchedSearchStart] * (is_full and isinstance(source, DenseSource))

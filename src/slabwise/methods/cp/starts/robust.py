@@ -53,9 +53,12 @@ class RobustStart(WideStart):
     def searched(
         self, wide: Problem, ranks: Sequence[int], progress: Progress
     ) -> Iterable[Matrices]:
-        states = [self.drawn(wide, self.widest(max(ranks)), kernel_dtype(wide))]
+        # A matrix's components can turn, so spare ones would spread their outliers over all.
+        width = self.widest(max(ranks))
+        first = width if len(wide.extents) > 2 else max(ranks)
+        states = [self.drawn(wide, first, kernel_dtype(wide))]
         size = _bring_to_scale(wide, states)
-        search = _RobustSearch(wide, max(ranks), states[0].rank, size, self.rng, progress)
+        search = _RobustSearch(wide, max(ranks), width, size, self.rng, progress)
         found = search.model(_annealed(wide, states.pop(), size, progress)[1])
         return (found if rank == max(ranks) else pruned(_blunted(found), rank) for rank in ranks)
 
