@@ -20,7 +20,7 @@ from slabwise.methods.cp.model import CPModel
 from slabwise.methods.cp.mttkrp.sweeps import sweep_of
 from slabwise.methods.cp.objective import Objective, Read
 from slabwise.methods.cp.options import FitOptions
-from slabwise.methods.cp.planning import plan_runs
+from slabwise.methods.cp.planning import Planned, plan_runs
 from slabwise.methods.cp.starts.auto import check_start
 from slabwise.methods.cp.starts.base import Start
 from slabwise.methods.cp.starts.given import GivenStart
@@ -86,7 +86,9 @@ def hopm(
         start = check_start(_as_columns(init), random_state, data, 1)
         start, settled = _affordable(start, data, session), _Settled(tol, data.source.dtype)
         stop = Stop(n_iter_max, 0.0)
-        (model,) = fit_models(data, [1], start, FitOptions(), stop, session, callback=settled)
+        (model,) = fit_models(
+            data, [1], start, FitOptions(), stop, session, callback=settled, planner=_planned
+        )
     if tol > 0 and not settled.converged:
         message = f"The vectors still moved after {n_iter_max} sweeps. Raise n_iter_max, or tol."
         warn(message)
@@ -101,6 +103,12 @@ def _as_columns(init: Any) -> Any:
     return [np.reshape(vector, (-1, 1)) for vector in init] if vectors else init
 
 
+def _planned(source: Source, *fit: Any) -> Planned:
+    """With room for the vectors of two sweeps, and for making and comparing them."""
+    ranks, start, options, session = fit
+    return plan_runs(source, ranks, start, options, session, kept=8 * 6 * sum(source.shape))
+
+
 def _affordable(start: Start, data: Opened, session: Session) -> Start:
     """The start, or a random one if singular vectors do not fit the budget."""
     source = data.source
@@ -109,13 +117,13 @@ def _affordable(start: Start, data: Opened, session: Session) -> Start:
     if start.name != "svd":
         return start
     plain = Start(start.rng)
-    plan_runs(source, [1], plain, FitOptions(), session)  # or refuses
+    _planned(source, [1], plain, FitOptions(), session)  # or refuses
     try:
         if len(source.shape) == 2:
             start = GivenStart(
                 start.rng, matrices=_top_singular_vectors(source, start.rng, session)
             )
-        plan_runs(source, [1], start, FitOptions(), session)
+        _planned(source, [1], start, FitOptions(), session)
     except OverBudgetError as refusal:
         note(f"The start is random, which may give a poorer optimum or be slow. {refusal}")
         return plain

@@ -38,12 +38,20 @@ class Planned(NamedTuple):
 
 
 def plan_runs(
-    source: Source, ranks: Sequence[int], start: Start, options: FitOptions, session: Session
+    source: Source,
+    ranks: Sequence[int],
+    start: Start,
+    options: FitOptions,
+    session: Session,
+    kept: int = 0,
 ) -> Planned:
-    """As many starts side by side as fit. It reads nothing, so it refuses a budget at once."""
+    """As many starts side by side as fit beside the bytes that the caller has ``kept``.
+
+    It reads nothing, so it refuses a budget at once.
+    """
     loss, by_row = options.loss_for(source), options.constraints(source.modes)[0].by_row
     every = tuple(sorted([*ranks] * options.n_starts, reverse=True))
-    held = _held_bytes(source, every, options, loss)
+    held = kept + _held_bytes(source, every, options, loss)
 
     def planned(route: Start, together: int) -> Planned:
         sweeps = loss.sweeps(source, every[:together], by_row, held)

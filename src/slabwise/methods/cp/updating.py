@@ -61,7 +61,7 @@ def updated_fields(
         new = new._replace(data=replace(new.data, source=as_visited(model, new.data.source)))
         source, decay = new.data.source, _decay(model, new, half_life)
         objective, share = _objective(model, new, session)
-        held = 8 * (5 + 5 * objective.loss.lags) * objective.columns.width * sum(new.shape)
+        held = 8 * (6 + 5 * objective.loss.lags) * objective.columns.width * sum(new.shape)
         sweeps = objective.loss.sweeps(source, (model.rank,), False, held)
         layout = session.plan(source, sweeps, f"Updating CP at rank {model.rank}")
         with session.open(layout) as run, session.progress("Updating", n_iter) as progress:
