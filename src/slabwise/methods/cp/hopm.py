@@ -103,9 +103,10 @@ def _as_columns(init: Any) -> Any:
     return [np.reshape(vector, (-1, 1)) for vector in init] if vectors else init
 
 
-def _planned(source: Source, *fit: Any) -> Planned:
+def _planned(
+    source: Source, ranks: list[int], start: Start, options: FitOptions, session: Session
+) -> Planned:
     """With room for the vectors of two sweeps, and for making and comparing them."""
-    ranks, start, options, session = fit
     return plan_runs(source, ranks, start, options, session, kept=8 * 6 * sum(source.shape))
 
 
