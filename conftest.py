@@ -4,7 +4,7 @@ import ctypes
 import gc
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from unittest import mock
 
 import numpy as np
@@ -12,6 +12,7 @@ import pytest
 from quick import Timings
 
 import slabwise as sw
+from slabwise.importing import collector_paused
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,13 +26,15 @@ def pytest_configure(config: pytest.Config) -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-    gc.disable()  # until the imports are done
 
 
-def pytest_collection_finish() -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Generator[None, object, object]:
+    with collector_paused():
+        outcome = yield
     gc.freeze()  # or each full collection would walk through every library that the tests import
     gc.set_threshold(*gc.get_threshold()[:2], 100)
-    gc.enable()
+    return outcome
 
 
 @pytest.fixture(autouse=True)

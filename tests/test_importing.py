@@ -19,6 +19,18 @@ for line in sys.argv[1:]:
         assert stop.code == 0, line
 print(*sys.modules)
 """
+PAUSE = """
+import gc
+from slabwise.importing import collector_paused
+
+gc.freeze()
+with collector_paused():
+    before = gc.get_stats()
+    import dask.array
+    assert gc.get_stats() == before
+dask.array.ones(9)[:3]
+assert gc.isenabled() and gc.get_freeze_count()
+"""
 UNUSED = {"pandas", "pyarrow", "zarr", "fsspec", "xarray", "dask", "distributed", "matplotlib"}
 UNUSED |= {"tqdm", "scipy.sparse", "scipy.optimize", "scipy.special"}
 UNUSED |= {
@@ -42,21 +54,16 @@ def test_a_small_fit_loads_only_what_it_uses(tmp_path):
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_the_collector_is_left_as_it_was_even_if_an_import_fails(enabled):
-    frozen = gc.get_freeze_count()
+    before = (enabled, gc.get_threshold(), gc.get_freeze_count())
     (gc.enable if enabled else gc.disable)()
     try:
         with pytest.raises(ImportError), collector_paused():
             raise ImportError
-        assert (gc.isenabled(), gc.get_freeze_count()) == (enabled, frozen)
+        assert (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()) == before
     finally:
         gc.enable()
 
 
-def test_objects_that_a_program_has_frozen_stay_so():
-    gc.freeze()
-    try:
-        with collector_paused():
-            assert not gc.isenabled()
-        assert gc.get_freeze_count()
-    finally:
-        gc.unfreeze()
+def test_a_pause_collects_nothing_and_leaves_no_trace_in_a_library_or_in_frozen_objects():
+    result = run_python(PAUSE)
+    assert result.returncode == 0, result.stderr

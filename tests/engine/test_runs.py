@@ -1,10 +1,10 @@
+import gc
 import io
 import sys
 import threading
 import time
 import tracemalloc
 
-import numpy as np
 import pytest
 from dask.callbacks import Callback
 from support import planted
@@ -37,14 +37,19 @@ def blas_threads():
 
 def test_each_sweep_is_one_graph_of_one_size_and_memory_does_not_grow(tmp_path):
     tensor, sizes, held = sw.save_tensor(X, tmp_path / "x"), [], []
+
+    def record(model):
+        if model.n_iter in (10, 50):
+            gc.collect()  # Dask leaves a cycle of keys behind when it orders a graph
+            held.append(tracemalloc.get_traced_memory()[0])
+
+    sw.cp(tensor, 3, n_iter_max=2, tol=0, engine=GRAPH)  # so that no import is counted
     tracemalloc.start()
     with Callback(start=lambda graph: sizes.append(len(graph))):
-        record = lambda _: held.append(tracemalloc.get_traced_memory()[0])  # noqa: E731
         sw.cp(tensor, 3, n_iter_max=50, tol=0, engine=GRAPH, callback=record)
     tracemalloc.stop()
     assert sizes == [sw.plan_cp(tensor, 3, engine=GRAPH).n_tasks] * 50
-    steps = np.sort(np.diff(held[1:]))[:-1]  # in one, the interpreter may enlarge a table
-    assert steps.sum() < 300_000
+    assert held[1] - held[0] < 100_000
 
 
 def test_a_step_that_runs_alone_stays_on_the_caller_s_thread():
