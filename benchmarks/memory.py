@@ -28,6 +28,7 @@ FEW = "n_iter_max=2"
 OF_TENSORS = [
     f"cp(x, 4, {FEW})",
     f"cp(x, 4, {FEW}, tol=0)",
+    f"cp(x, 4, {FEW}, callback=lambda model: None)",
     f"cp(x, 4, {FEW}, init='svd')",
     f"cp(x, 4, {FEW}, init='sketch')",
     f"cp(x, 4, {FEW}, n_starts=20, non_negative=True)",

@@ -70,6 +70,11 @@ class Source(ABC):
     def n_cells(self) -> int:
         """The count of stored cells or entries."""
 
+    def n_observed(self, missing: str) -> int:
+        """The cells that are not ``missing``. NaN is known of only after a survey."""
+        n_cells = self.n_cells if missing == "unlisted" else math.prod(self.shape)
+        return n_cells - (self.survey.n_missing if self.survey else 0)
+
     @property
     @abstractmethod
     def cell_bytes(self) -> int: ...

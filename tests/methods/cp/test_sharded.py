@@ -105,8 +105,10 @@ def test_the_other_losses_search_for_their_start_in_blocks(loss, monkeypatch):
 @pytest.mark.slow
 def test_the_start_for_few_observed_cells_searches_in_blocks(monkeypatch):
     monkeypatch.setattr("slabwise.methods.cp.starts.shrinking._SWEEPS", 2)
-    whole, sharded = both(counts(density=0.03), missing="unlisted", l2=0.1, tol=1e-9, n_iter_max=2)
+    x = counts() * ~np.isin(np.arange(SHAPE[0]), [3, 50])[:, None, None]
+    whole, sharded = both(x, missing="unlisted", l2=0.1, tol=1e-9, n_iter_max=2)
     assert sharded.start == whole.start == "shrinking"
+    np.testing.assert_equal(sharded.unobserved, {0: [3, 50]})
     assert_same_fit(whole, sharded, 1e-4)
 
 
@@ -235,6 +237,15 @@ def test_factors_beyond_the_budget_go_to_blocks(long):
 def test_what_needs_whole_factors_is_refused_by_name(long, options, obstacle):
     with pytest.raises(sw.InputError, match=f"at least.*{obstacle}"):
         sw.cp(long, 4, engine=sw.Engine(memory="6MB", threads=1), **options)
+
+
+def test_the_plan_has_room_for_the_list_of_unobserved_rows(tmp_path):
+    x = sparse.COO([[0, 1], [0, 1], [0, 1]], 1.0, shape=(2, 10_000_000, 2))
+    x = sw.save_tensor(x, tmp_path / "x", slab_mode=0)
+    engine = sw.Engine(memory="75MB", threads=1)
+    assert sw.plan_cp(x, 2, engine=engine).peak_memory < 8 * x.shape[1]
+    with pytest.raises(sw.InputError, match="with missing cells needs"):
+        sw.plan_cp(x, 2, missing="unlisted", engine=engine)
 
 
 @pytest.mark.parametrize("fault", ["stale", "changed", "short"])

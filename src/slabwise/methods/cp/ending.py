@@ -161,16 +161,11 @@ def examined(models: list[CPModel], source: Source, tol: float, session: Session
     ]
 
 
-def n_observed(source: Source, missing: str) -> int:
-    n_cells = source.n_cells if missing == "unlisted" else math.prod(source.shape)
-    return n_cells - (source.survey.n_missing if source.survey else 0)
-
-
 def _variance_share(source: Source, missing: str) -> float:
     """``‖X - mean‖² / ‖X‖²``, or NaN for a store that does not know its sum."""
     if (found := source.survey) is None:
         return math.nan
-    return 1 - (found.total / found.norm) ** 2 / n_observed(source, missing)
+    return 1 - (found.total / found.norm) ** 2 / source.n_observed(missing)
 
 
 def check_out(out: PathLike | None, overwrite: bool, tensor: Any, checkpoint: Any) -> None:

@@ -15,7 +15,6 @@ from slabwise.errors import InputError
 from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.diagnostics.deviances import slice_deviances
 from slabwise.methods.cp.diagnostics.residuals import slice_errors
-from slabwise.methods.cp.ending import n_observed
 from slabwise.methods.cp.fitted import Fitted
 from slabwise.methods.cp.options import has_gaps, has_zeros
 from slabwise.methods.surveying import survey_of
@@ -139,7 +138,7 @@ class HeldCells:
             return self.error(fitted.weights, fitted.factors)
         held, session, mode = self._held, self._session, int(np.argmin(self._held.shape))
         model = Kruskal(fitted.weights * self._thinned, fitted.factors)
-        mean = survey_of(held, session).total / n_observed(held, self._missing)
+        mean = survey_of(held, session).total / held.n_observed(self._missing)
         flat = Kruskal(np.array([mean]), [np.ones((length, 1)) for length in held.shape])
         if self._first is None:  # one delta judges all of Huber's models
             self._first = fitted, slice_deviances(fitted, flat, held, mode, session).sum()

@@ -18,7 +18,6 @@ from slabwise.methods.cp.diagnostics.choosing import AGREED, SOUND_CORE, by_hold
 from slabwise.methods.cp.diagnostics.consistency import CoreFinder
 from slabwise.methods.cp.diagnostics.holding_out import HeldCells, check_holdout
 from slabwise.methods.cp.doubts import unfounded_cells, warn_about
-from slabwise.methods.cp.ending import n_observed
 from slabwise.methods.cp.factors import cancelling_pair
 from slabwise.methods.cp.fitting import fit_models
 from slabwise.methods.cp.model import CPModel
@@ -182,7 +181,7 @@ def scan_ranks(
         table = _table(models, finder.consistencies(models))
     if held is None:
         squared, noise = _as_squares(table, models[0])
-        rank, reason = suggest(squared, source.shape, n_observed(source, missing), noise)
+        rank, reason = suggest(squared, source.shape, source.n_observed(missing), noise)
     else:
         table["holdout_error"] = errors
         if len(strengths) > 1:

@@ -59,7 +59,10 @@ class SummedRead(NamedTuple):
 
 
 class Exchange:
-    """The parts at ``place``, and the rows that they were last sent."""
+    """The parts at ``place``, and the rows that they were last sent.
+
+    ``unobserved`` has the rows with no observed cell, for each axis that has been solved.
+    """
 
     def __init__(
         self, shelf: BlockShelf, place: Location, n_parts: int, count_read: Callable[[], None]
@@ -67,6 +70,7 @@ class Exchange:
         self.shelf, self._place, self._count_read = shelf, place, count_read
         self._parts = range(n_parts)
         self._posts: dict[str, Post] = {}
+        self.unobserved: dict[int, np.ndarray] = {}
 
     def summed(
         self, factors: Sequence[Factor], read: Read, objective: Objective, whole: Sweep
@@ -81,8 +85,8 @@ class Exchange:
         self._count_read()
         return turn, measure
 
-    def solved(self, turn: SummedRead, axis: int, is_last: bool) -> tuple[Factor, np.ndarray]:
-        """The new factor, and in a first sweep its rows with no observed cell.
+    def solved(self, turn: SummedRead, axis: int, is_last: bool) -> Factor:
+        """The new factor.
 
         After the last read of a sweep it has an overlap. Otherwise its rows are sent on at once.
         """
@@ -93,9 +97,12 @@ class Exchange:
             turn = turn._replace(objective=objective._replace(constraints=constraints))
         new = self.shelf.new_array(*old.shape)
         onward = None if is_last else self._post(f"rows-{axis}", new.name)
-        tally, overlap, unseen = self.shelf.each(solve_block, old.starts, turn, axis, new, onward)
+        arguments = (turn, axis, new, onward, axis not in self.unobserved)
+        tally, overlap, unseen = self.shelf.each(solve_block, old.starts, *arguments)
+        if unseen:
+            self.unobserved[axis] = np.concatenate(unseen)
         matrix: Any = self.shelf.matrix(new, tally)
-        return Factor(matrix, tally.gram, overlap), np.concatenate(unseen)
+        return Factor(matrix, tally.gram, overlap)
 
     def overlap(self, factors: Sequence[Any], objective: Objective, whole: Sweep) -> np.ndarray:
         """That of axis 0 with its sums."""
@@ -179,14 +186,13 @@ def overlap_block(first: int, turn: SummedRead) -> np.ndarray:
 
 
 def solve_block(
-    first: int, turn: SummedRead, axis: int, new: ChunkedArray, onward: Post | None
+    first: int, turn: SummedRead, axis: int, new: ChunkedArray, onward: Post | None, listing: bool
 ) -> tuple:
     objective, factors = turn.objective, list(turn.factors)
     factors[axis], sums = _block_and_sums(first, turn, axis)
     solved = updated(sums, factors, axis, objective, last=not onward)
-    unobserved = objective.loss.unobserved(solved, objective.columns)
+    unobserved = [first + objective.loss.unobserved(solved, objective.columns)] if listing else []
     rows = solved.matrix[:, : new.shape[1]]
     if onward:
         _send(rows[:, : turn.sent.rank], first, axis, onward)
-    listed = first + unobserved[: None if objective.first else 0]
-    return write_block(new, first, rows), solved.overlap, [listed]
+    return write_block(new, first, rows), solved.overlap, unobserved

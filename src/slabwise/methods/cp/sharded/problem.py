@@ -47,17 +47,17 @@ class ShardedProblem(Problem):
         self, models: list[list[Factor]], objective: Objective, progress: Progress | None
     ) -> AfterSweep:
         departed, planned = [f._replace(matrix=settled(f.matrix)) for f in models.pop()], self.sweep
-        factors, unobserved, measures = list(departed), {}, []
+        factors, measures = list(departed), []
         for read in planned.reads:
             is_last = read is planned.reads[-1]
             turn, measure = planned.exchange.summed(factors, read, objective, planned.whole)
             for axis in read.targets:
                 turn = turn._replace(factors=list(factors))
-                factors[axis], unobserved[axis] = planned.exchange.solved(turn, axis, is_last)
+                factors[axis] = planned.exchange.solved(turn, axis, is_last)
             measures.append(measure)
             if progress is not None:
                 progress.advance(1 / len(planned.reads))
-        rows = (unobserved[n] for n in sorted(unobserved))
+        rows = (planned.exchange.unobserved[axis] for axis in range(len(factors)))
         if self.loss.lags:
             return AfterSweep(departed, measures[0], [factors], rows)
         return AfterSweep(factors, factors[axis].overlap, [factors], rows)

@@ -30,8 +30,7 @@ _DEAD = 0.02  # of the residual's size
 
 
 def observed_share(source: Source) -> float:
-    stored = source.n_cells - (source.survey.n_missing if source.survey else 0)
-    return stored / math.prod(source.shape)
+    return source.n_observed("unlisted") / math.prod(source.shape)
 
 
 class ShrinkingStart(PruningStart):
