@@ -83,6 +83,7 @@ def test_a_dense_tensor_has_sharded_factors_too(gaps):
 def test_the_other_losses_search_for_their_start_in_blocks(loss, monkeypatch):
     monkeypatch.setattr("slabwise.methods.cp.starts.pooling._SAMPLED_ROWS", 40)
     monkeypatch.setattr("slabwise.methods.cp.starts.robust._ROUNDS", 1)
+    monkeypatch.setattr("slabwise.methods.cp.starts.shrinking.SWEEPS", 1)
     monkeypatch.setattr("slabwise.methods.cp.starts.merging._ROUND_SWEEPS", 2)
     monkeypatch.setattr("slabwise.methods.cp.starts.merging._ROUNDS", 2)
     x = counts(density=0.02 if loss == "bernoulli" else 0.05)
@@ -104,7 +105,7 @@ def test_the_other_losses_search_for_their_start_in_blocks(loss, monkeypatch):
 
 @pytest.mark.slow
 def test_the_start_for_few_observed_cells_searches_in_blocks(monkeypatch):
-    monkeypatch.setattr("slabwise.methods.cp.starts.shrinking._SWEEPS", 2)
+    monkeypatch.setattr("slabwise.methods.cp.starts.shrinking.SWEEPS", 2)
     x = counts() * ~np.isin(np.arange(SHAPE[0]), [3, 50])[:, None, None]
     whole, sharded = both(x, missing="unlisted", l2=0.1, tol=1e-9, n_iter_max=2)
     assert sharded.start == whole.start == "shrinking"

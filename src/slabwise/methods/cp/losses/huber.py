@@ -21,7 +21,8 @@ from slabwise.methods.cp.objective import Columns
 from slabwise.methods.cp.systems import Gram, RowSystem
 
 _OCTAVES, _BINS = 100, 8  # of the histogram of residuals: down from 4 norms, and in each octave
-_PER_MEDIAN = 1.345 / 0.6745  # on normal noise, this delta keeps 95% of least squares' efficiency
+PER_DEVIATION = 1.345  # on normal noise, this delta keeps 95% of least squares' efficiency
+_PER_MEDIAN = PER_DEVIATION / 0.6745
 
 
 class Huber(Majorised):

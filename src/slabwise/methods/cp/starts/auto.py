@@ -15,7 +15,7 @@ from slabwise.methods.cp.starts.compressed import SearchStart, SketchedSearchSta
 from slabwise.methods.cp.starts.given import GivenStart, given_matrices
 from slabwise.methods.cp.starts.merging import MergingStart
 from slabwise.methods.cp.starts.pruning import PruningStart
-from slabwise.methods.cp.starts.robust import RobustStart
+from slabwise.methods.cp.starts.robust import RobustShrinkingStart, RobustStart
 from slabwise.methods.cp.starts.shrinking import ShrinkingStart, observed_share
 from slabwise.methods.cp.starts.sketch import SketchStart
 from slabwise.methods.cp.starts.svd import SvdStart
@@ -45,17 +45,19 @@ class AutoStart(Start):
     def routes(self, source: Source, loss: Loss) -> list[Start]:
         if self.counted:
             return [Start(self.rng, self.seed)]
-        if loss.lags:
-            search = RobustStart if isinstance(loss, Huber) else MergingStart
-            return [search(self.rng, self.seed), Start(self.rng, self.seed)]
         cells, gaps = math.prod(source.shape), loss.gaps
         least = _LEAST_OBSERVED if gaps else _LEAST_SHARE if cells > _TINY_CELLS else 0
         is_full = observed_share(source) >= least
         kinds: list[type[Start]] = []
-        kinds += [SearchStart] * (is_full and cells <= _SMALL_CELLS)
-        kinds += [SketchedSearchStart] * (is_full and isinstance(source, DenseSource))
-        kinds += [ShrinkingStart if gaps else PruningStart, SvdStart, Start]
-        return [kind(self.rng, self.seed) for kind in kinds]
+        if isinstance(loss, Huber):
+            kinds += [RobustShrinkingStart] * (gaps and not is_full) + [RobustStart]
+        elif loss.lags:
+            kinds += [MergingStart]
+        else:
+            kinds += [SearchStart] * (is_full and cells <= _SMALL_CELLS)
+            kinds += [SketchedSearchStart] * (is_full and isinstance(source, DenseSource))
+            kinds += [ShrinkingStart if gaps else PruningStart, SvdStart]
+        return [kind(self.rng, self.seed) for kind in (*kinds, Start)]
 
 
 _NAMED = {start.name: start for start in (AutoStart, Start, SvdStart, SketchStart)}

@@ -18,9 +18,10 @@ from slabwise.engine.session import Session
 from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.factors import balanced, column_lengths, rescaled
 from slabwise.methods.cp.loop import Problem, als
-from slabwise.methods.cp.losses.huber import Huber, Redescending
+from slabwise.methods.cp.losses.huber import PER_DEVIATION, Huber, Redescending
 from slabwise.methods.cp.momentum import Momentum
 from slabwise.methods.cp.repairs import Reviving
+from slabwise.methods.cp.starts import shrinking
 from slabwise.methods.cp.starts.base import WideStart, kernel_dtype
 from slabwise.methods.cp.starts.newton import Matrices
 from slabwise.methods.cp.starts.pruning import narrowed, nearest_bytes
@@ -59,11 +60,38 @@ class RobustStart(WideStart):
         states = [self.drawn(wide, first, kernel_dtype(wide))]
         size = _bring_to_scale(wide, states)
         search = _RobustSearch(wide, max(ranks), width, size, self.rng, progress)
-        found = search.model(_annealed(wide, states.pop(), size, progress)[1])
+        found = search.model(self._settled(search, states.pop()))
         return (found if rank == max(ranks) else pruned(_blunted(found), rank) for rank in ranks)
 
     def first(self, problem: Problem, matrices: Matrices) -> Iterate:
         return within(problem, matrices)
+
+    def _settled(self, search: "_RobustSearch", state: Iterate) -> Iterate:
+        return _annealed(search.problem, state, search.size, search.progress)[1]
+
+
+class RobustShrinkingStart(RobustStart):
+    """For data of which few cells are observed. It begins as `shrinking.ShrinkingStart` does."""
+
+    name = "robust shrinking"
+
+    def widest(self, rank: int) -> int:
+        return shrinking.ShrinkingStart(self.rng).widest(rank)
+
+    def _settled(self, search: "_RobustSearch", state: Iterate) -> Iterate:
+        problem, loss, delta = search.problem, search.problem.loss, search.size
+        assert isinstance(loss, Huber)
+        unit = math.sqrt(math.prod(problem.extents)) / (PER_DEVIATION * loss.norm)
+
+        def step(held: Problem, state: Iterate) -> tuple[Iterate, float]:
+            nonlocal delta
+            state = _redescended(held, state, delta, shrinking.SWEEPS, search.progress)[1]
+            delta = min(delta, loss.delta_from(problem, _cells_of(state, loss)))
+            return state, unit * delta
+
+        size = unit * delta
+        state = shrinking.under_falling_ridge(problem, state, search.rank, size, step, self.rng)
+        return super()._settled(search, within(problem, state.matrices))
 
 
 class _RobustSearch(NamedTuple):

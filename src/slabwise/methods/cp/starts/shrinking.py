@@ -5,7 +5,7 @@ holds them to what the cells support, and is let go step by step, as the residua
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from slabwise.store.sources import Source
 
 # Ridges are shares of a row's Gram matrix, for a component of the residual's size over the rank.
 _FIRST_RIDGE, _LAST_RIDGE = 0.1, 0.015
-_STEPS, _SWEEPS = 10, 15
+_STEPS, SWEEPS = 10, 15
 _DEAD = 0.02  # of the residual's size
 
 
@@ -44,27 +44,47 @@ class ShrinkingStart(PruningStart):
     def searched(
         self, wide: Problem, ranks: Sequence[int], progress: Progress
     ) -> Iterable[Matrices]:
-        rank, layout, ndim = max(ranks), wide.run.layout, len(wide.extents)
-        share, state = observed_share(layout.source), self.drawn(wide, self.widest(rank), FLOAT64)
-        size, ridge = share**-0.5, math.inf  # of the residual, over all cells
-        for _ in range(_STEPS):
-            diagonal = share * (size**2 / rank) ** (1 - 1 / ndim)
-            if ridge < _LAST_RIDGE * diagonal or not size:
-                break
-            ridge = min(ridge / 3, _FIRST_RIDGE * diagonal)
-            held = wide._replace(constraints=[_held(c, ridge) for c in wide.constraints])
-            start = self._revived(wide, state, _DEAD * size)
-            (state,) = swept(held, [start], Stop(_SWEEPS, 0), progress, layout.threads)
-            size = math.sqrt(state.deviance / share)
+        rank, layout = max(ranks), wide.run.layout
+        share = observed_share(layout.source)
+
+        def step(held: Problem, state: Iterate) -> tuple[Iterate, float]:
+            start = first_state(state.matrices, wide.constraints, FLOAT64)
+            (state,) = swept(held, [start], Stop(SWEEPS, 0), progress, layout.threads)
+            return state, math.sqrt(state.deviance / share)
+
+        state = self.drawn(wide, self.widest(rank), FLOAT64)
+        state = under_falling_ridge(wide, state, rank, share**-0.5, step, self.rng)
         found = narrowed(state.matrices, rank, self.rng)
         return (pruned(found, own) for own in ranks)
 
-    def _revived(self, problem: Problem, state: Iterate, least: float) -> Iterate:
-        """A start with its directions, and with fresh ones for what the ridge has killed."""
-        weights = column_lengths(state.factors, state.rank).prod(axis=0)
-        dead = np.flatnonzero(weights <= min(least, _DEAD * weights.max()))
-        factors = redrawn(state.factors, dead, problem.constraints, int(self.rng.integers(1 << 32)))
-        return first_state(Iterate(factors, state.rank).matrices, problem.constraints, FLOAT64)
+
+def under_falling_ridge(
+    problem: Problem,
+    state: Iterate,
+    rank: int,
+    size: float,
+    step: Callable[[Problem, Iterate], tuple[Iterate, float]],
+    rng: np.random.Generator,
+) -> Iterate:
+    """``size`` is the residual's, over all cells. A ``step`` sweeps, and gives the new size."""
+    share, ridge = observed_share(problem.run.layout.source), math.inf
+    for _ in range(_STEPS):
+        diagonal = share * (size**2 / rank) ** (1 - 1 / len(problem.extents))
+        if ridge < _LAST_RIDGE * diagonal or not size:
+            break
+        ridge = min(ridge / 3, _FIRST_RIDGE * diagonal)
+        held = problem._replace(constraints=[_held(c, ridge) for c in problem.constraints])
+        state = _revived(problem, state, _DEAD * size, rng)
+        state, size = step(held, state)
+    return state
+
+
+def _revived(problem: Problem, state: Iterate, least: float, rng: np.random.Generator) -> Iterate:
+    """With fresh directions for what the ridge has killed."""
+    weights = column_lengths(state.factors, state.rank).prod(axis=0)
+    dead = np.flatnonzero(weights <= min(least, _DEAD * weights.max()))
+    seed = int(rng.integers(1 << 32))
+    return Iterate(redrawn(state.factors, dead, problem.constraints, seed), state.rank)
 
 
 def _held(constraint: Constraint, strength: float) -> Constraint:
