@@ -209,3 +209,11 @@ def test_the_commands_take_constraints_and_fixed_modes(tmp_path):
     assert sw.load_model(first).constraints == {1: (("l1", 0.001), "unimodal")}
     run("cp", ["--rank", "3", "--init", first, "--fixed-modes", "1", "--out", second])
     np.testing.assert_allclose(*(sw.load_model(path).factors[1] for path in (first, second)))
+
+
+def test_the_greatest_smoothing_gives_straight_lines():
+    x = np.einsum("i,j,k", np.linspace(1, 2, 19), *np.random.default_rng(0).random((2, 10)))
+    noisy = x + 0.01 * np.random.default_rng(1).standard_normal(x.shape)
+    model = sw.cp(noisy, 1, constraints={0: ("smooth", 1e300)})
+    assert np.abs(np.diff(model.factors[0], 2, axis=0)).max() < 1e-9
+    assert model.fit > 0.95

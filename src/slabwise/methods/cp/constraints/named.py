@@ -26,6 +26,8 @@ NAMED: dict[str, type[Constraint]] = {
 }
 _IF_NON_NEGATIVE = {"orthogonal": Disjoint, "simplex": Simplex, "unimodal": Unimodal}
 _PENALTIES = ("l1", "smooth")
+_MOST_L1 = 1e30  # far beyond what leaves any component alive
+_MOST_SMOOTH = 1e20  # beyond this, the rounding of a straight line would pay for being bent
 _WITH_PENALTIES = {"non_negative", "unimodal", *_PENALTIES}
 FIXED = ("fixed",)
 
@@ -119,8 +121,10 @@ def constraint_of(named: Sequence[Any], norm: float = 1.0) -> Constraint:
     if len(sets) > 1:
         constraint = next(kind for name, kind in _IF_NON_NEGATIVE.items() if name in sets)()
     if strengths.get("l1"):
-        constraint = L1(constraint, strengths["l1"] / norm)
-    return Smooth(constraint, strengths["smooth"]) if strengths.get("smooth") else constraint
+        constraint = L1(constraint, min(strengths["l1"] / norm, _MOST_L1))
+    if strengths.get("smooth"):
+        constraint = Smooth(constraint, min(strengths["smooth"], _MOST_SMOOTH))
+    return constraint
 
 
 def non_negative_modes(constraints: ByMode) -> tuple[int, ...]:
