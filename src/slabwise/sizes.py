@@ -16,6 +16,11 @@ def bytes_text(n_bytes: float) -> str:
     return f"{math.ceil(value * step) / step:g}{('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
 
 
+def count_text(count: int, noun: str) -> str:
+    """A count as ``1 sweep`` or ``1,200 sweeps``."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def shape_text(shape: Sequence[int]) -> str:
     """A shape as ``5 × 201 × 61``."""
     return " × ".join(f"{length:,}" for length in shape)

@@ -151,11 +151,11 @@ def test_the_default_completes_a_tensor_from_a_few_cells(seed):
     assert sw.factor_match(model, truth) > 0.99
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_robust_fit_completes_a_tensor_from_a_few_cells_with_outliers(seed):
+@pytest.mark.parametrize(("seed", "noise"), [(0, 0.05), (1, 0.05), (2, 0)])
+def test_a_robust_fit_completes_a_tensor_from_a_few_cells_with_outliers(seed, noise):
     rng, shape = np.random.default_rng(seed), (90, 100, 110)
     truth = [rng.standard_normal((length, 2)) for length in shape]
-    x = full(np.ones(2), truth) + 0.05 * rng.standard_normal(shape)
+    x = full(np.ones(2), truth) + noise * rng.standard_normal(shape)
     x += 50 * rng.standard_normal(shape) * (rng.random(shape) < 0.02)
     few = sparse.COO.from_numpy(np.where(rng.random(shape) < 0.006, x, 0))
     model = sw.cp(few, 2, loss="huber", missing="unlisted")

@@ -100,6 +100,7 @@ def test_the_other_losses_search_for_their_start_in_blocks(loss, monkeypatch):
     monkeypatch.setattr(merging._MergerSearch, "_widened", unseeded)
     whole, sharded = both(x, loss=loss, tol=1e-9, n_iter_max=2, **options)
     assert sharded.start == whole.start != "random"
+    assert loss != "huber" or sharded.peak_ratio == pytest.approx(whole.peak_ratio, rel=1e-4)
     assert_same_fit(whole, sharded, 1e-6)
 
 

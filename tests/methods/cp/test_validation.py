@@ -86,6 +86,20 @@ def test_a_model_that_soars_in_the_gaps_says_so_and_held_out_cells_choose_l2(com
     assert 'whole fibres along "mode_1"' in scan.reason
 
 
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_an_outlier_does_not_hide_that_a_robust_model_soars_in_the_gaps(kind):
+    columns = [np.array([*[1.0] * (n - 1), 30]) for n in (8, 9, 10)]
+    x, options = np.einsum("i,j,k", *columns), {"loss": ("huber", 0.01)}
+    x[x > 30], x[0, 0, 0] = np.nan, -9999999
+    if kind == "sparse":
+        x, options["missing"] = sparse.COO(np.nan_to_num(x)), "unlisted"
+    with pytest.warns(sw.ConvergenceWarning, match="largest observed value that it fits"):
+        model = sw.cp(x, 1, init=[own[:, None] for own in columns], **options)
+    assert model.peak_ratio == pytest.approx(30**2, rel=0.01)
+    with pytest.warns(sw.ConvergenceWarning, match="largest observed value that it fits"):
+        assert model.update(x, reread=True).peak_ratio == pytest.approx(30**2, rel=0.01)
+
+
 @pytest.mark.parametrize("kind", ["array", "store", "gaps", "sparse"])
 def test_the_explained_variance_gives_no_credit_for_an_offset(kind, tmp_path):
     x = with_gaps(288 + planted((6, 7, 8), 3), 0.2 * (kind == "gaps"))

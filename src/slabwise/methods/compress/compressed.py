@@ -14,7 +14,7 @@ from slabwise.machine import free_memory
 from slabwise.methods.compress.residuals import TensorNetwork, matched, slice_residuals
 from slabwise.readers.opening import open_input
 from slabwise.readers.preprocessed import Preprocessing
-from slabwise.sizes import bytes_text
+from slabwise.sizes import bytes_text, count_text
 from slabwise.store.indexing import parse_key
 from slabwise.store.labels import Labels
 from slabwise.views import Summarised
@@ -120,7 +120,7 @@ class CompressedModel(Summarised):
         steps = [f"values after the transform {self.transform}"] * bool(self.transform)
         steps += [self.preprocessing.text(self.mode_names)] if self.preprocessing else []
         return {
-            "fit": f"{self.fit:.6f} after {self.n_reads} read{'s' * (self.n_reads != 1)}",
+            "fit": f"{self.fit:.6f} after {count_text(self.n_reads, 'read')}",
             "relative error": f"{1 - self.fit:.3g}",
             "compression": f"{self.compression_ratio:,.2f} times, to {size} of {self.dtype}",
         } | ({"data": "; ".join(steps)} if steps else {})

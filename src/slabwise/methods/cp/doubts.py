@@ -8,6 +8,7 @@ import numpy as np
 from slabwise.errors import warn
 from slabwise.methods.cp.factors import cancelling_pair
 from slabwise.methods.cp.fitted import Fitted
+from slabwise.sizes import count_text
 from slabwise.store.matrices import column_products
 from slabwise.store.unread_labels import labels_at
 
@@ -40,7 +41,7 @@ def all_doubts(model: Fitted) -> tuple[str, ...]:
 
 def unfinished(model: Fitted) -> Iterator[str]:
     if not model.converged and not model.n_updated:
-        sweeps = "1 sweep" if model.n_iter == 1 else f"{model.n_iter} sweeps"
+        sweeps = count_text(model.n_iter, "sweep")
         yield f"The fit had not converged after {sweeps}. Raise n_iter_max, or tol."
     elif not model.converged:
         yield "The fit that this model was updated from had not converged."
@@ -117,14 +118,15 @@ def unfounded_cells(model: Fitted) -> Iterator[str]:
     elif model.peak_ratio is not None and model.peak_ratio > FAR_LARGER:
         yield (
             f"In missing cells the model reaches {model.peak_ratio:,.1f} times the largest "
-            f"observed value, so predictions in the gaps are unfounded. {cure}"
+            f"observed value{' that it fits' * bool(model.delta)}, so predictions in the gaps are "
+            f"unfounded. {cure}"
         )
 
 
 def unobserved_rows(model: Fitted) -> Iterator[str]:
     for mode, rows in model.unobserved.items():
         shown = ", ".join(map(str, labels_at(model.labels, mode, rows[:_SHOWN])))
-        count = "1 row" if len(rows) == 1 else f"{len(rows):,} rows"
+        count = count_text(len(rows), "row")
         filled = model.factors[mode][rows[:_SHOWN]].any()
         said = "come from the constraint alone" if filled else "are 0, and so are its predictions"
         yield (

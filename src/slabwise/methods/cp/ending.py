@@ -12,10 +12,10 @@ from slabwise.engine.session import Session
 from slabwise.errors import InputError
 from slabwise.methods.cp.constraints.base import Constraint, presented
 from slabwise.methods.cp.constraints.named import non_negative_modes
-from slabwise.methods.cp.diagnostics.soaring import model_peak, observed_peak
+from slabwise.methods.cp.diagnostics.soaring import model_peak
 from slabwise.methods.cp.factors import Factor, column_lengths, extremes, match_of
 from slabwise.methods.cp.model import CPModel
-from slabwise.methods.cp.options import FitOptions, has_gaps
+from slabwise.methods.cp.options import FitOptions
 from slabwise.methods.cp.state import Iterate
 from slabwise.readers.opening import Opened
 from slabwise.store.header import read_header
@@ -149,16 +149,8 @@ def _squares_above(matrix: np.ndarray) -> np.ndarray:
     return sum(squared_lengths(np.maximum(rows, 0)) for _, rows in row_runs(matrix))  # type: ignore[return-value]
 
 
-def examined(models: list[CPModel], source: Source, tol: float, session: Session) -> list[CPModel]:
-    """Data with gaps is read for its largest cell, unless sweeps are counted."""
-    if tol == 0 or not has_gaps(source, models[0].missing, source.survey):
-        return models
-    peak = observed_peak(source, session)
-    peaks = (model_peak(model.loss, *model) for model in models)
-    return [
-        replace(model, peak_ratio=own / peak, n_reads=session.n_reads)
-        for model, own in zip(models, peaks, strict=True)
-    ]
+def examined(model: CPModel, observed_peak: float) -> CPModel:
+    return replace(model, peak_ratio=model_peak(model.loss, *model) / observed_peak)
 
 
 def _variance_share(source: Source, missing: str) -> float:

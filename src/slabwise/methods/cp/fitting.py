@@ -14,6 +14,7 @@ from slabwise.errors import note
 from slabwise.methods.checkpointing import checkpointed
 from slabwise.methods.cp.checkpoint import Reached, SweepCheckpoint
 from slabwise.methods.cp.diagnostics.against import Kruskal
+from slabwise.methods.cp.diagnostics.soaring import observed_peaks
 from slabwise.methods.cp.doubts import warn_of_plateau
 from slabwise.methods.cp.ending import at_hand, examined, model_of
 from slabwise.methods.cp.factors import Factor
@@ -82,13 +83,19 @@ def fit_models(
 
         progress.advance(max(len(state.history) for state in states))
         final, converged = _swept_out(problem, states, options, stop, watch, progress)
+        bests = [
+            min(range(own.start, own.stop), key=lambda n: final[n].cost)
+            for own in _by_rank(len(ranks), options.n_starts)
+        ]
         if not (planned.start.is_searched or problem.loss.lags):
-            for own in _by_rank(len(ranks), options.n_starts):
-                n = min(range(own.start, own.stop), key=lambda n: final[n].cost)
+            for n in bests:
                 if converged[n] and is_plateau(problem, final[n], stop.tol):
                     converged[n] = False
                     warn_of_plateau(final[n].rank, start.name)
-    return examined(models(final, converged), data.source, stop.tol, session)
+        is_read = problem.loss.gaps and stop.tol > 0  # counted sweeps are all the reads there are
+        peaks = observed_peaks(problem, [final[n] for n in bests]) if is_read else []
+    found = models(final, converged)
+    return list(map(examined, found, peaks)) if is_read else found
 
 
 def _swept_out(

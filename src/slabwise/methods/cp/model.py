@@ -69,7 +69,8 @@ class CPModel(Fitted):
     runaways : tuple of int
         The components that lie almost wholly in missing cells, so that no data supports them.
     peak_ratio : float or None
-        For data with gaps, the model's largest cell over the largest observed one.
+        For data with gaps, the model's largest cell over the largest observed one. Under Huber's
+        loss, an observed cell counts only as far as the model fits it.
     other_fits, other_matches : tuple of float
         For each of the other starts, the best first: its fit, and its `factor_match` with this.
     preprocessing

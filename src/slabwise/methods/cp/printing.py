@@ -7,7 +7,7 @@ import numpy as np
 
 from slabwise.methods.cp.doubts import twins, unfinished, unfounded_cells, unsound_components
 from slabwise.methods.cp.fitted import Fitted
-from slabwise.sizes import shape_text
+from slabwise.sizes import count_text, shape_text
 from slabwise.store.matrices import largest_rows
 from slabwise.store.unread_labels import labels_at
 from slabwise.views import html_view, label_text, text_view
@@ -26,7 +26,7 @@ def _title(model: Fitted) -> str:
 
 
 def _fit_text(model: Fitted) -> str:
-    work = f"after {model.n_iter} sweeps, {model.n_reads} reads"
+    work = f"after {count_text(model.n_iter, 'sweep')}, {count_text(model.n_reads, 'read')}"
     if model.n_updated:
         slices = "slice" if model.n_updated == 1 else f"{model.n_updated:,} slices"
         return f"{model.fit:.6f} on the {slices} of the last update alone, {work}"

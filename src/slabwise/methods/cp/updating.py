@@ -75,7 +75,7 @@ def updated_fields(
                 progress.advance(1)
         fields = _normalised(model, joined.factors, source.modes, objective)
         grown = Kruskal(fields["weights"], fields["factors"])
-        fields["peak_ratio"] = grown_ratio(model, grown, source, session)
+        fields["peak_ratio"] = grown_ratio(model, grown, new, session)
     is_whole = len(new.slices) == new.shape[new.mode]
     return fields | {
         "fit": history[-1],

@@ -37,6 +37,7 @@ from slabwise.methods.factorgraph.parts import (
     take_census,
 )
 from slabwise.methods.plan import Plan, make_plan
+from slabwise.sizes import count_text
 from slabwise.store.parts import PartSource
 
 DAMPING = 0.3
@@ -228,7 +229,7 @@ def _plan_rounds(
     )
     sorting = 20 * (network.edges.size + len(node_parts))
     source.least_budget = max(sorting + 6 * int(sizes.max()) + _SPARE_BYTES, least_budget)
-    what = f"A factor graph in {n_parts:,} part{'s' * (n_parts > 1)}"
+    what = f"A factor graph in {count_text(n_parts, 'part')}"
     return session.plan(source, [_round_pass(census, shape, session.on_cluster)], what), census
 
 

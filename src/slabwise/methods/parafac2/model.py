@@ -12,6 +12,7 @@ from slabwise.methods.compress.unfoldings import read_large
 from slabwise.methods.cp.factors import cancelling_pair
 from slabwise.methods.peers import peer
 from slabwise.readers.preprocessed import Preprocessing, read_preprocessing
+from slabwise.sizes import count_text
 from slabwise.store.header import Attributes
 from slabwise.store.labels import Labels, read_labels, write_labels
 from slabwise.store.location import PathLike
@@ -181,7 +182,7 @@ class Parafac2Model(Summarised):
         )
         state = "converged" if self.converged else "not converged"
         facts = {
-            "fit": f"{self.fit:.6f} after {self.n_iter} sweeps ({state})",
+            "fit": f"{self.fit:.6f} after {count_text(self.n_iter, 'sweep')} ({state})",
             "weights": ", ".join(f"{weight:.5g}" for weight in self.weights),
         }
         facts |= {"non-negative": "A and C"} if self.non_negative else {}

@@ -50,6 +50,11 @@ def tally_slices(
     return sums
 
 
+def largest_fitted(slabs: Iterator[Any], model: CellModel, delta: float) -> float:
+    sizes = (np.minimum(np.abs(x), np.abs(m) + delta) for x, m, _ in _pairs(slabs, model, False))
+    return max((float(own.max(initial=0)) for own in sizes), default=0.0)
+
+
 def find_fault(
     slabs: Iterator[Any], model: CellModel | float, test: Term, modes: Sequence[int]
 ) -> list[Fault]:
@@ -64,5 +69,7 @@ TALLY = Pass(tally, np.add, lambda _: Memory(scratch=SCRATCH_BYTES), seconds_per
 """``(model, term)`` gives the sum of ``term(x, m)`` over the runs."""
 BY_SLICE: Pass[Any] = Pass(tally_slices, np.add, TALLY.memory, seconds_per_cell=3e-8)
 """``(model, term, axis, length)`` gives a sum for each slice. Its memory is without those."""
+LARGEST_FITTED = Pass(largest_fitted, max, TALLY.memory, seconds_per_cell=2e-8)
+"""``(model, delta)`` gives the largest cell in size, where none counts as over ``|m| + delta``."""
 FAULTS = Pass(find_fault, list.__add__, TALLY.memory, seconds_per_cell=2e-8)
 """``(model, test, modes)`` gives each task's first cell where ``test(x, m)``, with its value."""

@@ -81,12 +81,13 @@ class RobustShrinkingStart(RobustStart):
     def _settled(self, search: "_RobustSearch", state: Iterate) -> Iterate:
         problem, loss, delta = search.problem, search.problem.loss, search.size
         assert isinstance(loss, Huber)
+        least = _LEAST * delta
         unit = math.sqrt(math.prod(problem.extents)) / (PER_DEVIATION * loss.norm)
 
         def step(held: Problem, state: Iterate) -> tuple[Iterate, float]:
             nonlocal delta
             state = _redescended(held, state, delta, shrinking.SWEEPS, search.progress)[1]
-            delta = min(delta, loss.delta_from(problem, _cells_of(state, loss)))
+            delta = min(max(loss.delta_from(problem, _cells_of(state, loss)), least), search.size)
             return state, unit * delta
 
         size = unit * delta
