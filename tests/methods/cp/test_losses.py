@@ -277,6 +277,15 @@ def test_the_command_and_the_estimator_take_a_loss(command_line, tmp_path):
     np.testing.assert_allclose(totals, COUNTS[:2].sum(axis=(1, 2)))
 
 
+@pytest.mark.parametrize("penalty", [{"l2": 0.1}, {"constraints": {0: ("l1", 0.01)}}])
+def test_a_mild_penalty_does_not_wipe_out_a_robust_fit_of_clean_data(penalty):
+    rng = np.random.default_rng(0)
+    clean = np.einsum("ir,jr,kr->ijk", *(rng.standard_normal((n, 2)) for n in (12, 14, 16)))
+    x = clean + 30 * (rng.random(clean.shape) < 0.03)
+    model = sw.cp(x, 2, loss="huber", **penalty)
+    assert np.linalg.norm(full(*model) - clean) < 0.02 * np.linalg.norm(clean)
+
+
 def test_a_few_wild_cells_do_not_set_the_scale_of_a_robust_fit():
     x = DATA["huber"] - OUTLIERS
     x[[1, 5, 9], [2, 3, 4], [0, 7, 7]] = -9999999

@@ -15,6 +15,7 @@ import numpy as np
 from slabwise.engine.blocks import over_blocks
 from slabwise.engine.progress import Progress
 from slabwise.engine.session import Session
+from slabwise.methods.cp.constraints.penalties import penalty_of
 from slabwise.methods.cp.diagnostics.against import Kruskal
 from slabwise.methods.cp.factors import balanced, column_lengths, rescaled
 from slabwise.methods.cp.loop import Problem, als
@@ -81,13 +82,12 @@ class RobustShrinkingStart(RobustStart):
     def _settled(self, search: "_RobustSearch", state: Iterate) -> Iterate:
         problem, loss, delta = search.problem, search.problem.loss, search.size
         assert isinstance(loss, Huber)
-        least = _LEAST * delta
         unit = math.sqrt(math.prod(problem.extents)) / (PER_DEVIATION * loss.norm)
 
         def step(held: Problem, state: Iterate) -> tuple[Iterate, float]:
             nonlocal delta
             state = _redescended(held, state, delta, shrinking.SWEEPS, search.progress)[1]
-            delta = min(max(loss.delta_from(problem, _cells_of(state, loss)), least), search.size)
+            delta = min(_next_delta(problem, state, 0, _LEAST * search.size), search.size)
             return state, unit * delta
 
         size = unit * delta
@@ -185,14 +185,24 @@ def _annealed(
     loss = problem.loss
     assert isinstance(loss, Huber)
     least, n_fitted = loss.delta or _LEAST * delta, state.rank * sum(problem.extents)
-    delta = min(delta, loss.delta_from(problem, _cells_of(state, loss), n_fitted))
+    delta = min(delta, _next_delta(problem, state, n_fitted, least))
     for _ in range(_ROUNDS):
         before = max(delta, least)
         state = _redescended(problem, state, before, _SWEEPS, progress)[1]
-        delta = max(loss.delta_from(problem, _cells_of(state, loss), n_fitted), least)
+        delta = _next_delta(problem, state, n_fitted, least)
         if delta > _SETTLED * before:
             break
     return Huber(loss.norm, loss.gaps, delta), state
+
+
+def _next_delta(problem: Problem, state: Iterate, n_fitted: int, least: float) -> float:
+    """That of the residuals. But the loss shrinks with delta and a penalty does not, so a model
+    of zeros would win. Hence residuals of delta in all cells must cost as much as the penalty."""
+    loss, n_cells = problem.loss, problem.run.layout.source.n_observed("unlisted")
+    assert isinstance(loss, Huber)
+    penalty = penalty_of(state.factors, problem.constraints)
+    least = max(least, loss.norm * math.sqrt(penalty / n_cells))
+    return max(loss.delta_from(problem, _cells_of(state, loss), n_fitted), least)
 
 
 def _redescended(
