@@ -221,11 +221,12 @@ def long():
     return sparse.COO(rng.integers(shape, size=(20_000, 3)).T, rng.random(20_000), shape=shape)
 
 
-def test_factors_beyond_the_budget_go_to_blocks(long):
+def test_factors_beyond_the_budget_go_to_blocks(long, caplog):
     engine = sw.Engine(memory="6MB", threads=1)
     assert sw.plan_cp(long, 4, tol=0, engine=engine).peak_memory <= 6_000_000
     model = sw.cp(long, 4, n_iter_max=2, tol=0, engine=engine)
     assert isinstance(model.factors[0], matrices.StoredMatrix)
+    assert "factors are sharded" in caplog.text
     assert_same_fit(sw.cp(long, 4, n_iter_max=2, tol=0), model)
 
 

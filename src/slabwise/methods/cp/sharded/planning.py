@@ -50,6 +50,8 @@ def plan_whole_or_sharded(
     """``plan_runs`` for one rank, unless the factors do better in blocks."""
     (rank,) = ranks
     planned = _planned(source, rank, start, options, session)
+    if planned.graph is _outline and not session.on_cluster:
+        note("The factors are sharded in scratch space. A budget that holds them is far quicker.")
     if _is_heavy(source, rank, session) and not session.shares_scratch:
         note(
             "The workers cannot see the scratch space, so the factors pass through this process in "
