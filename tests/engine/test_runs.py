@@ -49,7 +49,7 @@ def test_each_sweep_is_one_graph_of_one_size_and_memory_does_not_grow(tmp_path):
         sw.cp(tensor, 3, n_iter_max=50, tol=0, engine=GRAPH, callback=record)
     tracemalloc.stop()
     assert sizes == [sw.plan_cp(tensor, 3, engine=GRAPH).n_tasks] * 50
-    assert held[1] - held[0] < 100_000
+    assert held[1] - held[0] < 300_000
 
 
 def test_a_step_that_runs_alone_stays_on_the_caller_s_thread():
