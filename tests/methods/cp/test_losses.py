@@ -280,7 +280,7 @@ def test_the_command_and_the_estimator_take_a_loss(command_line, tmp_path):
 @pytest.mark.parametrize("penalty", [{"l2": 0.1}, {"constraints": {0: ("l1", 0.01)}}])
 def test_a_mild_penalty_does_not_wipe_out_a_robust_fit_of_clean_data(penalty):
     rng = np.random.default_rng(0)
-    clean = np.einsum("ir,jr,kr->ijk", *(rng.standard_normal((n, 2)) for n in (12, 14, 16)))
+    clean = full(np.ones(2), [rng.standard_normal((n, 2)) for n in (12, 14, 16)])
     x = clean + 30 * (rng.random(clean.shape) < 0.03)
     model = sw.cp(x, 2, loss="huber", **penalty)
     assert np.linalg.norm(full(*model) - clean) < 0.02 * np.linalg.norm(clean)
@@ -324,6 +324,14 @@ def test_counts_projected_into_a_fixed_mode_get_the_loadings_of_a_free_one():
 def groups(shape, rank, rng):
     """Components that each cover a few percent of the cells, evenly."""
     return np.ones(rank), [(rng.random((n, rank)) < 0.3) + 1e-3 for n in shape]
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_default_finds_groups_whose_cells_are_mostly_ones(seed):
+    factors = groups((50, 40, 30), 4, rng := np.random.default_rng(seed))[1]
+    x = rng.poisson(2 * np.einsum("ir,jr,kr->ijk", *factors)) > 0
+    from_truth = sw.cp(x, 4, loss="bernoulli", init=(np.full(4, 2.0), factors))
+    assert sw.cp(x, 4, loss="bernoulli").fit > from_truth.fit - 1e-3
 
 
 def test_the_default_is_right_where_many_cells_are_ones():

@@ -41,6 +41,15 @@ class Kruskal(NamedTuple):
     weights: np.ndarray
     factors: Sequence[np.ndarray]
 
+    @classmethod
+    def of_loop(cls, matrices: Sequence[np.ndarray], norm: float) -> "Kruskal":
+        """In the data's units, from matrices that fit the data divided by ``norm``."""
+        return cls(np.full(matrices[0].shape[1], norm), matrices)
+
+    def by_axis(self, source: Source) -> "Kruskal":
+        """With its modes in the order of the source's slabs."""
+        return Kruskal(self.weights, [self.factors[mode] for mode in source.modes])
+
     @property
     def arrays(self) -> list[np.ndarray]:
         return [self.weights, *self.factors]

@@ -32,10 +32,9 @@ def slice_deviances(
     length, held = source.shape[mode], 8 * sum(array.size for array in network.arrays)
     memory = Memory(3 * held * session.on_cluster + 32 * length, 8 * length, SCRATCH_BYTES)
     a_pass = replace(BY_SLICE, memory=lambda _: memory)
-    by_axis = Kruskal(network.weights, [network.factors[n] for n in source.modes])
     term, axis = functools.partial(_term, loss, zeros), source.modes.index(mode)
     with session.open(session.plan(source, [a_pass], "Finding the deviances")) as run:
-        sums = run.reduce(a_pass, by_axis, term, axis, length)
+        sums = run.reduce(a_pass, network.by_axis(source), term, axis, length)
         if np.isnan(sums).any():
             loss.check(run)
     if zeros:

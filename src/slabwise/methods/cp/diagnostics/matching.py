@@ -16,7 +16,7 @@ from slabwise.readers.inputs import SparseInput
 from slabwise.readers.objects import entries_per_batch
 from slabwise.readers.opening import Opened, open_input, rearranged, sparse_source
 from slabwise.readers.routing import stored_batches
-from slabwise.sizes import shape_text
+from slabwise.sizes import count_text, shape_text
 from slabwise.store import boxes
 from slabwise.store.labels import Labels, default_names
 from slabwise.store.sources import DenseSource, SparseSource
@@ -155,7 +155,7 @@ def shared_rows(model: Any, data: Opened, free: int, session: Session) -> Opened
 
 
 def _counted(labels: np.ndarray, name: str) -> str:
-    return f'{len(labels):,} label{"s" * (len(labels) > 1)} of "{name}" ({labels_text(labels)})'
+    return f'{count_text(len(labels), "label")} of "{name}" ({labels_text(labels)})'
 
 
 def model_rows(model: Any, mode: int, labels: np.ndarray | None) -> np.ndarray | None:

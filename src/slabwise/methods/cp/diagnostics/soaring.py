@@ -34,7 +34,7 @@ def observed_peaks(problem: Problem, states: Sequence[Iterate]) -> list[float]:
     loss = problem.loss
     if not loss.delta:
         return [problem.run.reduce(Pass(largest_cell, max))] * len(states)
-    networks = (Kruskal(np.full(state.rank, loss.norm), state.matrices) for state in states)
+    networks = (Kruskal.of_loop(state.matrices, loss.norm) for state in states)
     return [problem.reduce(LARGEST_FITTED, network, loss.delta) for network in networks]
 
 
@@ -44,9 +44,8 @@ def _new_peak(model: Fitted, network: Kruskal, new: Source, session: Session) ->
         return session.reduce(new, Pass(largest_cell, max), what="Checking the gaps")
     held = 8 * sum(array.size for array in network.arrays)
     memory = Memory((1 + 3 * session.on_cluster) * held, scratch=SCRATCH_BYTES)
-    by_axis = Kruskal(network.weights, [network.factors[mode] for mode in new.modes])
     a_pass = replace(LARGEST_FITTED, memory=lambda _: memory)
-    return session.reduce(new, a_pass, by_axis, model.delta, what="Checking the gaps")
+    return session.reduce(new, a_pass, network.by_axis(new), model.delta, what="Checking the gaps")
 
 
 def largest_cell(slabs: Iterator[Any]) -> float:

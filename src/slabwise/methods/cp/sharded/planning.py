@@ -138,11 +138,10 @@ def _plan_sharded(
     costs = Costs(widest, whole.width, source.cell_bytes)
     uncut = tuple(source.shape[mode] for mode in options.uncut_modes(len(source.shape)))
     unobserved = loss.gaps * sum(max(length - source.n_cells, 0) for length in source.extents)
-    kept = 8 * (8 * options.n_starts * len(source.extents) * widest**2 + 2 * unobserved)
     sweep = ShardedSweep(
         sort_into_cells,
         added,
-        functools.partial(_memory, source, whole, costs, uncut, kept),
+        functools.partial(_memory, source, whole, costs, uncut, options.n_starts, unobserved),
         seconds_per_cell=whole.seconds_per_cell + 1e-8 * sum(source.shape) / max(source.n_cells, 1),
         reads=whole.reads,
         width=0,
@@ -168,11 +167,17 @@ def _plan_sharded(
 
 
 def _memory(
-    source: Source, whole: Any, costs: Costs, uncut: Sequence[int], kept: int, size: SlabSize
+    source: Source,
+    whole: Any,
+    costs: Costs,
+    uncut: Sequence[int],
+    n_starts: int,
+    unobserved: int,
+    size: SlabSize,
 ) -> Memory:
     """The least: a slab while it is cut, or the smallest part or block that is worth a task.
 
-    The Gram matrices are ``kept``, and the list of rows that are sure to have no observed cell.
+    So many rows are sure to be ``unobserved``. Their list is held twice while it is joined.
     """
     if isinstance(source, DenseSource):
         slab = costs.of_rows(size.extents) + whole.memory(size).scratch
@@ -185,7 +190,7 @@ def _memory(
     gram = 8 * costs.rank**2
     slab += SCRATCH_BYTES if whole.measure else 0
     task = max(slab, int(max(part, block) / _USED_SHARE))
-    return Memory(shared=kept, scratch=task + 8 * gram)
+    return Memory(shared=8 * n_starts * len(rows) * gram + 16 * unobserved, scratch=task + 8 * gram)
 
 
 def _moves_less(planned: Planned) -> bool:

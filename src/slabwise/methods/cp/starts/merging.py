@@ -123,7 +123,7 @@ class _MergerSearch(NamedTuple):
             return pooling.split(best, spare, self.rng)
         loss = problem.loss
         assert isinstance(loss, Majorised)
-        model, shares = Kruskal(np.full(best[0].shape[1], loss.norm), best), pooling.shares_of(best)
+        model, shares = Kruskal.of_loop(best, loss.norm), pooling.shares_of(best)
         counts, odds = [own.sum(axis=1) for own in shares], []
         blame = np.zeros(len(model.weights))
         for axis, own in enumerate(counts):

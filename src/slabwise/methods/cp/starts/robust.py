@@ -169,14 +169,10 @@ def _bring_to_scale(problem: Problem, states: list[Iterate]) -> float:
     size = loss.delta_from(problem.run, 0.0)
     if loss.norm > _WILD * size * math.sqrt(problem.n_entries):
         for n, state in enumerate(states):
-            excess = loss.excess_of(problem, _cells_of(state, loss))
+            excess = loss.excess_of(problem, Kruskal.of_loop(state.matrices, loss.norm))
             lengths = column_lengths(state.factors, state.rank) / excess ** (1 / len(state.factors))
             states[n] = replace(state, factors=rescaled(state.factors, lengths))
     return size
-
-
-def _cells_of(state: Iterate, loss: Huber) -> Kruskal:
-    return Kruskal(np.full(state.rank, loss.norm), state.matrices)
 
 
 def _annealed(
@@ -202,7 +198,9 @@ def _next_delta(problem: Problem, state: Iterate, n_fitted: int, least: float) -
     assert isinstance(loss, Huber)
     penalty = penalty_of(state.factors, problem.constraints)
     least = max(least, loss.norm * math.sqrt(penalty / n_cells))
-    return max(loss.delta_from(problem, _cells_of(state, loss), n_fitted), least)
+    return max(
+        loss.delta_from(problem, Kruskal.of_loop(state.matrices, loss.norm), n_fitted), least
+    )
 
 
 def _redescended(

@@ -71,9 +71,10 @@ def as_seen(problem: Problem, matrices: Matrices) -> Matrices:
     if not (isinstance(problem.loss, Majorised) and problem.loss.gaps):
         return matrices
     squares, shares = grams_of(matrices).prod(axis=0).diagonal(), np.ones(matrices[0].shape[1])
+    count = problem.run.layout.source.n_observed("unlisted")
     for n in np.flatnonzero(squares):
         component = Kruskal(np.ones(1), [matrix[:, [n]] for matrix in matrices])
-        count, seen = problem.reduce(TALLY, component, _count_and_squares)
+        seen = problem.reduce(TALLY, component, _squares)
         shares[n] = max(seen / squares[n], 1e-12) * math.prod(problem.extents) / count
     return shrunk(matrices, shares)
 
@@ -86,8 +87,8 @@ def shrunk(matrices: Matrices, shares: np.ndarray) -> Matrices:
     return [matrices[0] * np.where(shares < _HARDLY_SEEN, np.sqrt(shares), 1), *matrices[1:]]
 
 
-def _count_and_squares(_: np.ndarray, m: np.ndarray) -> np.ndarray:
-    return np.array([len(m), m @ m])
+def _squares(_: np.ndarray, m: np.ndarray) -> np.ndarray:
+    return m @ m
 
 
 def swept(
